@@ -1,0 +1,1 @@
+"""Device drivers for fabricmgr, and the simulator that they are tested against."""

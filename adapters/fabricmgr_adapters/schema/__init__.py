@@ -1,0 +1,1 @@
+"""The subset of the NMX-C wire schema that fabricmgr uses."""

@@ -1,0 +1,1 @@
+"""Share NVL72 racks between tenants, fenced in hardware."""

@@ -1,0 +1,1 @@
+"""Pure renderers of a tenant's topology for its scheduler."""

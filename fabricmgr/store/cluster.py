@@ -137,8 +137,7 @@ class Cluster:
 
     def _lock(self) -> IO[bytes]:
         owner, server = (
-            self._locks.enter_context((self._home / name).open("ab"))  # noqa: SIM115
-            for name in ("owner.lock", "server.lock")
+            self._locks.enter_context((self._home / name).open("ab")) for name in ("owner.lock", "server.lock")
         )
         for _ in self._polling("come free"):
             if not _try_lock(owner):

@@ -1,0 +1,176 @@
+"""One rack's NMX-C as a `Controller`."""
+
+import time
+from collections.abc import AsyncGenerator, Set
+from contextlib import aclosing
+from typing import Any
+
+from fabricmgr.domain.devices import (
+    DEFAULT_PARTITION,
+    Change,
+    Endpoint,
+    Listing,
+    Member,
+    Partition,
+    RackSurvey,
+    Refused,
+    Temporary,
+    Unreachable,
+)
+from fabricmgr_adapters.messages import quote
+from fabricmgr_adapters.nmxc import wire
+from fabricmgr_adapters.nmxc.connection import GATEWAY_ID, Connection
+from fabricmgr_adapters.schema import nmx_c_pb2 as pb
+
+_FROM_US: dict[str, Any] = {"gateway_id": GATEWAY_ID, "context": pb.Context()}
+_PARTITIONS = ("GetPartitionInfoList", pb.GetPartitionInfoListRequest(**_FROM_US), pb.GetPartitionInfoListResponse)
+_PROPERTIES = ("GetDomainProperties", pb.GetDomainPropertiesRequest(**_FROM_US), pb.DomainProperties)
+_STATE = ("GetDomainStateInfo", pb.GetDomainStateInfoRequest(**_FROM_US), pb.DomainStateInfo)
+_TRAYS = ("GetComputeNodeInfoList", pb.GetComputeNodeInfoListRequest(**_FROM_US), pb.GetComputeNodeInfoListResponse)
+_GPUS = ("GetGpuInfoList", pb.GetGpuInfoListRequest(attr=pb.NMX_GPU_ATTR_ALL, **_FROM_US), pb.GetGpuInfoListResponse)
+
+_WRITABLE = (pb.NMX_CONTROL_PLANE_STATE_CONFIGURED, pb.NMX_CONTROL_PLANE_STATE_DEGRADED)
+
+
+class NmxController:
+    removal_limit = 1024  # more than a domain has
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._connection = Connection(endpoint)
+        self._domain_uuid = ""  # as last listed, which is what the caller decides its writes from
+        self._condition: tuple[int, int] | None = None  # the control plane's state and health, as last heard
+        self._parsed: dict[bytes, Partition] = {}
+        self._survey: RackSurvey | None = None
+        self._surveyed: object = None  # the replies behind it
+
+    async def partitions(self, number: int | None = None) -> Listing:
+        # Always all of them: asked for one that is missing, controllers differ on whether that is an error.
+        reply, session = await self._connection.read(*_PARTITIONS)
+        parsed = {}
+        for info in reply.partition_info_list:
+            key = info.SerializeToString()
+            parsed[key] = self._parsed.get(key) or _partition(info)
+        self._parsed = parsed
+        self._domain_uuid = reply.server_header.domain_uuid
+        session.listed_partitions |= bool(parsed)
+        trusted = session.listed_partitions or time.monotonic() - session.greeted_at >= self._endpoint.warmup_s
+        return Listing(tuple(parsed.values()), self._domain_uuid or None, trusted)
+
+    async def survey(self) -> RackSurvey:
+        state, session = await self._connection.read(*_STATE)
+        self._condition = _condition(state)
+        if state.control_plane_state not in _WRITABLE:
+            word = wire.CONTROL_PLANE.get(state.control_plane_state, f"in state {state.control_plane_state}")
+            why = quote(state.config_status_description, self._endpoint.credentials)
+            raise Temporary(f"the controller's control plane is {word}" + (f": {why}" if why else ""))
+        if session.properties is None:
+            session.properties, _ = await self._connection.read(*_PROPERTIES)
+        limits = session.properties.max_multicast_groups, session.properties.max_num_partitions
+        gpus, _ = await self._connection.read(*_GPUS)
+        trays, _ = await self._connection.read(*_TRAYS)
+        if not gpus.gpu_info_list:
+            raise Temporary("the controller has not discovered any GPUs")
+
+        replies = _condition(state), limits, gpus.SerializeToString(), trays.SerializeToString()
+        if self._survey is None or replies != self._surveyed:
+            survey = RackSurvey(
+                domain_uuid=gpus.server_header.domain_uuid,
+                version=gpus.server_header.app_ver,
+                gpus=wire.gpus(gpus),
+                multicast_groups=limits[0],
+                max_partitions=limits[1],
+                health=wire.CONTROLLER_HEALTH.get(state.nmx_controller_health, "unknown"),
+                tray_health=wire.tray_health(trays),
+            )
+            # The replies also change when a GPU changes partition, which is no news about hardware.
+            self._survey = self._survey if self._survey is not None and self._survey == survey else survey
+            self._surveyed = replies
+        return self._survey
+
+    async def create(self, partition: Partition) -> None:
+        if not 0 < partition.number < DEFAULT_PARTITION:  # Given 0, the controller would pick an id that we never see.
+            raise Refused(f"a partition's id must be 1 to {DEFAULT_PARTITION - 1}, not {partition.number}")
+        deadline = self._deadline()
+        if partition.by_uid:
+            gpus = [pb.GpuResourceId(gpu_uid=uid) for uid in await self._uids(partition.members)]
+        else:
+            gpus = [pb.GpuResourceId(gpu_location=wire.location(gpu)) for gpu in sorted(partition.members)]
+        request = pb.CreatePartitionRequest(gpu_resource_id=gpus, **_address(partition))
+        if partition.multicast_limit:
+            request.attr.multicast_groups_limit = partition.multicast_limit
+        await self._connection.write(
+            "CreatePartition", request, pb.CreatePartitionResponse, deadline, self._domain_uuid
+        )
+
+    async def add(self, partition: Partition, members: Set[Member]) -> None:
+        await self._update("AddGpusToPartition", partition, members)
+
+    async def remove(self, partition: Partition, members: Set[Member]) -> None:
+        await self._update("RemoveGpusFromPartition", partition, members)
+
+    async def delete(self, partition: Partition) -> None:
+        request = pb.DeletePartitionRequest(**_address(partition))
+        await self._connection.write(
+            "DeletePartition", request, pb.DeletePartitionResponse, self._deadline(), self._domain_uuid
+        )
+
+    async def changes(self) -> AsyncGenerator[Change, None]:
+        last_beat = None
+        async with aclosing(self._connection.subscribe()) as notifications:
+            async for item in notifications:
+                match item.WhichOneof("notification"):
+                    case "domain_state_info":
+                        beat = _condition(item.domain_state_info)
+                        changed = bool({last_beat, self._condition} - {None, beat})
+                        last_beat = self._condition = beat
+                        if changed:
+                            yield Change.HARDWARE
+                    case "create_partition_response" | "update_partition_response" | "delete_partition_response":
+                        yield Change.PARTITIONS
+                    case "fm_event" if item.fm_event.HasField("fm_event_partition_change"):
+                        yield Change.PARTITIONS
+                    case "subscription_response" | "fm_event" | "health_state_changed" | "init_done":
+                        yield Change.HARDWARE
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _update(self, method: str, partition: Partition, members: Set[Member]) -> None:
+        if not members:
+            return
+        deadline = self._deadline()
+        # The schema calls reroute true by default, but an unset one is false on the wire.
+        request = pb.UpdatePartitionRequest(reroute=True, **_address(partition))
+        if partition.by_uid:
+            request.gpu_uid.extend(await self._uids(members))
+        else:
+            request.location_list.extend(wire.location(gpu) for gpu in sorted(members))
+        await self._connection.write(method, request, pb.UpdatePartitionResponse, deadline, self._domain_uuid)
+
+    async def _uids(self, members: Set[Member]) -> list[int]:
+        """Read afresh, since a tray may have been swapped since the last survey."""
+        reply, _ = await self._connection.read(*_GPUS)
+        uids = {wire.member(gpu.loc.location, gpu.gpu_id): gpu.gpu_uid for gpu in reply.gpu_info_list}
+        if missing := sorted(gpu for gpu in members if not uids.get(gpu)):
+            raise Refused(f"the partition names its GPUs by UID, and the controller knows no GPU at {missing[0]}")
+        return [uids[gpu] for gpu in sorted(members)]
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._endpoint.write_timeout_s
+
+
+def _partition(info: pb.PartitionInfo) -> Partition:
+    if info.gpu_uid_list and not info.gpu_location_list:
+        raise Unreachable(f"the controller listed partition {info.partition_id.partition_id} without its GPUs' places")
+    return wire.partition(info)
+
+
+def _address(partition: Partition) -> dict[str, Any]:
+    """The name keeps a write from landing on another partition that has taken over the id."""
+    name = None if partition.number == DEFAULT_PARTITION else partition.name
+    return {"partition_id": pb.PartitionId(partition_id=partition.number), "name": name, **_FROM_US}
+
+
+def _condition(state: pb.DomainStateInfo) -> tuple[int, int]:
+    return state.control_plane_state, state.nmx_controller_health

@@ -1,0 +1,54 @@
+"""UFM's PKey records."""
+
+import msgspec
+
+from fabricmgr.domain.devices import DEFAULT_PKEY, DefaultPKey, Partition
+from fabricmgr_adapters.ufm.wire import guid
+
+
+class _Member(msgspec.Struct, gc=False):
+    guid: str
+    membership: str
+    index0: bool = False
+
+
+class _Record(msgspec.Struct):
+    guids: list[_Member]
+    partition: str = ""
+    membership: str | None = None
+
+
+def every(body: bytes, named: bool) -> list[Partition]:
+    records = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    if not records:
+        raise ValueError("it lacks even the default PKey")
+    numbered = {int(key, 16) & 0x7FFF: record for key, record in records.items()}
+    return [_partition(record, number, named) for number, record in numbered.items() if number != DEFAULT_PKEY]
+
+
+def one(body: bytes, number: int, named: bool) -> list[Partition]:
+    absent = not msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    return [] if absent else [_partition(body, number, named)]
+
+
+def default(body: bytes) -> DefaultPKey:
+    record = msgspec.json.decode(body, type=_Record)
+    full = frozenset(guid(port.guid) for port in record.guids if port.membership.lower() != "limited")
+    match (record.membership or "").lower():
+        case "limited":
+            return DefaultPKey("limited", full)
+        case "full" | "both":
+            return DefaultPKey("full", full)
+    return DefaultPKey(None, full)
+
+
+def _partition(body: bytes | msgspec.Raw, number: int, named: bool) -> Partition:
+    record = msgspec.json.decode(body, type=_Record)
+    ports = [(guid(port.guid), port.membership.lower(), port.index0) for port in record.guids]
+    return Partition(
+        number=number,
+        name=record.partition if named else None,
+        members=frozenset(port for port, _, _ in ports),
+        misflagged=frozenset(port for port, membership, index0 in ports if membership != "full" or not index0),
+        limited=frozenset(port for port, membership, _ in ports if membership == "limited"),
+    )

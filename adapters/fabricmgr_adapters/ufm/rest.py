@@ -1,0 +1,139 @@
+"""Requests to one UFM, and what each failure says about whether a write took effect."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Container
+from typing import Any
+
+import httpx
+
+from fabricmgr.domain.devices import DeviceError, Endpoint, OutcomeUnknown, Refused, Temporary, Unreachable
+from fabricmgr_adapters.messages import basic_secret, connection_cause, quote
+
+# Apache closes an idle connection after 5 s. A write that raced with that would have an unknown outcome.
+_LIMITS = httpx.Limits(max_connections=64, max_keepalive_connections=16, keepalive_expiry=3)
+
+
+class Rest:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._credentials = endpoint.credentials
+        self._client: httpx.AsyncClient | None = None
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls_loaded = False
+
+    async def get(self, path: str, *, allow: Container[int] = ()) -> httpx.Response:
+        return await self.send("GET", path, time.monotonic() + self._endpoint.read_timeout_s, allow=allow)
+
+    async def send(
+        self, method: str, path: str, deadline: float, body: object = None, *, allow: Container[int] = ()
+    ) -> httpx.Response:
+        """The reply, if its status is 2xx or allowed. The deadline bounds the whole exchange, however it trickles."""
+        client = self._connect()
+        write, sent = method != "GET", False
+
+        async def trace(event: str, _: object) -> None:
+            nonlocal sent
+            sent = sent or event == "http11.send_request_headers.started"
+
+        extensions: dict[str, Any] = {"trace": trace, "sni_hostname": self._endpoint.server_name}
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                response = await client.request(method, path, json=body, extensions=extensions)
+        except (httpx.HTTPError, OSError) as error:
+            kind = OutcomeUnknown if write and sent else Unreachable
+            if isinstance(error, TimeoutError):
+                raise kind("UFM did not answer in time") from None
+            # A certificate may have been renewed. The system's roots take long to load and are left as they are.
+            self._tls_loaded = False
+            cause = connection_cause(_root_cause(error), self._credentials, "UFM")
+            raise kind(f"the call to UFM failed: {cause}" if sent else f"cannot reach UFM: {cause}") from None
+        if response.is_success or response.status_code in allow:
+            return response
+        raise self.failure(response)
+
+    def failure(self, response: httpx.Response) -> DeviceError:
+        status, write = response.status_code, response.request.method != "GET"
+        words = "" if response.content.lstrip().startswith(b"<") else quote(response.text, self._credentials)
+        said = f"HTTP {status}: {words}" if words else f"HTTP {status}"
+        settings = "UFM_TOKEN" if self._credentials.token else "UFM_USERNAME and UFM_PASSWORD, or set UFM_TOKEN"
+        if status == 401:
+            return Refused(f"UFM rejected our credentials (HTTP 401); check {settings}")
+        if status == 403:
+            return Refused(f"UFM denied the request ({said}); check the user's role, and {settings}")
+        if status < 400:
+            return Refused(f"UFM answered with a redirect (HTTP {status}); check its address, and {settings}")
+        if status == 503 and not is_json(response):
+            return Unreachable("UFM is stopped: only its web server answers (HTTP 503)")
+        if status in (408, 409, 423, 429, 503):
+            return Temporary(f"UFM is busy ({said})")
+        if status < 500:
+            return Refused(f"UFM refused the request ({said})")
+        return (OutcomeUnknown if write else Unreachable)(f"UFM failed ({said})")
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.aclose()
+
+    def _connect(self) -> httpx.AsyncClient:
+        if self._client is None:
+            url = self._base_url()
+            if url.scheme == "https" and not self._credentials.ca_file:
+                self._tls.load_default_certs()
+            self._client = httpx.AsyncClient(
+                base_url=url, headers=self._headers(), verify=self._tls, limits=_LIMITS, timeout=None, trust_env=False
+            )
+        if not self._tls_loaded and self._client.base_url.scheme == "https":
+            self._load_certificates()
+        return self._client
+
+    def _base_url(self) -> httpx.URL:
+        try:
+            url = httpx.URL(self._endpoint.address)
+        except httpx.InvalidURL:
+            raise Unreachable("UFM's address has a malformed host or port") from None
+        if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 443) < 65536:
+            raise Unreachable("UFM's address must be https://HOST, with an optional port and path")
+        return url if url.path.strip("/") else url.join("/ufmRestV3" if self._credentials.token else "/ufmRest")
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        if token := (self._credentials.token or "").strip():
+            if not (token.isascii() and token.isprintable()):
+                raise Unreachable("UFM_TOKEN must be one line of ASCII")
+            headers["Authorization"] = f"Basic {token}"  # UFM wants the token as it is, under this scheme.
+        elif self._credentials.username:
+            headers["Authorization"] = f"Basic {basic_secret(self._credentials)}"
+        return headers
+
+    def _load_certificates(self) -> None:
+        credentials, setting = self._credentials, "UFM_CA_FILE"
+        try:
+            if credentials.ca_file:
+                self._tls.load_verify_locations(credentials.ca_file)
+            setting = "UFM_CERT_FILE and UFM_KEY_FILE"
+            if credentials.cert_file:  # The empty password keeps OpenSSL from prompting for one.
+                self._tls.load_cert_chain(credentials.cert_file, credentials.key_file, password="")
+        except OSError as error:
+            raise Unreachable(f"cannot load {setting}: {error.strerror}") from None
+        self._tls_loaded = True
+
+
+def is_json(response: httpx.Response) -> bool:
+    """Whether UFM itself answered, rather than the Apache in front of it."""
+    return response.content.lstrip().startswith((b"{", b"[", b'"'))
+
+
+def _root_cause(error: BaseException) -> str:
+    """httpx often says nothing, or only that all attempts failed; the error that it wraps says why."""
+    text = ""
+    cause: BaseException | None = error
+    while cause:
+        text = str(cause) if isinstance(cause, OSError) and not isinstance(cause, _NOT_A_CAUSE) else text or str(cause)
+        cause = cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
+    return text or "the connection was closed"
+
+
+_NOT_A_CAUSE = (ssl.SSLWantReadError, ssl.SSLWantWriteError)

@@ -1,0 +1,191 @@
+"""One subnet's UFM as a `SubnetManager`."""
+
+import hashlib
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import partial
+from typing import Generic, TypeVar
+
+import msgspec
+
+from fabricmgr.domain.devices import (
+    DEFAULT_PKEY,
+    Change,
+    DefaultPKey,
+    DeviceError,
+    Endpoint,
+    Link,
+    Listing,
+    Member,
+    Partition,
+    Refused,
+    SubnetSurvey,
+    Temporary,
+)
+from fabricmgr_adapters.ufm import fabric, hardening, pkeys
+from fabricmgr_adapters.ufm.rest import Rest, is_json
+from fabricmgr_adapters.ufm.watch import NOT_OFFERED, watch
+from fabricmgr_adapters.ufm.wire import guid, parse
+
+T = TypeVar("T")
+
+_NAMES_SINCE = (6, 22)
+_VERSION_TTL_S = 60
+_HOST_PORTS = "/resources/ports?sys_type=Computer"
+_LINKS = "/resources/links?page_number=1&rpp=10000000"  # as one huge page, because the unpaged call has had a bug
+
+
+class Ufm:
+    removal_limit = 200  # The GUIDs go in the path, and Apache takes a request line of 8190 bytes.
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._rest = Rest(endpoint)
+        self._version = _Version("")
+        self._version_expires = 0.0
+        self._ports = _Remembered(fabric.ports)
+        self._links = _Remembered(fabric.links)
+        self._survey: SubnetSurvey | None = None
+
+    async def partitions(self, number: int | None = None) -> Listing:
+        named = await self._stores_names()
+        if number is not None and number != DEFAULT_PKEY:
+            response = await self._rest.get(f"{_path(number)}?guids_data=true", allow=(404,))
+            if response.is_success:
+                return Listing(await parse("a PKey", partial(pkeys.one, number=number, named=named), response.content))
+            if is_json(response):
+                return Listing([])
+            # This 404 may be a proxy's, which says nothing about the PKey. The whole list settles it.
+        response = await self._rest.get("/resources/pkeys?guids_data=true")
+        return Listing(await parse("the PKeys", partial(pkeys.every, named=named), response.content))
+
+    async def create(self, partition: Partition) -> None:
+        await self._post(partition, partition.members)
+
+    async def add(self, partition: Partition, members: Set[Member]) -> None:
+        if members:
+            await self._post(partition, members)
+
+    async def remove(self, partition: Partition, members: Set[Member]) -> None:
+        if not members:
+            return
+        if len(members) > self.removal_limit:
+            raise Refused(f"one call can remove at most {self.removal_limit} ports, not {len(members)}")
+        path = f"{_path(partition.number)}/guids/{','.join(_bare(members))}"
+        response = await self._rest.send("DELETE", path, self._deadline(), allow=(400, 404))
+        if response.is_success:
+            return
+        # Some versions answer so for a port that has already left. Only a reading tells that from a refusal.
+        refusal = self._rest.failure(response)
+        all_there = False
+        with suppress(DeviceError):
+            listing = await self.partitions(partition.number)
+            all_there = any(now.number == partition.number and members <= now.members for now in listing.partitions)
+        raise refusal if all_there else Temporary(f"a port may already have left the PKey: {refusal}")
+
+    async def delete(self, partition: Partition) -> None:
+        await self._rest.send("DELETE", _path(partition.number), self._deadline(), allow=(404,))
+
+    async def survey(self) -> SubnetSurvey:
+        await self._read_version()
+        ports = await parse("the ports", self._ports, (await self._rest.get(_HOST_PORTS)).content)
+        if not ports:
+            raise Temporary("UFM has not discovered any hosts")
+        if self._survey is None or self._survey.ports is not ports or self._survey.version != self._version.text:
+            self._survey = SubnetSurvey(self._version.text, ports)
+        return self._survey
+
+    async def links(self) -> Sequence[Link]:
+        paths = (_LINKS, "/resources/systems?type=switch", _HOST_PORTS)
+        return await parse("the links", self._links, *[(await self._rest.get(path)).content for path in paths])
+
+    async def default_pkey(self) -> DefaultPKey:
+        response = await self._rest.get(f"/resources/pkeys/{DEFAULT_PKEY:#x}?guids_data=true")
+        return await parse("the default PKey", pkeys.default, response.content)
+
+    async def hardening(self) -> Mapping[str, bool | None]:
+        response = await self._rest.get("/app/smconf", allow=NOT_OFFERED)
+        return await parse("its settings", hardening.verdicts, response.content if response.is_success else b"{}")
+
+    def changes(self) -> AsyncGenerator[Change, None]:
+        return watch(self._rest, self._endpoint.heartbeat_s)
+
+    async def close(self) -> None:
+        await self._rest.close()
+
+    async def _post(self, partition: Partition, members: Set[Member]) -> None:
+        deadline = self._deadline()
+        # A flag left out takes UFM's default, for ports that were already members too.
+        body: dict[str, object] = {"pkey": _pkey(partition.number), "index0": True, "ip_over_ib": True}
+        if members:
+            body |= {"guids": _bare(members), "membership": "full"}
+        if partition.name and await self._stores_names():
+            body["partition_name"] = partition.name
+        await self._rest.send("POST", "/resources/pkeys/" if members else "/resources/pkeys/add", deadline, body)
+
+    async def _stores_names(self) -> bool:
+        if time.monotonic() >= self._version_expires:
+            await self._read_version()
+        return self._version.numbers >= _NAMES_SINCE
+
+    async def _read_version(self) -> None:
+        response = await self._rest.get("/app/ufm_version", allow=(404,))
+        if not response.is_success:
+            raise Refused("there is no UFM at this address (HTTP 404 for its version); check the host and path")
+        self._version = await parse("its version", _Version.read, response.content)
+        self._version_expires = time.monotonic() + _VERSION_TTL_S
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._endpoint.write_timeout_s
+
+
+class _Version(msgspec.Struct):
+    text: str = msgspec.field(name="ufm_release_version")
+
+    @classmethod
+    def read(cls, body: bytes) -> "_Version":
+        version = msgspec.json.decode(body, type=cls)
+        if len(version.numbers) < 2:
+            raise ValueError("it is not a version number")
+        return version
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.text)))
+
+
+class _Remembered(Generic[T]):
+    """A parser that skips replies it has just seen, and returns the same object for as long as the result is equal."""
+
+    def __init__(self, parser: Callable[..., T]) -> None:
+        self._parser = parser
+        self._last: tuple[list[bytes], T] | None = None
+
+    def __call__(self, *bodies: bytes) -> T:
+        digests, last = [hashlib.sha256(body).digest() for body in bodies], self._last
+        if last and last[0] == digests:
+            return last[1]
+        value = self._parser(*bodies)
+        if last and last[1] == value:
+            value = last[1]
+        self._last = digests, value
+        return value
+
+
+def _pkey(number: int) -> str:
+    if not 0 < number < DEFAULT_PKEY:
+        raise Refused(f"a tenant's PKey must be 0x1 to 0x7ffe, not {number:#x}")
+    return f"{number:#x}"
+
+
+def _path(number: int) -> str:
+    return f"/resources/pkeys/{_pkey(number)}"
+
+
+def _bare(members: Set[Member]) -> list[str]:
+    try:
+        return sorted(guid(member).removeprefix("0x") for member in members)
+    except ValueError as error:
+        raise Refused(str(error)) from None

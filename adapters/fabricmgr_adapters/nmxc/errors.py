@@ -63,5 +63,5 @@ def from_status(error: AioRpcError, credentials: Credentials, *, write: bool) ->
     kind = OutcomeUnknown if write and sent else Unreachable
     if status is StatusCode.DEADLINE_EXCEEDED:
         return kind("the controller did not answer in time")
-    cause = connection_cause(details, credentials, "NVLINK") or status.name
+    cause = connection_cause(details, credentials, "NVLINK", answered=sent) or status.name
     return kind(f"the call to the controller failed: {cause}" if sent else f"cannot reach the controller: {cause}")

@@ -22,6 +22,7 @@ class Rest:
         self._client: httpx.AsyncClient | None = None
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls_loaded = False
+        self._answered = False
 
     async def get(self, path: str, *, allow: Container[int] = ()) -> httpx.Response:
         return await self.send("GET", path, time.monotonic() + self._endpoint.read_timeout_s, allow=allow)
@@ -47,8 +48,9 @@ class Rest:
                 raise kind("UFM did not answer in time") from None
             # A certificate may have been renewed. The system's roots take long to load and are left as they are.
             self._tls_loaded = False
-            cause = connection_cause(_root_cause(error), self._credentials, "UFM")
+            cause = connection_cause(_root_cause(error), self._credentials, "UFM", answered=self._answered)
             raise kind(f"the call to UFM failed: {cause}" if sent else f"cannot reach UFM: {cause}") from None
+        self._answered = True
         if response.is_success or response.status_code in allow:
             return response
         raise self.failure(response)
@@ -128,12 +130,10 @@ def is_json(response: httpx.Response) -> bool:
 
 def _root_cause(error: BaseException) -> str:
     """httpx often says nothing, or only that all attempts failed; the error that it wraps says why."""
-    text = ""
+    text = str(error)
     cause: BaseException | None = error
     while cause:
-        text = str(cause) if isinstance(cause, OSError) and not isinstance(cause, _NOT_A_CAUSE) else text or str(cause)
+        if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLWantReadError | ssl.SSLWantWriteError):
+            text = str(cause)
         cause = cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
     return text or "the connection was closed"
-
-
-_NOT_A_CAUSE = (ssl.SSLWantReadError, ssl.SSLWantWriteError)

@@ -22,9 +22,10 @@ STAMPS = VENV / "stamps"
 
 
 def runtime() -> None:
-    if not PYTHON.exists() or ((STAMPS / "checkout").exists() and not stamped("checkout", str(ROOT))):
-        venv.create(VENV, clear=True, symlinks=True)  # One that has moved still points at its old place.
-    stamp("checkout", str(ROOT))
+    # An environment breaks when it moves, or when the Python under it is replaced.
+    if not PYTHON.exists() or ((STAMPS / "origin").exists() and not stamped("origin", origin())):
+        venv.create(VENV, clear=True, symlinks=True)
+    stamp("origin", origin())
     if not (VENV / "bin" / "pip").exists():
         install_pip()
     install_pins("build")
@@ -156,6 +157,10 @@ def run(*command: str | Path, cwd: str | Path = ROOT, check: bool = True) -> Non
         say(f"{done.stdout.decode(errors='replace')}\nFailed: {shlex.join(map(str, command))}")
         if check:
             sys.exit(1)
+
+
+def origin() -> str:
+    return f"{VENV.resolve()}\n{PYTHON.resolve()}"
 
 
 def digest(file: Path) -> str:

@@ -1,0 +1,3 @@
+from fabricmgr_adapters.simulator.main import main
+
+main()

@@ -1,0 +1,263 @@
+"""Choose GPUs for a request by count.
+
+There are two steps, so that the caller need only count the trays of a large site and list those of the racks chosen:
+`choose_racks`, then `choose_gpus` for each. Both prefer, in this order, where the tenant already is, the fewest racks
+(or leaves), the nearest switches, and the tightest fit, which keeps large holes whole. Equal inputs give equal answers.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+MAX_SEGMENT = 18
+LARGE_SEGMENT = 16
+LARGE_REQUEST_GPUS = 128
+
+
+class UnevenRequest(ValueError):
+    """The count does not divide into segments or whole nodes, however much is free."""
+
+
+class NoCapacity(Exception):
+    """The message says what would fit."""
+
+
+class RackSpace(NamedTuple):
+    """What one rack offers one tenant. A rack that is down but holds the tenant is listed, with nothing free."""
+
+    name: str
+    free_trays: int  # trays with every GPU usable
+    trays: int = 18
+    tray_gpus: int = 4
+    spare_gpus: int = 0  # the most usable GPUs on one other tray, of those that no other tenant is on
+    own: bool = False  # the tenant is already here
+    switches: tuple[str, ...] = ()  # switch groups, nearest first
+    fabric: str | None = ""  # racks with the same value can reach each other; None reaches nothing
+    whole_nodes: bool = False  # an HGX group
+
+
+class Tray(NamedTuple):
+    """A tray that no other tenant is on."""
+
+    node: str
+    usable: Sequence[int]  # GPU indices
+    own: bool = False
+    switches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    free_gpus: int  # on whole trays
+    largest: dict[int, int]  # by segment size, the most GPUs that one request can get
+    fragmentation: float  # the share of free trays that lie in racks too full for a large segment
+
+
+class _Bin(NamedTuple):
+    """A rack or a leaf, as the packing sees it. Bins sort tightest first."""
+
+    room: int  # in segments
+    free: int  # in trays
+    switches: tuple[str, ...]
+    name: str
+    own: bool
+
+
+def choose_racks(racks: Iterable[RackSpace], count: int, segment: int | None = None) -> dict[str, int]:
+    """How many GPUs to take from which racks. Raises `UnevenRequest` or `NoCapacity`."""
+    pools = _pools(racks)
+    even = [pool for pool in pools if _divides(pool[0], count, segment)]
+    if pools and not even:
+        raise UnevenRequest(_why_uneven(pools[0][0], count, segment))
+    placements = [(pool[0].whole_nodes, shares) for pool in even if (shares := _place(pool, count, segment))]
+    if not placements:
+        raise NoCapacity(_what_would_fit(even, count, segment))
+    return min(placements, key=lambda placement: (placement[0], len(placement[1])))[1]
+
+
+def choose_gpus(trays: Sequence[Tray], count: int, tray_gpus: int) -> dict[str, list[int]]:
+    """Which GPUs make up one rack's share. Among equals, trays are taken in the order given."""
+    needed, rest = divmod(count, tray_gpus)
+    chosen: dict[str, list[int]] = {}
+    if rest and (broken := [tray for tray in trays if rest <= len(tray.usable) < tray_gpus]):
+        tray = min(broken, key=lambda tray: (not tray.own, len(tray.usable)))
+        chosen[tray.node] = sorted(tray.usable)[:rest]
+        count -= rest
+    elif rest:
+        needed += 1
+
+    leaves: dict[tuple[str, ...], list[Tray]] = defaultdict(list)
+    for tray in trays:
+        if len(tray.usable) == tray_gpus:
+            leaves[tray.switches].append(tray)
+    home = {tray.switches for tray in trays if tray.own}
+    bins = [_Bin(len(free), len(free), path, "", path in home) for path, free in leaves.items()]
+    for leaf, taken in _pack(bins, needed, home):
+        for tray in leaves[leaf.switches][:taken]:
+            chosen[tray.node] = sorted(tray.usable)[:count]
+            count -= len(chosen[tray.node])
+    if count:
+        raise NoCapacity("The rack has fewer free GPUs than were counted a moment ago. Try again.")
+    return chosen
+
+
+def capacity(racks: Sequence[RackSpace]) -> Capacity:
+    pools = _pools(racks)
+    free = sum(rack.free_trays for rack in racks)
+    scattered = sum(rack.free_trays for rack in racks if rack.free_trays < min(rack.trays, LARGE_SEGMENT))
+    return Capacity(
+        free_gpus=sum(rack.free_trays * rack.tray_gpus for rack in racks),
+        largest={segment: _largest(pools, segment) for segment in range(1, MAX_SEGMENT + 1)},
+        fragmentation=scattered / free if free else 0,
+    )
+
+
+def _pools(racks: Iterable[RackSpace]) -> list[list[RackSpace]]:
+    """Sets of racks that one job could span: like hardware on one fabric. A tenant stays in the sets it is in."""
+    pools: dict[object, list[RackSpace]] = defaultdict(list)
+    for rack in racks:
+        pools[rack.name if rack.fabric is None else (rack.fabric, rack.tray_gpus, rack.whole_nodes)].append(rack)
+    found = [pool for pool in pools.values() if any(rack.own for rack in pool)] or list(pools.values())
+    return sorted(found, key=lambda pool: (sum(rack.free_trays for rack in pool), min(rack.name for rack in pool)))
+
+
+def _trays_for(count: int, rack: RackSpace) -> int:
+    return -(-count // rack.tray_gpus)
+
+
+def _divides(rack: RackSpace, count: int, segment: int | None) -> bool:
+    return _trays_for(count, rack) % (segment or 1) == 0 and not (rack.whole_nodes and count % rack.tray_gpus)
+
+
+def _default_segment(rack: RackSpace, count: int) -> int:
+    large = count >= LARGE_REQUEST_GPUS and count % (LARGE_SEGMENT * rack.tray_gpus) == 0
+    return LARGE_SEGMENT if large and not rack.whole_nodes else 1
+
+
+def _segment_in(pool: Sequence[RackSpace], count: int, segment: int | None) -> int:
+    if segment is None and max(rack.trays for rack in pool) >= LARGE_SEGMENT:
+        return _default_segment(pool[0], count)
+    return segment or 1
+
+
+def _place(pool: Sequence[RackSpace], count: int, segment: int | None) -> dict[str, int]:
+    trays = _trays_for(count, pool[0])
+    tray_gpus = pool[0].tray_gpus
+    rest = count % tray_gpus
+    home = {rack.switches for rack in pool if rack.own}
+    # The odd GPUs of a request can go on a tray that is already broken into, which then counts as free.
+    roomier = {rack.name for rack in pool if 0 < rest <= rack.spare_gpus}
+
+    def pack(size: int, roomier: set[str]) -> dict[str, int]:
+        bins = [
+            _Bin(free // size, free, rack.switches, rack.name, rack.own)
+            for rack in pool
+            if (free := rack.free_trays + (rack.name in roomier)) >= size
+        ]
+        return {rack.name: taken * size * tray_gpus for rack, taken in _pack(bins, trays // size, home)}
+
+    size = _segment_in(pool, count, segment)
+    shares = pack(trays, roomier) if size == trays or (segment is None and count < LARGE_REQUEST_GPUS) else {}
+    if not shares:
+        # Only one rack can take the odd GPUs: best, one where that completes a segment.
+        candidates = (rack for rack in pool if rack.name in roomier and (rack.free_trays + 1) % size == 0)
+        best = max(candidates, key=lambda rack: (rack.own, rack.free_trays, rack.name), default=None)
+        roomier = {best.name} if best else set()
+        shares = pack(size, roomier)
+    if shares and rest:
+        shares[min(shares, key=lambda name: (name not in roomier, shares[name], name))] -= tray_gpus - rest
+    return shares
+
+
+def _pack(bins: Sequence[_Bin], needed: int, home: set[tuple[str, ...]]) -> list[tuple[_Bin, int]]:
+    """How much to take from which bins; nothing if they cannot hold it. `home` has the tenant's switches."""
+    own = sorted(bin for bin in bins if bin.own)
+    own_room = sum(bin.room for bin in own)
+    if own_room >= needed:
+        return _nearest(own, needed, set()) if needed else []
+    others = _nearest(sorted(bin for bin in bins if not bin.own), needed - own_room, home)
+    return [(bin, bin.room) for bin in own] + others if others else []
+
+
+def _nearest(bins: list[_Bin], needed: int, home: set[tuple[str, ...]]) -> list[tuple[_Bin, int]]:
+    """Of the ways to use the fewest of these sorted bins, the one under the lowest switch."""
+    totals = accumulate(bin.room for bin in reversed(bins))
+    fewest = next((number for number, total in enumerate(totals, 1) if total >= needed), 0)
+    if not fewest:
+        return []
+
+    def suffices(group: list[_Bin]) -> bool:
+        return sum(bin.room for bin in group[-fewest:]) >= needed
+
+    tiers = range(max(len(bin.switches) for bin in bins))
+    for tier in tiers if home else ():
+        ours = {path[tier : tier + 1] for path in home} - {()}
+        if suffices(near := [bin for bin in bins if bin.switches[tier : tier + 1] in ours]):
+            bins = near
+            break
+
+    def looseness(option: tuple[list[_Bin], list[tuple[_Bin, int]]]) -> tuple[int, int]:
+        group, taken = option
+        return sum(bin.free for bin, _ in taken), sum(bin.free for bin in group)
+
+    for tier in tiers:
+        groups = filter(suffices, _under_each_switch(bins, tier, unknown_too=fewest == 1))
+        if options := [(group, _tightest(group, needed, fewest)) for group in groups]:
+            return min(options, key=looseness)[1]
+    return _tightest(bins, needed, fewest)
+
+
+def _under_each_switch(bins: Iterable[_Bin], tier: int, *, unknown_too: bool) -> Iterator[list[_Bin]]:
+    groups: dict[tuple[str, ...], list[_Bin]] = defaultdict(list)
+    for bin in bins:
+        groups[bin.switches[tier : tier + 1]].append(bin)
+    return (group for switch, group in groups.items() if switch or unknown_too)
+
+
+def _tightest(bins: list[_Bin], needed: int, number: int) -> list[tuple[_Bin, int]]:
+    """Start from the `number` largest of these sorted bins, and trade each for the smallest that still suffices."""
+    bins = bins.copy()
+    slack = sum(bin.room for bin in bins[-number:]) - needed
+    chosen = []
+    for left in range(number, 0, -1):
+        room = bins[-left].room
+        chosen.append(bins.pop(bisect_left(bins, (room - slack,))))
+        slack -= room - chosen[-1].room
+    # The largest bin is the one left part full, since what remains of it is the most useful.
+    return [(bin, bin.room) for bin in chosen[:-1]] + [(chosen[-1], chosen[-1].room - slack)]
+
+
+def _largest(pools: Iterable[Sequence[RackSpace]], segment: int) -> int:
+    return max(
+        (sum(rack.free_trays // segment for rack in pool) * segment * pool[0].tray_gpus for pool in pools), default=0
+    )
+
+
+def _why_uneven(rack: RackSpace, count: int, segment: int | None) -> str:
+    step = (segment or 1) * rack.tray_gpus
+    unit = f"segments of {segment} trays" if segment and segment > 1 else "whole nodes"
+    below = count // step * step
+    nearest = f"{below} or {below + step}" if below else step
+    return f"{count} GPUs do not divide into {unit}, which have {step} GPUs each. Ask for {nearest}."
+
+
+def _what_would_fit(pools: Sequence[Sequence[RackSpace]], count: int, segment: int | None) -> str:
+    most = _largest(pools, 1)
+    if not most:
+        return (
+            f"There is no room for {count} GPUs: no whole tray is free and healthy on a rack that the tenant can use."
+        )
+    size = max(_segment_in(pool, count, segment) for pool in pools)
+    if size == 1:
+        return f"There is no room for {count} GPUs. The most that would fit is {most}."
+    options = [f"{fit} GPUs in segments of {size}"] if (fit := _largest(pools, size)) else []
+    smaller = (
+        other
+        for other in range(size - 1, 0, -1)
+        if any(_divides(pool[0], count, other) and _largest([pool], other) >= count for pool in pools)
+    )
+    other = next(smaller, None)
+    options.append(f"all {count} in segments of {other}" if other else f"{most} GPUs in segments of 1")
+    return f"There is no room for {count} GPUs in segments of {size} trays. What would fit: {', or '.join(options)}."

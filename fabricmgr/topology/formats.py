@@ -1,0 +1,34 @@
+"""Every format by its name. Equal topologies give equal bytes, so a digest of the text serves as its ETag."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from fabricmgr.topology import graph, imex, kubernetes, slurm
+from fabricmgr.topology.view import BadOption, Options, Topology
+
+
+class Format(NamedTuple):
+    render: Callable[[Topology, Options], str]
+    media_type: str
+    file_name: str
+
+
+FORMATS: Mapping[str, Format] = {
+    "slurm-block": Format(slurm.block_conf, "text/plain", "topology.conf"),
+    "slurm-tree": Format(slurm.tree_conf, "text/plain", "topology.conf"),
+    "slurm-yaml": Format(slurm.yaml, "application/yaml", "topology.yaml"),
+    "slinky": Format(kubernetes.slinky, "application/json", "slinky.json"),
+    "k8s-labels": Format(kubernetes.node_labels, "application/json", "labels.json"),
+    "nfd": Format(kubernetes.node_features, "application/json", "nfd.json"),
+    "kueue": Format(kubernetes.kueue, "application/json", "kueue.json"),
+    "kai": Format(kubernetes.kai, "application/json", "kai.json"),
+    "volcano": Format(kubernetes.hyper_nodes, "application/json", "volcano.json"),
+    "imex": Format(imex.nodes_config, "text/plain", "nodes_config.cfg"),
+    "graph": Format(graph.graph, "application/json", "topology.json"),
+}
+
+
+def find_format(name: str) -> Format:
+    if name not in FORMATS:
+        raise BadOption(f"There is no format {name!r}. Choose one of {', '.join(FORMATS)}.")
+    return FORMATS[name]

@@ -1,0 +1,79 @@
+import pytest
+
+from fabricmgr.topology.formats import FORMATS
+from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable
+from tests.consumers.programs import SUITES, Slurm, SlurmRefused
+
+pytestmark = pytest.mark.consumers
+
+
+@pytest.fixture(params=SUITES)
+def slurm(request, tmp_path):
+    return Slurm(request.param, tmp_path)
+
+
+def tenant(*sizes):
+    """Host names interleave the racks, so that only the file can tell Slurm which belong together."""
+    hosts = [
+        Host(f"n{tray * len(sizes) + rack}", f"Rack_{rack}", 1, None, (f"leaf{rack}", f"spine{rack // 2}"))
+        for rack, size in enumerate(sizes)
+        for tray in range(size)
+    ]
+    return Topology("blue", hosts)
+
+
+def load(slurm, name, topology, **options):
+    text = FORMATS[name].render(topology, Options(slurm.version, **options))
+    slurm.load([host.name for host in topology.hosts], FORMATS[name].file_name, text)
+
+
+@pytest.mark.parametrize("name", ["slurm-block", "slurm-yaml"])
+@pytest.mark.parametrize(
+    ("sizes", "nodes", "segment"), [((18, 18), 32, 16), ((18, 4), 20, 4), ((10, 10, 7), 18, 6), ((1,), 1, 1)], ids=str
+)
+def test_each_segment_stays_inside_one_partition(slurm, name, sizes, nodes, segment):
+    topology = tenant(*sizes)
+    if name == "slurm-yaml" and slurm.version < "25.05":
+        with pytest.raises(BadOption):
+            load(slurm, name, topology)
+        return
+    load(slurm, name, topology)
+    partitions = {block: {host.name for host in hosts} for block, hosts in topology.blocks.items()}
+    assert slurm.groups("Block") == partitions
+    picked = slurm.would_pick(nodes, segment)
+    assert len(picked) == nodes
+    assert all(len(picked & members) % segment == 0 for members in partitions.values())
+
+
+def test_a_job_is_refused_when_no_partitions_hold_its_segments(slurm):
+    load(slurm, "slurm-block", tenant(10, 10, 10))
+    assert slurm.would_pick(24, 6) is None
+
+
+@pytest.mark.parametrize("block_sizes", [[4], [2, 4, 16], [4, 8, 1024], [18], [18, 36, 144], [32768]], ids=str)
+def test_we_refuse_exactly_the_block_sizes_that_slurm_refuses(slurm, block_sizes):
+    topology = tenant(18, 4)
+    try:
+        load(slurm, "slurm-block", topology, block_sizes=block_sizes)
+    except Unrenderable:
+        text = FORMATS["slurm-block"].render(topology, Options("25.05", block_sizes))
+        slurm.load([host.name for host in topology.hosts], "topology.conf", text)
+        with pytest.raises(SlurmRefused):
+            slurm.groups("Block")
+    else:
+        assert len(slurm.groups("Block")) == 2
+
+
+def test_the_tree_loads_with_odd_names_and_unseen_hosts(slurm):
+    odd = [Host(name, "R" * 63) for name in ["n08", "n09", "n010", "GPU-1.example", "x1234567890123", "login"]]
+    topology = Topology("blue", [*tenant(3, 3, 2).hosts, *odd])
+    load(slurm, "slurm-tree", topology)
+    switches = slurm.groups("Switch")
+    assert switches["fabric_root"] == {host.name for host in topology.hosts}
+    assert switches["spine1"] == {"n2", "n5"}
+
+
+def test_an_empty_tenants_yaml_loads(tmp_path):
+    slurm = Slurm("forky", tmp_path)
+    slurm.load(["n1"], "topology.yaml", FORMATS["slurm-yaml"].render(Topology("blue", []), Options()))
+    assert "UP" in slurm.run("scontrol ping")

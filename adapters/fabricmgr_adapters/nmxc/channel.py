@@ -12,6 +12,7 @@ DEFAULT_PORT = 9370
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.enable_retries", 0),  # Writes are not idempotent.
     ("grpc.enable_http_proxy", 0),
+    ("grpc.http2.bdp_probe", 0),  # It would ping after every heartbeat, to size a window that our replies never fill.
     ("grpc.service_config_disable_resolution", 1),
     # Channels would otherwise share connections, and a new one would inherit an old one's back-off or dead socket.
     ("grpc.use_local_subchannel_pool", 1),

@@ -55,7 +55,11 @@ class NmxController:
         self._domain_uuid = reply.server_header.domain_uuid
         session.listed_partitions |= bool(parsed)
         trusted = session.listed_partitions or time.monotonic() - session.greeted_at >= self._endpoint.warmup_s
-        return Listing(tuple(parsed.values()), self._domain_uuid or None, trusted)
+        found = tuple(parsed.values())
+        if any(wire.NOWHERE in partition.members for partition in found):
+            gpus, _ = await self._connection.read(*_GPUS)
+            found = tuple(wire.with_heirs(partition, gpus) for partition in found)
+        return Listing(found, reply.server_header.domain_uuid or None, trusted)
 
     async def survey(self) -> RackSurvey:
         state, session = await self._connection.read(*_STATE)

@@ -1,13 +1,14 @@
 """Between the controller's messages and the domain's values."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
 from fabricmgr.domain.devices import GpuReading, Member, Partition, Refused
 from fabricmgr_adapters.schema import nmx_c_pb2 as pb
 
-_NOWHERE = "0.0.0.0"  # where a member is listed once its tray has been swapped
+NOWHERE = "0.0.0.0"  # where a member is listed once its tray has been swapped
 _NO_TRAY = 2**64 - 1  # the index of a placeholder for a tray that is offline
 
 _GPU_HEALTH: dict[int, Literal["healthy", "degraded", "degraded_bandwidth", "no_nvlink"]] = {
@@ -46,20 +47,24 @@ def location(gpu: Member) -> pb.GpuLocation:
 
 
 def partition(info: pb.PartitionInfo) -> Partition:
-    members = frozenset(member(gpu.loc, gpu.gpu_id) for gpu in info.gpu_location_list)
-    health = _PARTITION_HEALTH.get(info.health, "unknown")
-    if _NOWHERE in members:
-        # It is no GPU and nothing can remove it, so as a member it would keep the partition from ever converging.
-        members -= {_NOWHERE}
-        health = "degraded" if health == "healthy" else health
     return Partition(
         number=info.partition_id.partition_id,
         name=info.name,
-        members=members,
-        health=health,
+        members=frozenset(member(gpu.loc, gpu.gpu_id) for gpu in info.gpu_location_list),
+        health=_PARTITION_HEALTH.get(info.health, "unknown"),
         multicast_limit=info.attr.multicast_groups_limit,
         by_uid=info.partition_type == pb.NMX_PARTITION_TYPE_GPUUID_BASED,
     )
+
+
+def with_heirs(partition: Partition, reply: pb.GetGpuInfoListResponse) -> Partition:
+    """Swap stale members, which are no GPUs, for the new tray's, which have joined but may not be listed."""
+    if NOWHERE not in partition.members:
+        return partition
+    inside = (gpu for gpu in reply.gpu_info_list if gpu.partition_id.partition_id == partition.number)
+    members = partition.members | {member(gpu.loc.location, gpu.gpu_id) for gpu in inside}
+    health = "degraded" if partition.health == "healthy" else partition.health
+    return replace(partition, members=members - {NOWHERE}, health=health)
 
 
 def gpus(reply: pb.GetGpuInfoListResponse) -> tuple[GpuReading, ...]:

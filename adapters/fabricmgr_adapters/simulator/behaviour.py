@@ -23,6 +23,8 @@ class Behaviour(BaseModel):
     """Event streams stay open but carry nothing, not even heartbeats."""
     control_plane: Literal["configured", "degraded", "unconfigured", "standby", "offline", "error"] = "configured"
     """A controller takes writes only while configured or degraded."""
+    partition_health: Literal["healthy", "degraded", "degraded_bandwidth", "unhealthy"] = "healthy"
+    """The health of every partition on the rack, as after the loss of a switch."""
     max_partitions: Annotated[int, Field(ge=1, le=32_765)] = 72
     """Partitions that a rack can hold."""
     conflict_codes: Literal["old", "new"] = "old"

@@ -89,12 +89,15 @@ class Device(ABC):
         self._journal.record(write)
         fault = self._faults.fire(self.name, write.call)
         write.fault = fault.kind if fault else None
+        work = self._spawn(self._carry_out(write, members, effect, fault))
         try:
-            return await asyncio.shield(self._spawn(self._carry_out(write, members, effect, fault)))
+            return await asyncio.shield(work)
         except Refusal as refusal:
             write.code = refusal.code
             raise
         except asyncio.CancelledError:
+            if work.cancelled():
+                raise Refusal(self.UNKNOWN, "the simulator was reset") from None
             if write.fault == "gate_before" and write.outcome == "pending":
                 write.origin = "late"
             raise

@@ -71,7 +71,7 @@ class Faults:
 
     def fire(self, device: str, call: str) -> Fault | None:
         """The first fault that is due. A fault with no call named matches every write."""
-        for fault in (*self._armed.get(device, ()), *self._armed.get(None, ())):
+        for fault in self._armed.get(device, []) + self._armed.get(None, []):
             if fault.call != call and (fault.call or call == "read"):
                 continue
             if fault.skip:

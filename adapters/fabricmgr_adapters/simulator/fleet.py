@@ -1,6 +1,7 @@
 """The whole simulated site: its hardware, its devices, and the way back to how it started."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from fabricmgr_adapters.simulator.behaviour import Behaviour
@@ -91,13 +92,16 @@ class Fleet:
     def port(self, name: str) -> Port:
         """A host port by its GUID, or a switch port as SWITCH:NUMBER."""
         switch_name, _, number = name.partition(":")
-        for subnet in self.subnets.values():
-            if not number and (port := subnet.ports.get(int(name, 16))):
-                return port
-            for switch in subnet.switches if number else ():
-                if switch.name == switch_name:
-                    return find(dict(enumerate(switch.ports, 1)), int(number), f"port on {switch_name} numbered")
-        raise ValueError(f"there is no port {name!r}")
+        with suppress(ValueError):
+            for subnet in self.subnets.values():
+                if number:
+                    ports = (port for switch in subnet.switches if switch.name == switch_name for port in switch.ports)
+                    found = next((port for port in ports if port.number == int(number)), None)
+                else:
+                    found = subnet.ports.get(int(name, 16))
+                if found:
+                    return found
+        raise ValueError(f"there is no port {name!r}; give a host port's GUID, or SWITCH:NUMBER")
 
     def alter(self, part: Node | Gpu | Port, **changes: object) -> None:
         """Change hardware in a way that `reset` undoes, and tell the devices that would notice."""

@@ -83,7 +83,11 @@ class Isolation:
                 tenants = {key.owner}
             else:
                 # The PKey's name says nothing, so it belongs to whoever has its GPUs.
-                tenants = {self._owner[gpu] for gpu in self._gpus[key].values() if gpu in self._owner}
+                tenants = {
+                    self._owner[gpu]
+                    for guid, gpu in self._gpus[key].items()
+                    if gpu in self._owner and any(port.guid == guid for port in gpu.ports)  # Not swapped out since.
+                }
             if strangers := {gpu: owner for gpu, owner in owners.items() if tenants - {owner}}:
                 detail = f"{key} joins tenants {', '.join(sorted(tenants | set(strangers.values())))}"
                 yield Violation("tenants_mixed", detail, sorted(gpu.label for gpu in strangers), write.origin, write)

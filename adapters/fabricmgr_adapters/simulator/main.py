@@ -10,6 +10,7 @@ import secrets
 import shlex
 import signal
 import sys
+import threading
 from typing import Annotated
 
 import grpc
@@ -54,7 +55,7 @@ async def _serve(layout: Layout, output: Output, network: Network, behaviour: Be
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
     if output.exit_with_stdin:
-        loop.add_reader(0, lambda: os.read(0, 4096) or stopping.set())
+        threading.Thread(target=_stop_when_stdin_closes, daemon=True).start()
 
     # The hardware is a great many objects that live for good: collections must not walk them.
     gc.disable()
@@ -80,7 +81,6 @@ async def _serve(layout: Layout, output: Output, network: Network, behaviour: Be
         _greet(fleet, output, api.url(host), None if given else token)
         await stopping.wait()
     finally:
-        loop.remove_reader(0)
         await asyncio.gather(*(listener.stop() for listener in (api, *listeners.values()) if listener.is_up))
 
 
@@ -113,6 +113,12 @@ def _greet(fleet: Fleet, output: Output, url: str, new_token: str | None) -> Non
         print(f"  fabricmgr site apply {shlex.quote(str(output.site_out))}")
     print(f'  curl -H "Authorization: Bearer $FABRICMGR_UFM_TOKEN" {url}/state\n')
     print("Ctrl-C stops it.", flush=True)
+
+
+def _stop_when_stdin_closes() -> None:
+    while os.read(0, 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _raise_file_limit() -> None:

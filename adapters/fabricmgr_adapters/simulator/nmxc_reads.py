@@ -104,16 +104,17 @@ def partitions(rack: Rack, request: pb.GetPartitionInfoListRequest) -> pb.GetPar
             raise Refusal(pb.NMX_ST_PARTITION_ID_NOT_IN_USE, "no such partition")
         if names - {partition.name for partition in chosen}:
             raise Refusal(pb.NMX_ST_PARTITION_NAME_NOT_IN_USE, "no such partition")
-    return pb.GetPartitionInfoListResponse(server_header=rack.header(), partition_info_list=map(_partition, chosen))
+    listed = [_partition(partition, rack.behaviour.partition_health) for partition in chosen]
+    return pb.GetPartitionInfoListResponse(server_header=rack.header(), partition_info_list=listed)
 
 
-def _partition(partition: Partition) -> pb.PartitionInfo:
+def _partition(partition: Partition, health: str) -> pb.PartitionInfo:
     attr: Any = {"resiliency_mode": partition.resiliency, "multicast_groups_limit": partition.multicast_limit}
     info = pb.PartitionInfo(
         partition_id={"partition_id": partition.id},
         name=partition.name,
         num_gpus=len(partition.members),
-        health=pb.NMX_PARTITION_HEALTH_HEALTHY,
+        health=f"NMX_PARTITION_HEALTH_{health.upper()}",
         partition_type=PARTITION_TYPES[partition.kind],
         attr=attr,
     )

@@ -117,4 +117,4 @@ class Output(BaseModel):
     info_out: Path | None = None
     """Then write the control API's address and the credentials here, as JSON."""
     exit_with_stdin: bool = False
-    """Exit when standard input, a pipe, closes."""
+    """Exit when standard input closes."""

@@ -1,7 +1,9 @@
 """One NVLink domain: its partitions, and the rules by which a controller changes them."""
 
+import asyncio
 import itertools
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -21,6 +23,7 @@ DEFAULT_NAME = "Default Partition"
 MULTICAST_GROUPS = 1024
 USED_IN_THIS_PARTITION = 24
 USED_IN_ANOTHER_PARTITION = 25
+GRPC_FAILURES = {f"grpc:{status.name}" for status in grpc.StatusCode if status is not grpc.StatusCode.OK}
 
 Kind = Literal["location", "uid"]
 Reference = Location | int
@@ -65,6 +68,7 @@ class Rack(Device):
         self.greeted: set[tuple[str, str]] = set()
         self.replies: dict[str, bytes] = {}
         self.serial = self._first_uuid = domain_uuid
+        self._app_uuid = str(uuid.uuid5(uuid.UUID(domain_uuid), "nmx-c"))
         self._default_kind = default_kind
         self.reset()
 
@@ -81,6 +85,12 @@ class Rack(Device):
         self.greeted.clear()
         self.replies.clear()
         self._empty_until = time.monotonic() + empty_s
+        if empty_s:
+            self._spawn(self._announce_start(empty_s))
+
+    async def _announce_start(self, after_s: float) -> None:
+        await asyncio.sleep(after_s + 0.01)  # The loop's timers may fire a little early.
+        self.events.init_done()
 
     def factory_reset(self) -> None:
         def wipe(_: object) -> None:
@@ -98,20 +108,22 @@ class Rack(Device):
         self.replies.clear()
         if behaviour.control_plane != before.control_plane:
             self.events.control_plane_changed()
+        if behaviour.partition_health != before.partition_health:
+            self.events.hardware_changed()
 
     def hardware_changed(self) -> None:
         self.replies.clear()
         self.events.hardware_changed()
 
     def parse_code(self, code: int | str) -> int | str:
-        if isinstance(code, int) or code.removeprefix("grpc:") in set(grpc.StatusCode.__members__) - {"OK", code}:
+        if isinstance(code, int) or code in GRPC_FAILURES:
             return code
         return pb.StReturnCode.Value("NMX_ST_" + code.removeprefix("NMX_ST_"))
 
     def header(self, code: int = pb.NMX_ST_SUCCESS) -> pb.ServerHeader:
         return pb.ServerHeader(
             domain_uuid=self.domain_uuid,
-            app_uuid=self.serial[::-1],
+            app_uuid=self._app_uuid,
             app_ver="1.3.0" if self.behaviour.conflict_codes == "new" else "1.2.0",
             return_code=code,  # type: ignore[arg-type]  # Real controllers send codes that the schema lacks.
         )

@@ -33,6 +33,12 @@ def test_a_taken_port_is_named(two_racks):
         Simulator(1, ufm_port=port).start()
 
 
+def test_a_bad_flag_is_named_without_repeating_a_secret():
+    with pytest.raises(SimulatorError) as raised:
+        Simulator(1, nvlink_password="hunter2").start()
+    assert str(raised.value).endswith(": fabricmgr-sim: --nvlink-password needs --nvlink-username\n")
+
+
 def test_the_hgx_preset_has_three_tiers():
     fleet = Fleet(Layout(preset="hgx500"), Behaviour())
     subnet = fleet.subnets["compute"]

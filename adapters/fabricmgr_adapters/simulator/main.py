@@ -15,7 +15,8 @@ from typing import Annotated
 
 import grpc
 import uvloop
-from cyclopts import App, Parameter
+from cyclopts import App, CycloptsError, Parameter
+from pydantic import ValidationError
 
 from fabricmgr_adapters.simulator.behaviour import Behaviour
 from fabricmgr_adapters.simulator.control import Control, control_app
@@ -30,7 +31,20 @@ app = App(name="fabricmgr-sim", default_parameter=Parameter(negative=()), versio
 
 
 def main() -> None:
-    app()
+    try:
+        app(exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        cause = error.__cause__ or error.__context__
+        sys.exit(f"fabricmgr-sim: {_problems(cause) if isinstance(cause, ValidationError) else error}")
+
+
+def _problems(error: ValidationError) -> str:
+    """Pydantic's own text repeats its input, which may hold a password."""
+    return "; ".join(
+        "".join(f"--{field}: ".replace("_", "-") for field in item["loc"][:1])
+        + item["msg"].removeprefix("Value error, ")
+        for item in error.errors()
+    )
 
 
 @app.default

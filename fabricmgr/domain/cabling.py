@@ -190,6 +190,8 @@ def _socket(row: Row, side: str) -> Socket:
     if _LIKE_A_DATE.fullmatch(port):
         raise row.error(f"port {side}", "is a port that the spreadsheet turned into a date. Format the column as text")
     number = whole_number(port)
+    if number is None and re.fullmatch(r"(?i)[-+]?[0-9]+([.,][0-9]+)?(e[-+][0-9]+)?|#.*", port):
+        raise row.error(f"port {side}", "is not a port. Format the column as text")
     if number is not None and number > 255:
         raise row.error(f"port {side}", "is too high for a port: was it turned into a date? Format the column as text")
     return device, port if number is None else str(number)

@@ -119,6 +119,8 @@ def _pools(racks: Iterable[RackSpace]) -> list[list[RackSpace]]:
     pools: dict[object, list[RackSpace]] = defaultdict(list)
     for rack in racks:
         pools[rack.name if rack.fabric is None else (rack.fabric, rack.tray_gpus, rack.whole_nodes)].append(rack)
+    if len(pools) == 1:
+        return list(pools.values())
     found = [pool for pool in pools.values() if any(rack.own for rack in pool)] or list(pools.values())
     return sorted(found, key=lambda pool: (sum(rack.free_trays for rack in pool), min(rack.name for rack in pool)))
 
@@ -148,7 +150,7 @@ def _place(pool: Sequence[RackSpace], count: int, segment: int | None) -> dict[s
     rest = count % tray_gpus
     home = {rack.switches for rack in pool if rack.own}
     # The odd GPUs of a request can go on a tray that is already broken into, which then counts as free.
-    roomier = {rack.name for rack in pool if 0 < rest <= rack.spare_gpus}
+    roomier = {rack.name for rack in pool if rest <= rack.spare_gpus} if rest else set()
 
     def pack(size: int, roomier: set[str]) -> dict[str, int]:
         bins = [
@@ -202,18 +204,20 @@ def _nearest(bins: list[_Bin], needed: int, home: set[tuple[str, ...]]) -> list[
         group, taken = option
         return sum(bin.free for bin, _ in taken), sum(bin.free for bin in group)
 
+    if fewest == 1:
+        return _tightest(bins, needed, 1)
     for tier in tiers:
-        groups = filter(suffices, _under_each_switch(bins, tier, unknown_too=fewest == 1))
+        groups = filter(suffices, _under_each_switch(bins, tier))
         if options := [(group, _tightest(group, needed, fewest)) for group in groups]:
             return min(options, key=looseness)[1]
     return _tightest(bins, needed, fewest)
 
 
-def _under_each_switch(bins: Iterable[_Bin], tier: int, *, unknown_too: bool) -> Iterator[list[_Bin]]:
+def _under_each_switch(bins: Iterable[_Bin], tier: int) -> Iterator[list[_Bin]]:
     groups: dict[tuple[str, ...], list[_Bin]] = defaultdict(list)
     for bin in bins:
         groups[bin.switches[tier : tier + 1]].append(bin)
-    return (group for switch, group in groups.items() if switch or unknown_too)
+    return (group for switch, group in groups.items() if switch)
 
 
 def _tightest(bins: list[_Bin], needed: int, number: int) -> list[tuple[_Bin, int]]:

@@ -18,4 +18,4 @@ def nodes_config(topology: Topology, options: Options) -> str:
         )
     # By name alone: recabling must not reorder the file, since IMEX has to be restarted for every change.
     hosts = sorted(domains[0], key=lambda host: natural_order(host.name))
-    return "".join(f"{host.address or host_name(host)}\n" for host in hosts)
+    return "".join(f"{host_name(host)}\n" for host in hosts)

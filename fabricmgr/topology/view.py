@@ -28,7 +28,6 @@ class Host:
     partition: int | None = None  # its NVLink partition, which is unique only within the rack
     domain_uuid: str | None = None
     switches: tuple[str, ...] = ()  # groups, nearest first
-    address: str | None = None
 
     @property
     def block(self) -> str | None:

@@ -65,6 +65,7 @@ def test_ways_to_name_a_cable(row):
         ("n1,mlx5_0,leaf1,1/3/2001", "turned into a date"),
         ("n1,mlx5_0,leaf1,3-Jan", "turned into a date"),
         ("n1,mlx5_0,leaf1,36894", "turned into a date"),
+        ("n1,mlx5_0,leaf1,1E+00", "is not a port"),
         ("2E+14,1,leaf1,1", "turned into a number"),
         ("n1,mlx5_0,leaf1,2", "different cables in leaf1 port 2"),
         ("n1,mlx5_0,leaf1,1,4x,400G", "not one of SDR"),

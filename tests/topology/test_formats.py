@@ -14,7 +14,7 @@ from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrender
 
 HOSTS = [
     *(Host(f"a{n:02}", "r1", 7, "aaaa-1", ("leaf1", "spine1")) for n in range(1, 19)),
-    *(Host(f"B{n}", "r2", 7, "bbbb-2", ("leaf5", "spine1"), f"10.0.0.{n}") for n in range(8, 12)),
+    *(Host(f"B{n}", "r2", 7, "bbbb-2", ("leaf5", "spine1")) for n in range(8, 12)),
 ]
 BLUE = Topology("blue", HOSTS, tiers=(0, 1))
 EMPTY = Topology("blue", [])
@@ -117,7 +117,7 @@ def test_hyper_nodes_form_a_tree():
 
 
 def test_imex_gives_every_member_the_same_file():
-    assert render("imex", node="b8") == render("imex", node="B11") == "10.0.0.8\n10.0.0.9\n10.0.0.10\n10.0.0.11\n"
+    assert render("imex", node="b8") == render("imex", node="B11") == "B8\nB9\nB10\nB11\n"
 
 
 def test_only_our_own_stale_labels_are_removed():

@@ -15,6 +15,7 @@ Member: TypeAlias = str
 
 DEFAULT_PARTITION = 32766
 DEFAULT_PKEY = 0x7FFF
+STARTING = "the controller has just started, and lists no partitions yet"
 
 
 class DeviceError(Exception):
@@ -170,11 +171,12 @@ class Device(Protocol):
 
 class Controller(Device, Protocol):
     async def survey(self) -> RackSurvey:
-        """The rack's hardware. Raises `Temporary` while the control plane is not ready for writes."""
+        """The rack's hardware. Raises `Temporary` while it lists no GPUs or is not ready for writes."""
 
 
 class SubnetManager(Device, Protocol):
-    async def survey(self) -> SubnetSurvey: ...
+    async def survey(self) -> SubnetSurvey:
+        """Raises `Temporary` while it lists no ports."""
 
     async def links(self) -> Sequence[Link]:
         """Every cable that is up, once."""

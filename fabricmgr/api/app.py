@@ -1,0 +1,37 @@
+"""Put the application together."""
+
+import pkgutil
+from collections.abc import Sequence
+from importlib import import_module
+
+from litestar import Litestar, Router
+from litestar.datastructures import State
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ControllerRouterHandler
+
+from fabricmgr.api import openapi, params, probes, problems, routes
+from fabricmgr.api.call import Call, guard
+from fabricmgr.control.plane import Plane
+
+MIB = 1024 * 1024
+
+
+def _handlers() -> list[HTTPRouteHandler]:
+    """Every handler in the `routes` package."""
+    modules = (import_module(each.name) for each in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."))
+    return [each for module in modules for each in vars(module).values() if isinstance(each, HTTPRouteHandler)]
+
+
+def create_app(plane: Plane, beside: Sequence[ControllerRouterHandler] = (), *, api: bool = True) -> Litestar:
+    """The API and the probes, and whatever is served `beside` them."""
+    versioned = Router("/api/v1", route_handlers=_handlers() if api else [], dependencies=params.DEPENDENCIES)
+    return Litestar(
+        route_handlers=[versioned, *probes.HANDLERS, *beside],
+        state=State({"plane": plane}),
+        guards=[guard],
+        request_class=Call,
+        request_max_body_size=MIB,
+        exception_handlers={Exception: problems.respond},
+        openapi_config=openapi.config() if api else None,
+        logging_config=None,
+    )

@@ -1,0 +1,84 @@
+"""A request, with who is making it. Every route states the right that it needs, and one that states none is shut."""
+
+import json
+from collections import Counter
+from functools import cache
+from typing import Any
+
+from litestar import Request
+from litestar.connection import ASGIConnection
+from litestar.datastructures import State
+from litestar.handlers import BaseRouteHandler
+from litestar.params import QueryParameter
+
+from fabricmgr.control import access
+from fabricmgr.control.plane import Plane
+from fabricmgr.domain.access import Caller, Right
+from fabricmgr.domain.errors import Rejected, some
+
+OPEN = {"open": True}
+"""For a route that needs no token, or that has a guard of its own."""
+
+
+def needs(right: Right) -> dict[str, Right]:
+    return {"right": right}
+
+
+class Call(Request[Caller, None, State]):
+    @property
+    def plane(self) -> Plane:
+        plane: Plane = self.app.state.plane
+        return plane
+
+    @property
+    def caller(self) -> Caller:
+        return self.user
+
+    async def still_welcome(self) -> bool:
+        """For a stream, which must end when its token does."""
+        try:
+            await guard(self, self.route_handler)
+        except Rejected as error:
+            return error.code == "database_unavailable"
+        return True
+
+    async def json(self) -> Any:
+        try:
+            return json.loads(await self.body(), object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise Rejected("invalid_request", f"The body is not JSON: {error}.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        twice = (ascii(name[:80]) for name, count in Counter(name for name, _ in pairs).items() if count > 1)
+        raise Rejected("invalid_request", f"The body gives the field {some(twice)} twice.")
+    return fields
+
+
+async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    if "\0" in connection.scope["path"] or b"%00" in connection.scope["query_string"]:
+        raise Rejected("invalid_request", "A URL cannot hold a NUL character.")
+    if handler.opt.get("open"):
+        return
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Rejected("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`.")
+    connection.scope["user"] = caller = await access.authenticate(connection.app.state.plane, token.strip())
+    caller.require(handler.opt["right"])
+    # A misspelt `dry_run` must not do the real thing.
+    if unknown := [name[:80] for name in connection.query_params if name not in _query_names(handler)]:
+        known = some(sorted(_query_names(handler)), 20) or "none"
+        raise Rejected("invalid_request", f"Unknown query parameter {some(unknown)}. This route takes: {known}.")
+
+
+@cache
+def _query_names(handler: BaseRouteHandler) -> frozenset[str]:
+    signature = handler.parsed_fn_signature
+    providers = (each for name, each in handler.resolve_dependencies().items() if name in signature.parameters)
+    return frozenset(
+        parameter.kwarg_definition.name or name
+        for each in (signature, *(provider.parsed_fn_signature for provider in providers))
+        for name, parameter in each.parameters.items()
+        if isinstance(parameter.kwarg_definition, QueryParameter)
+    )

@@ -1,0 +1,20 @@
+"""Liveness and readiness, the only routes that need no token."""
+
+from litestar import get
+
+from fabricmgr.api.call import OPEN, Call
+
+
+@get(["/healthz", "/api/v1/healthz"], opt=OPEN, include_in_schema=False)
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@get(["/readyz", "/api/v1/readyz"], opt=OPEN, include_in_schema=False)
+async def ready(request: Call) -> dict[str, str]:
+    """Devices have no say in this: one dead rack must not take the API away from the others."""
+    await request.plane.database.ping()
+    return {"status": "ok"}
+
+
+HANDLERS = [alive, ready]

@@ -1,0 +1,24 @@
+"""How an operation is answered."""
+
+from litestar import Response
+
+from fabricmgr.api.call import Call
+from fabricmgr.api.problems import OperationFailed
+from fabricmgr.control import coordinator, tenancy
+from fabricmgr.control.coordinator import Options
+from fabricmgr.control.planning import Change
+from fabricmgr.models.tenants import Operation
+
+
+async def run(request: Call, change: Change, options: Options) -> Response[Operation]:
+    return answer(request, await coordinator.submit(request.plane, request.caller, change, options))
+
+
+def answer(request: Call, operation: Operation) -> Response[Operation]:
+    """200 means succeeded or planned, and nothing else."""
+    operation = tenancy.as_seen_by(request.caller, operation)
+    if operation.state == "running":
+        return Response(operation, status_code=202, headers={"Location": f"/api/v1/operations/{operation.id}"})
+    if operation.state in ("succeeded", "planned"):
+        return Response(operation, status_code=200)
+    raise OperationFailed(operation)

@@ -1,0 +1,59 @@
+"""The event log, as a live stream or by the page."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Annotated
+
+from litestar import get
+from litestar.params import FromQuery, HeaderParameter, QueryParameter
+from litestar.response import ServerSentEvent, ServerSentEventMessage
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.api.params import Paged
+from fabricmgr.control import eventlog
+from fabricmgr.domain.access import Right
+from fabricmgr.models.base import Page
+from fabricmgr.models.fleet import Event
+
+TAGS = ["events"]
+Type = Annotated[str | None, QueryParameter(description="A type, or a family of them such as `operation`.")]
+
+
+@get("/events", opt=needs(Right.READ_OWN), tags=TAGS, media_type="text/event-stream")
+async def stream_events(
+    request: Call,
+    last_event_id: Annotated[int | None, HeaderParameter(name="Last-Event-ID", ge=0, lt=2**62)] = None,
+    tenant: FromQuery[str | None] = None,
+    device: FromQuery[str | None] = None,
+    type: Type = None,
+) -> ServerSentEvent:
+    """Server-sent events after `Last-Event-ID`, or from now. Each one's data is an event as JSON."""
+    after = await eventlog.position(request.plane) if last_event_id is None else last_event_id
+
+    async def messages() -> AsyncIterator[ServerSentEventMessage]:
+        # Says where the stream starts, so that a client which drops before the first event can resume too.
+        yield ServerSentEventMessage(None, id=after)
+        batches = eventlog.follow(request.plane, request.caller, after, eventlog.Filters(tenant, device, type))
+        async with aclosing(batches):
+            async for batch in batches:
+                if not await request.still_welcome():
+                    return
+                if not batch:
+                    yield ServerSentEventMessage(None, comment="alive")
+                for event in batch:
+                    yield ServerSentEventMessage(event.model_dump_json(), id=event.id)
+
+    return ServerSentEvent(messages())
+
+
+@get("/events/history", opt=needs(Right.READ_OWN), tags=TAGS)
+async def list_events(
+    request: Call,
+    paging: Paged,
+    tenant: FromQuery[str | None] = None,
+    device: FromQuery[str | None] = None,
+    type: Type = None,
+    severity: FromQuery[str | None] = None,
+) -> Page[Event]:
+    """Newest first."""
+    return await eventlog.page(request.plane, request.caller, paging, eventlog.Filters(tenant, device, type, severity))

@@ -1,0 +1,51 @@
+"""Racks, subnets, GPUs and the audit."""
+
+from typing import Annotated
+
+from litestar import get
+from litestar.params import FromPath, FromQuery, QueryParameter
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.api.params import Paged
+from fabricmgr.control import audit, fleet
+from fabricmgr.domain.access import Right
+from fabricmgr.domain.inventory import GpuState
+from fabricmgr.models.base import Page
+from fabricmgr.models.fleet import Audit, Gpu, Rack, RackDetail, Subnet
+from fabricmgr.store.fleet import GpuFilters
+
+TAGS = ["fleet"]
+
+
+@get("/racks", opt=needs(Right.READ_ALL), tags=TAGS)
+async def list_racks(request: Call, paging: Paged) -> Page[Rack]:
+    return await fleet.racks(request.plane, paging)
+
+
+@get("/racks/{name:str}", opt=needs(Right.READ_ALL), tags=TAGS)
+async def get_rack(request: Call, name: FromPath[str]) -> RackDetail:
+    """A rack with its trays and its partitions, foreign ones included."""
+    return await fleet.rack(request.plane, name)
+
+
+@get("/subnets", opt=needs(Right.READ_ALL), tags=TAGS)
+async def list_subnets(request: Call, paging: Paged) -> Page[Subnet]:
+    return await fleet.subnets(request.plane, paging)
+
+
+@get("/gpus", opt=needs(Right.READ_OWN), tags=TAGS)
+async def list_gpus(
+    request: Call,
+    paging: Paged,
+    rack: FromQuery[str | None] = None,
+    node: FromQuery[str | None] = None,
+    tenant: FromQuery[str | None] = None,
+    gpu_state: Annotated[GpuState | None, QueryParameter(name="state")] = None,
+) -> Page[Gpu]:
+    return await fleet.gpus(request.plane, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
+
+
+@get("/audit", opt=needs(Right.READ_OWN), tags=TAGS)
+async def run_audit(request: Call, tenant: FromQuery[str | None] = None) -> Audit:
+    """Read the devices now, and judge whether tenants are isolated."""
+    return await audit.live(request.plane, request.caller, tenant)

@@ -1,0 +1,38 @@
+"""The record of operations."""
+
+from datetime import datetime
+from typing import Annotated
+from uuid import UUID
+
+from litestar import get
+from litestar.params import FromPath, FromQuery, QueryParameter
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.api.params import Paged, moment
+from fabricmgr.control import tenancy
+from fabricmgr.domain.access import Right
+from fabricmgr.models.base import Page
+from fabricmgr.models.tenants import Operation, OperationState
+from fabricmgr.store.operations import Filters
+
+TAGS = ["operations"]
+
+
+@get("/operations", opt=needs(Right.READ_OWN), tags=TAGS)
+async def list_operations(
+    request: Call,
+    paging: Paged,
+    tenant: FromQuery[str | None] = None,
+    operation_state: Annotated[OperationState | None, QueryParameter(name="state")] = None,
+    node: FromQuery[str | None] = None,
+    since: FromQuery[datetime | None] = None,
+    until: FromQuery[datetime | None] = None,
+) -> Page[Operation]:
+    """Newest first."""
+    filters = Filters(tenant, operation_state, node, moment("since", since), moment("until", until))
+    return await tenancy.history(request.plane, request.caller, paging, filters)
+
+
+@get("/operations/{id:uuid}", opt=needs(Right.READ_OWN), tags=TAGS)
+async def get_operation(request: Call, id: FromPath[UUID]) -> Operation:
+    return await tenancy.operation(request.plane, request.caller, id)

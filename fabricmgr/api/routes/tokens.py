@@ -1,0 +1,36 @@
+"""Bearer tokens."""
+
+from typing import Annotated
+
+from litestar import delete, get, post
+from litestar.params import FromQuery, JSONBody, PathParameter
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.api.params import Paged
+from fabricmgr.control import access
+from fabricmgr.domain.access import Right
+from fabricmgr.models.base import Page
+from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, Token
+
+TAGS = ["tokens"]
+
+
+@post("/tokens", opt=needs(Right.ADMINISTER), tags=TAGS)
+async def create_token(request: Call, data: JSONBody[NewToken]) -> IssuedToken:
+    """The reply shows the token this once."""
+    return await access.issue(request.plane, request.caller, data)
+
+
+@get("/tokens", opt=needs(Right.ADMINISTER), tags=TAGS)
+async def list_tokens(request: Call, paging: Paged, tenant: FromQuery[str | None] = None) -> Page[Token]:
+    return await access.page(request.plane, paging, tenant)
+
+
+@delete("/tokens/{id:int}", opt=needs(Right.ADMINISTER), tags=TAGS)
+async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=2**31)]) -> None:
+    await access.revoke(request.plane, request.caller, id)
+
+
+@get("/whoami", opt=needs(Right.READ_OWN), tags=TAGS)
+async def whoami(request: Call) -> Identity:
+    return Identity(name=request.caller.name, role=request.caller.role, tenant=request.caller.tenant)

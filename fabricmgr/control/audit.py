@@ -1,0 +1,110 @@
+"""Is each tenant isolated? Asked of the devices now, or of the reconcilers' latest readings."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fabricmgr.control.coordinator import visible
+from fabricmgr.control.inspection import Inspection, inspect
+from fabricmgr.control.plane import Plane
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audit import Finding, verdict
+from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.models.fleet import Audit
+from fabricmgr.store import allocations, devices, partitions, tenants
+
+_READINGS = 5  # of a device whose partitions keep changing while it is read
+_STAGGER_S = 0.002
+
+
+async def live(plane: Plane, caller: Caller, tenant_name: str | None = None) -> Audit:
+    """Read every device that matters, all at once."""
+    started, tenant = datetime.now(UTC), None
+    async with plane.database.statements() as tx:
+        if name := tenant_name or caller.tenant:
+            tenant = visible(caller, name, await tenants.find(tx, name))
+            gpus = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.holder_id == tenant.id]
+            ids = {device_id for gpu in gpus for device_id, _ in gpu.places()}
+            ids |= {
+                fence.device_id for fence in (await partitions.of_tenant(tx, tenant.id)).values() if not fence.retired
+            }
+            records = [device for device in (await devices.with_subnets(tx, ids)).values() if device.id in ids]
+        else:
+            records = await devices.everything(tx)
+        shared = await allocations.shared_nodes(tx, tenant.id if tenant else None)
+    readable = [device for device in records if device.address]
+    readings = (_judge(plane, device, turn * _STAGGER_S) for turn, device in enumerate(readable))
+    findings = [finding for each in await asyncio.gather(*readings) for finding in each]
+    for row in shared:
+        detail = "Tenants share a host, which the fabric cannot divide."
+        findings.append(Finding("shared_node", "warning", row["rack"], tuple(row["tenants"]), detail))
+    if tenant:
+        findings = [finding for finding in findings if tenant.name in finding.tenants]
+    if caller.tenant:
+        findings = [_for_tenant(finding, caller.tenant) for finding in findings]
+    return _audit(findings, started, [device.name for device in readable])
+
+
+async def standing(plane: Plane) -> Audit:
+    """The whole site as its reconcilers last saw it. It calls no device."""
+    async with plane.database.statements() as tx:
+        rows = await devices.standing_findings(tx, plane.stale_after_s)
+    findings = [
+        finding for row in rows if row["findings"] for finding in devices.FINDINGS.validate_python(row["findings"])
+    ]
+    findings += [
+        _unreadable(row["name"], (), row["error"] or "it has no recent reading") for row in rows if not row["fresh"]
+    ]
+    oldest = min((row["observed_at"] for row in rows if row["observed_at"]), default=None)
+    return _audit(findings, oldest, [row["name"] for row in rows])
+
+
+async def _judge(plane: Plane, device: DeviceRecord, delay_s: float) -> Sequence[Finding]:
+    await asyncio.sleep(delay_s)
+    try:
+        return await _findings(plane, device)
+    except DeviceError as error:
+        async with plane.reading_slots, plane.database.statements() as tx:
+            return [_unreadable(device.name, await allocations.tenants_on(tx, device), str(error))]
+
+
+async def _findings(plane: Plane, device: DeviceRecord) -> Sequence[Finding]:
+    """A partition whose record changed during the reading is judged by a later one."""
+    inspection = await _trusted(plane, device)
+    findings = list(inspection.findings)
+    pending = {fence.number: fence for fence, _ in inspection.comparison.changed}
+    for _ in range(_READINGS):
+        if not pending:
+            break
+        inspection = await _trusted(plane, device)
+        judged = pending.keys() - {fence.number for fence, _ in inspection.comparison.changed}
+        findings += [finding for finding in inspection.findings if finding.partition in judged]
+        pending = {number: fence for number, fence in pending.items() if number not in judged}
+    for number, fence in pending.items():
+        detail = f"The {device.spell(number)} kept changing while it was read. Audit again."
+        findings.append(Finding("changing", "unverified", device.name, (fence.tenant,), detail, number))
+    return findings
+
+
+async def _trusted(plane: Plane, device: DeviceRecord) -> Inspection:
+    inspection = await inspect(plane, device)
+    if inspection.doubtful:
+        raise Temporary(STARTING)
+    return inspection
+
+
+def _unreadable(device: str, concerned: Sequence[str], why: str) -> Finding:
+    return Finding("unreadable", "unverified", device, tuple(concerned), f"It cannot be read: {why}")
+
+
+def _for_tenant(finding: Finding, tenant: str) -> Finding:
+    """Members and numbers can be another tenant's, and a device's error can say anything."""
+    detail = "It cannot be read." if finding.code == "unreadable" else finding.detail
+    return Finding(finding.code, finding.severity, finding.device, (tenant,), detail)
+
+
+def _audit(findings: Sequence[Finding], at: datetime | None, names: list[str]) -> Audit:
+    order = {"breach": 0, "unverified": 1, "warning": 2}
+    ranked = sorted(findings, key=lambda finding: (order[finding.severity], finding.device, finding.code))
+    return Audit(verdict=verdict(findings), findings=ranked, checked_at=at, devices=names)

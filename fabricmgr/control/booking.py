@@ -1,0 +1,92 @@
+"""The database's side of a change: book it before any device is written to, and record what came of it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from uuid import UUID
+
+from fabricmgr.control.planning import Contended, Plan
+from fabricmgr.control.signals import device_topic
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.planner import fence_name, multicast_share
+from fabricmgr.models.tenants import Step
+from fabricmgr.store import allocations, events, numbers, operations, partitions, replicas, tenants
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events import NewEvent
+from fabricmgr.store.partitions import Outcome
+
+
+async def book(tx: Tx, plan: Plan, claim: UUID | None, lands_in_s: float) -> Mapping[int, Fence]:
+    """Take the GPUs, name the new partitions, and claim all that change. Returns their records by device."""
+    standing = {**plan.fences, **await _new_fences(tx, plan)}
+    fences = {}
+    for device_id, target in plan.targets.items():
+        fence = standing[device_id]
+        footprint = target if fence.retired and not fence.unsettled_until else target | fence.footprint
+        fences[device_id] = replace(fence, footprint=footprint, retired=False)
+    if fences:
+        await partitions.claim(tx, claim, fences.values(), lands_in_s)
+
+    # A GPU is held by each partition that it, or one of its ports, is about to join or leave.
+    moving = {device_id: target ^ fences[device_id].members for device_id, target in plan.targets.items()}
+    held_by: dict[int, list[int]] = defaultdict(list)
+    for gpu in (*plan.after, *plan.leaving):
+        for device_id, member in gpu.places():
+            if member in moving.get(device_id, ()):
+                held_by[gpu.id].append(fences[device_id].id)
+    for gpu in plan.joining:  # a lone HGX node joins none, and waits for the whole operation
+        held_by.setdefault(gpu.id, [fence.id for fence in fences.values()])
+    if held_by and (lost := await allocations.hold(tx, plan.tenant.id, held_by)):
+        names = some(str(gpu) for gpu in plan.joining if gpu.id in lost)
+        raise Contended("gpu_unavailable", f"Another tenant has just taken {names}. Choose GPUs that are free.")
+    return fences
+
+
+async def _new_fences(tx: Tx, plan: Plan) -> Mapping[int, Fence]:
+    tenant = plan.tenant
+    devices = [plan.devices[device_id] for device_id in plan.targets if device_id not in plan.fences]
+    new = []
+    if racks := [device for device in devices if device.kind == "rack"]:
+        vacancies = await numbers.rack_vacancies(tx, [rack.id for rack in racks])
+        for rack in racks:
+            room = vacancies[rack.id]
+            if room["number"] is None or 0 < rack.max_partitions <= room["partitions"]:
+                raise Rejected("no_capacity", f"{rack.name} has as many partitions as its controller allows.")
+            size, pool = len(plan.targets[rack.id]), rack.multicast_groups
+            groups = multicast_share(size, room["gpus"], pool, pool - room["multicast"], rack.multicast_limit)
+            new.append(Fence(0, rack.id, tenant.id, tenant.name, room["number"], fence_name(tenant.name), groups))
+    if subnets := [device for device in devices if device.kind == "subnet"]:
+        pkey = await numbers.pkey_of(tx, tenant.id) or await numbers.book_pkey(tx, tenant.id, fence_name(tenant.name))
+        if pkey is None:
+            raise Rejected("no_capacity", "Every PKey that the subnets allow is taken. Widen `pkey_range`.")
+        new += [Fence(0, subnet.id, tenant.id, tenant.name, pkey["number"], pkey["name"]) for subnet in subnets]
+    ids = await partitions.insert(tx, new) if new else {}
+    return {fence.device_id: replace(fence, id=ids[fence.device_id]) for fence in new}
+
+
+async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
+    """Make the plan's GPUs the tenant's. `settle` must follow."""
+    tenant = plan.tenant
+    if plan.joining or plan.leaving:
+        await allocations.commit(tx, plan.joining, plan.leaving)
+    if plan.joining or plan.leaving or plan.change.patch:
+        await tenants.update(tx, tenant.id, plan.change.patch)
+    if not plan.change.delete:
+        return []
+    await tenants.delete(tx, tenant.id)
+    return [NewEvent("tenant.deleted", f"{tenant.name} was deleted.", tenant_id=tenant.id, actor=actor)]
+
+
+async def settle(
+    tx: Tx, tenant_id: int, outcomes: Sequence[Outcome], *, owed: bool = True, steps: Sequence[Step] = ()
+) -> list[NewEvent]:
+    """Record how partitions were left. That ends holds, completes rollbacks and wakes reconcilers."""
+    if outcomes:
+        await partitions.record(tx, outcomes)
+    await allocations.let_go(tx, tenant_id, [outcome.id for outcome in outcomes if outcome.settled])
+    await replicas.notify(tx, [device_topic(each.device_id) for each in outcomes if each.error or not each.settled])
+    clean = [outcome.id for outcome in outcomes if outcome.clean]
+    if not (owed and clean):
+        return []
+    return [events.about(operation) for operation in await operations.stop_waiting(tx, tenant_id, clean, steps)]

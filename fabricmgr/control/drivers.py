@@ -1,0 +1,98 @@
+"""Find each device's driver by entry point, and keep one connection to it."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from typing import cast
+from urllib.parse import urlsplit
+
+from fabricmgr.control.tasks import Tasks
+from fabricmgr.domain.devices import Controller, Device, Endpoint, Refused, SubnetManager
+from fabricmgr.domain.inventory import DeviceKind, DeviceRecord
+from fabricmgr.settings import Settings, SettingsError
+
+_GROUPS = {"rack": "fabricmgr.controllers", "subnet": "fabricmgr.subnets"}
+
+
+@cache
+def schemes(kind: DeviceKind) -> list[str]:
+    return sorted(entry_points(group=_GROUPS[kind]).names)
+
+
+@cache
+def _driver_class(kind: DeviceKind, scheme: str) -> Callable[[Endpoint], Device]:
+    if scheme not in schemes(kind):
+        raise Refused(f"no driver is installed for {scheme}:// addresses")
+    return cast(Callable[[Endpoint], Device], entry_points(group=_GROUPS[kind])[scheme].load())
+
+
+def connect(
+    settings: Settings, kind: DeviceKind, address: str, credentials: str | None = None, server_name: str | None = None
+) -> Device:
+    """A driver of the caller's own, to close when done."""
+    try:
+        secrets = settings.secrets(credentials)
+    except SettingsError as error:
+        raise Refused(str(error)) from None
+    endpoint = Endpoint(
+        address,
+        secrets.for_rack() if kind == "rack" else secrets.for_subnet(),
+        server_name,
+        read_timeout_s=min(10, settings.device_timeout_s),
+        write_timeout_s=settings.device_timeout_s,
+        heartbeat_s=settings.heartbeat_s if kind == "rack" else settings.ufm_poll_s,
+        warmup_s=settings.warmup_s,
+    )
+    return _driver_class(kind, urlsplit(address).scheme)(endpoint)
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    driver: Device
+    slots: asyncio.Semaphore  # bounds the calls in flight
+    dialled: tuple[str | None, ...]
+
+    @property
+    def controller(self) -> Controller:
+        return cast(Controller, self.driver)
+
+    @property
+    def subnet_manager(self) -> SubnetManager:
+        return cast(SubnetManager, self.driver)
+
+
+class Drivers:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._connections: dict[int, Connection] = {}
+        self._closing = Tasks()
+
+    def __getitem__(self, device: DeviceRecord) -> Connection:
+        assert device.address, "an HGX group has no device to call"
+        dialled = device.address, device.credentials, device.server_name
+        connection = self._connections.get(device.id)
+        if connection is None or connection.dialled != dialled:
+            self.drop([device.id])
+            driver = connect(self._settings, device.kind, *dialled)
+            slots = asyncio.Semaphore(self._settings.device_concurrency)
+            connection = self._connections[device.id] = Connection(driver, slots, dialled)
+        return connection
+
+    def ids(self) -> set[int]:
+        return set(self._connections)
+
+    def drop(self, device_ids: Collection[int]) -> None:
+        for device_id in self._connections.keys() & device_ids:
+            self._closing.start(self._close_later(self._connections.pop(device_id).driver))
+
+    async def _close_later(self, driver: Device) -> None:
+        try:
+            await asyncio.sleep(self._settings.device_timeout_s)  # a write in flight is never cut off
+        finally:
+            await driver.close()
+
+    async def close(self) -> None:
+        await self._closing.cancel()
+        await asyncio.gather(*(connection.driver.close() for connection in self._connections.values()))

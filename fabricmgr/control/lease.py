@@ -1,0 +1,74 @@
+"""This replica's right to act, and the claims that rest on it.
+
+The database keeps a replica's row until its heartbeat has been silent for one term. We stop trusting the lease a little
+sooner, by counting from before each heartbeat was sent. So by the time anyone can take over, this process has stopped
+starting device calls, even if it was paused and has heard nothing.
+"""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
+
+import structlog
+
+from fabricmgr.store import replicas
+from fabricmgr.store.database import Database
+
+log = structlog.get_logger()
+
+
+class Lapsed(Exception):
+    def __init__(self) -> None:
+        super().__init__("the server lost touch with its database for longer than its lease")
+
+
+@dataclass(slots=True)
+class Term:
+    """One unbroken tenure. A replica that has been taken over starts another, under a new id."""
+
+    id: UUID = field(default_factory=uuid4)
+    good_until: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    term: Term
+    id: UUID = field(default_factory=uuid4)
+
+    def check(self) -> None:
+        if time.monotonic() >= self.term.good_until:
+            raise Lapsed
+
+
+class Lease:
+    def __init__(self, database: Database, ttl_s: float, *, reconciles: bool) -> None:
+        self._database = database
+        self._ttl_s = ttl_s
+        self._reconciles = reconciles
+        self.term = Term()
+        self.claims: set[UUID] = set()  # a claim of ours in the database that is not in here has been given up
+
+    async def renew(self) -> None:
+        sent = time.monotonic()
+        term = self.term
+        async with self._database.statements() as tx:
+            if not await replicas.renew(tx, term.id, self._ttl_s):
+                if term.good_until:
+                    log.warning("this replica was taken over, and starts afresh")
+                term = Term()
+                await replicas.join(tx, term.id, f"{socket.gethostname()}/{os.getpid()}", self._reconciles, self._ttl_s)
+        term.good_until = sent + self._ttl_s
+        self.term = term
+
+    @contextmanager
+    def claim(self) -> Iterator[Claim]:
+        claim = Claim(self.term)
+        self.claims.add(claim.id)
+        try:
+            yield claim
+        finally:
+            self.claims.discard(claim.id)

@@ -1,0 +1,191 @@
+"""One task for each device: listen to it, read it, report it, and start repairs.
+
+An event only wakes the loop. Every pass reads the device and our records afresh, so start-up, takeover, recovery and
+ordinary running are all the same path.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+
+import structlog
+
+from fabricmgr.control import repair, switches
+from fabricmgr.control.inspection import Inspection, inspect
+from fabricmgr.control.lease import Lapsed
+from fabricmgr.control.plane import Plane
+from fabricmgr.control.reporting import Reporter, Superseded
+from fabricmgr.control.signals import device_topic
+from fabricmgr.control.tasks import nap
+from fabricmgr.domain.devices import STARTING, Change, DeviceError, Unreachable
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.planner import Target, diff
+from fabricmgr.store import devices
+from fabricmgr.store.database import DatabaseUnavailable
+
+log = structlog.get_logger()
+
+_GATHER_S = 0.1  # events come in bursts, most of them echoes of an operation that is about to commit
+_LOOK_AGAIN_S = 0.5
+
+
+def backoff_s(failures: int, longest_s: float) -> float:
+    """Jittered, so that devices which failed together do not come back together."""
+    return min(longest_s, 0.25 * 2.0 ** min(failures, 20)) * random.uniform(0.5, 1)
+
+
+@dataclass(slots=True)
+class _Trouble:
+    """A partition that needs a repair."""
+
+    noticed_at: float
+    failures: int = 0
+    retry_at: float = 0
+    running: bool = False
+
+
+class Reconciler:
+    def __init__(self, plane: Plane, device: DeviceRecord, reporter: Reporter, observed: dict[int, float]) -> None:
+        self._plane = plane
+        self._device = device
+        self._reporter = reporter
+        self._observed = observed  # when each device was last read; stored in batches
+        self._troubles: dict[int, _Trouble] = {}
+        self._failures = 0
+        self._survey_at = 0.0
+
+    async def run(self, alarm: asyncio.Event) -> None:
+        while True:
+            try:
+                await self._serve(alarm)
+            except Superseded:
+                raise
+            except Exception as error:
+                if not isinstance(error, DeviceError):
+                    log.exception("reconciler failed")
+                self._failures += 1
+                delay_s = backoff_s(self._failures, self._plane.settings.backoff_max_s)
+                with suppress(DatabaseUnavailable):
+                    await self._reporter.unavailable(str(error) or type(error).__name__, delay_s)
+                await asyncio.sleep(delay_s)
+
+    async def _serve(self, alarm: asyncio.Event) -> None:
+        """One connection's life. It ends only by raising."""
+        async with aclosing(self._plane.drivers[self._device].driver.changes()) as changes:
+            await anext(changes)  # listen before the first reading, so that no change falls between the two
+            self._survey_at = 0
+            tasks = asyncio.create_task(self._listen(changes, alarm)), asyncio.create_task(self._keep_true(alarm))
+            try:
+                await next(asyncio.as_completed(tasks))
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _listen(self, changes: AsyncIterator[Change], alarm: asyncio.Event) -> None:
+        async for change in changes:
+            if change is Change.HARDWARE:
+                self._survey_at = 0
+            alarm.set()
+        raise Unreachable("its event stream ended")
+
+    async def _keep_true(self, alarm: asyncio.Event) -> None:
+        while True:
+            alarm.clear()
+            started = time.monotonic()
+            try:
+                again_in_s = await self._pass(alarm)
+            except (DatabaseUnavailable, Lapsed):  # no fault of the device's
+                again_in_s, self._survey_at = 2 * _LOOK_AGAIN_S, 0
+                await asyncio.sleep(_LOOK_AGAIN_S)
+            # A pass over a large subnet is costly, and every operation on it asks for another.
+            rest_until = time.monotonic() + min(time.monotonic() - started, 1)
+            await nap(alarm, min(again_in_s, self._survey_at - time.monotonic()))
+            await asyncio.sleep(max(_GATHER_S, rest_until - time.monotonic()))
+
+    async def _pass(self, alarm: asyncio.Event) -> float:
+        """Returns how soon another is needed, should nothing happen meanwhile."""
+        plane = self._plane
+        if time.monotonic() >= self._survey_at:
+            await self._survey()
+        inspection = await inspect(plane, self._device)
+        comparison, device = inspection.comparison, inspection.comparison.device
+        if device.revision != self._device.revision:
+            raise Superseded
+        if inspection.doubtful or (not inspection.trusted and self._reporter.had_foreign):
+            await self._reporter.unavailable(STARTING, 1)
+            return _LOOK_AGAIN_S
+        writable = device.mode == "manage" and device.paused is None
+        if writable and (default := comparison.default_partition):
+            await self._reporter.partitions(inspection, "connecting")
+            await repair.remove_default_partition(plane, device, default)
+            return 0
+        await self._reporter.partitions(inspection, "ready")
+        self._observed[device.id], self._failures = inspection.read_at, 0
+        again_in_s = self._start_repairs(inspection, alarm, writable=writable)
+        return again_in_s if inspection.trusted else min(again_in_s, plane.settings.warmup_s)
+
+    async def _survey(self) -> None:
+        self._survey_at = time.monotonic() + self._plane.settings.resync_s * random.uniform(0.8, 1)
+        connection = self._plane.drivers[self._device]
+        if self._device.kind == "rack":
+            await self._reporter.hardware(await connection.controller.survey())
+        else:
+            await self._reporter.hardware(await connection.subnet_manager.survey())
+            await switches.refresh(self._plane, self._device)
+
+    def _start_repairs(self, inspection: Inspection, alarm: asyncio.Event, *, writable: bool) -> float:
+        comparison, now = inspection.comparison, time.monotonic()
+        external = comparison.external()
+        excused = external | comparison.unclear() | self._reporter.vanished
+        waits = [_LOOK_AGAIN_S] if comparison.changed else []
+        unresolved = {fence.id for fence, _ in comparison.changed}
+        for fence, seen in comparison.ours:
+            if fence.claimed:
+                unresolved.add(fence.id)
+                waits.append(_LOOK_AGAIN_S)
+                continue
+            drifted = bool(diff(Target(fence.members, excused), seen))
+            if not (writable if drifted else fence.due or fence.owed or fence.error):
+                waits += [fence.settles_in_s] if fence.settles_in_s and not fence.due else []
+                continue
+            unresolved.add(fence.id)
+            trouble = self._troubles.setdefault(fence.id, _Trouble(inspection.read_at))
+            if now < trouble.retry_at:
+                waits.append(trouble.retry_at - now)
+            elif not trouble.running:
+                trouble.running = True
+                members = seen.members if seen else frozenset()
+                job = repair.Job(fence, members, excused, external - members, trouble.noticed_at, trouble.failures)
+                self._plane.work.start(self._repair(job, trouble, alarm))
+        self._troubles = {key: each for key, each in self._troubles.items() if key in unresolved or each.running}
+        return min(waits, default=self._plane.settings.resync_s)
+
+    async def _repair(self, job: repair.Job, trouble: _Trouble, alarm: asyncio.Event) -> None:
+        mended = False
+        try:
+            mended = await repair.repair(self._plane, job)
+        except DatabaseUnavailable as error:
+            log.warning("database unavailable", cause=error.cause)
+        except Exception:
+            log.exception("repair failed")
+        if mended:
+            self._troubles.pop(job.fence.id, None)
+        else:
+            trouble.failures += 1
+            trouble.retry_at = time.monotonic() + backoff_s(trouble.failures, self._plane.settings.backoff_max_s)
+        trouble.running = False
+        alarm.set()
+
+
+async def reconcile(plane: Plane, device_id: int, observed: dict[int, float]) -> None:
+    """Until the device changes or is no longer this replica's. The supervisor then starts afresh, or does not."""
+    with suppress(Superseded, DatabaseUnavailable), plane.signals.alarm(device_topic(device_id)) as alarm:
+        async with plane.reading_slots, plane.database.statements() as tx:
+            device, last = await devices.get(tx, device_id), await devices.last_report(tx, device_id)
+        if device:
+            structlog.contextvars.bind_contextvars(device=device.name)
+            await Reconciler(plane, device, Reporter(plane, device, *last), observed).run(alarm)

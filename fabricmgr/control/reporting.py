@@ -1,0 +1,126 @@
+"""Store what a reconciler learns of its device, when it differs from what is stored, and log each change."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import structlog
+
+from fabricmgr.control import inventory
+from fabricmgr.control.inspection import Inspection
+from fabricmgr.control.plane import Plane
+from fabricmgr.domain.audit import Finding
+from fabricmgr.domain.devices import Member, RackSurvey, SubnetSurvey
+from fabricmgr.domain.inventory import DeviceRecord, DeviceState
+from fabricmgr.models.fleet import DevicePartition
+from fabricmgr.store import devices, events, partitions, tenants
+from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.devices import Report
+from fabricmgr.store.events import NewEvent
+
+log = structlog.get_logger()
+
+
+class Superseded(Exception):
+    """The device has changed in the site document, or has another reconciler now."""
+
+
+class Reporter:
+    def __init__(self, plane: Plane, device: DeviceRecord, findings: Sequence[Finding], had_foreign: bool) -> None:
+        self.vanished: frozenset[Member] = frozenset()
+        self.had_foreign = had_foreign
+        self._plane = plane
+        self._device = device
+        self._findings = findings
+        self._survey: RackSurvey | SubnetSurvey | None = None
+        self._report: Report | None = None
+
+    async def hardware(self, survey: RackSurvey | SubnetSurvey) -> None:
+        if survey is self._survey or survey == self._survey:
+            return
+        async with self._as_owner() as (tx, _):
+            if isinstance(survey, RackSurvey):
+                rack = await devices.get(tx, self._device.id) or self._device
+                self.vanished = await inventory.store_rack(tx, rack, survey)
+            else:
+                await inventory.store_subnet(tx, self._device, survey)
+        self._survey, self._report = survey, None  # GPUs that are new to us may be external
+
+    async def partitions(self, inspection: Inspection, state: DeviceState) -> None:
+        comparison, device = inspection.comparison, self._device
+        # A partition that is being worked on keeps its findings until it can be judged again.
+        busy = {fence.number for fence, _ in comparison.changed} | {f.number for f, _ in comparison.ours if f.claimed}
+        findings = [*inspection.findings]
+        fresh = {(finding.code, finding.partition) for finding in findings}
+        findings += [
+            each for each in self._findings if each.partition in busy and (each.code, each.partition) not in fresh
+        ]
+        still_external = comparison.unclear() & self._report.external if self._report else frozenset()
+        foreign = [
+            DevicePartition(
+                id=device.partition_id(each.number),
+                name=each.name,
+                size=len(each.members),
+                health=each.health,
+                multicast_limit=each.multicast_limit,
+            )
+            for each in comparison.foreign
+        ]
+        report = Report(state, findings, foreign, comparison.external() | still_external)
+        ailing = [(fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health]
+        unnamed = [fence for fence, seen in comparison.ours if seen and seen.name is None and not fence.unnamed]
+        if report == self._report and not ailing and not unnamed:
+            return
+        async with self._as_owner() as (tx, stored):
+            await devices.set_report(tx, device, report)
+            news = await self._news_of(tx, findings)
+            if state == "ready" and stored["state"] != "ready":
+                log.info("device ready")
+                news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
+            for fence in unnamed:
+                await partitions.set_unnamed(tx, fence.id)
+            for fence, health in ailing:
+                await partitions.set_health(tx, fence.id, health)
+                detail = f"The {device.spell(fence.number)} is {health.replace('_', ' ')}."
+                severity: events.Severity = "info" if health == "healthy" else "warning"
+                news.append(NewEvent("partition.health", detail, severity, fence.tenant_id, device.name))
+            await events.append(tx, news)
+        self._report, self._findings, self.had_foreign = report, findings, bool(foreign)
+
+    async def unavailable(self, error: str, retry_in_s: float) -> None:
+        self._report, name = None, self._device.name
+        async with self._as_owner() as (tx, stored):
+            await devices.set_unavailable(tx, self._device.id, error, retry_in_s)
+            if stored["state"] != "unavailable":
+                log.warning("device unavailable", error=error)
+                await events.append(tx, [NewEvent("device.unavailable", f"{name}: {error}", "error", device=name)])
+
+    async def _news_of(self, tx: Tx, findings: Sequence[Finding]) -> list[NewEvent]:
+        """An event for each tenant that a finding newly concerns."""
+        told = {(each.code, each.partition, name) for each in self._findings for name in each.tenants or ("",)}
+        news = []
+        for finding in findings:
+            for name in finding.tenants or ("",):
+                if (finding.code, finding.partition, name) in told:
+                    continue
+                log.warning(
+                    "finding", code=finding.code, tenant=name, detail=finding.detail, observed=finding.observed[:20]
+                )
+                breach = finding.severity == "breach"
+                tenant = await tenants.find(tx, name)
+                news.append(
+                    NewEvent(
+                        f"{'breach' if breach else 'drift'}.{finding.code}",
+                        finding.detail,
+                        "error" if breach else "warning",
+                        tenant.id if tenant else None,
+                        finding.device,
+                    )
+                )
+        return news
+
+    @asynccontextmanager
+    async def _as_owner(self) -> AsyncIterator[tuple[Tx, Row]]:
+        async with self._plane.reading_slots, self._plane.database.transaction() as tx:
+            if (stored := await devices.lock_as_owner(tx, self._device, self._plane.lease.term.id)) is None:
+                raise Superseded
+            yield tx, stored

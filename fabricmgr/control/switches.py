@@ -1,0 +1,219 @@
+"""Keep each subnet's cables, and each node's place under its switches, from UFM or from an ibnetdiscover file.
+
+A large fabric has hundreds of thousands of links, so they are parsed and compared off the event loop.
+"""
+
+import hashlib
+from asyncio import to_thread
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import structlog
+from pydantic import TypeAdapter
+
+from fabricmgr.control.plane import Plane
+from fabricmgr.domain import cabling
+from fabricmgr.domain.devices import DeviceError, Link
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.sheets import SheetError
+from fabricmgr.domain.switches import TIERS, SwitchTree, natural_order, port_switches, switch_tree
+from fabricmgr.models.topology import CablingReport, Switch, SwitchFabric
+from fabricmgr.store import devices, events, topology
+from fabricmgr.store.database import Row
+from fabricmgr.store.events import NewEvent
+from fabricmgr.topology.view import identifier
+
+log = structlog.get_logger()
+
+
+class _Port(NamedTuple):
+    guid: str
+    gpu: int
+    subnet_id: int | None
+    last_switch: str | None
+
+
+class _Node(NamedTuple):
+    id: int
+    name: str
+    ports: list[_Port]
+
+
+_LINKS = TypeAdapter(Sequence[Link])
+_NODES = TypeAdapter(list[_Node])
+
+
+@dataclass(frozen=True)
+class _Fabric:
+    """One subnet's links beside the site's ports."""
+
+    subnet: DeviceRecord
+    links_json: str
+    nodes_json: str
+    one_of_several: bool
+
+    @cached_property
+    def links(self) -> Sequence[Link]:
+        return _LINKS.validate_json(self.links_json)
+
+    @cached_property
+    def nodes(self) -> list[_Node]:
+        return _NODES.validate_json(self.nodes_json)
+
+    @cached_property
+    def cabled(self) -> Mapping[str, str]:
+        return port_switches(self.links)
+
+    @cached_property
+    def tree(self) -> SwitchTree:
+        """A port that is down stays where it was last seen, so that a reboot does not rewrite anyone's topology."""
+        leaves = {
+            node.name: {leaf for port in node.ports if (leaf := self.cabled.get(port.guid, port.last_switch))}
+            for node in self.nodes
+        }
+        return switch_tree(self.links, leaves)
+
+    def group(self, name: str) -> str:
+        return identifier(f"{self.subnet.name}-{name}") if self.one_of_several else name
+
+    def paths(self) -> dict[int, list[str]]:
+        """A node on two subnets takes its place from that of its first port."""
+        return {
+            node.id: [self.group(name) for name in self.tree.paths[node.name]]
+            for node in self.nodes
+            if node.ports[0].subnet_id == self.subnet.id or node.ports[0].guid in self.cabled
+        }
+
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.one_of_several}{self.links_json}{self.nodes_json}".encode()).hexdigest()
+
+    def site_ports(self) -> dict[str, cabling.Socket]:
+        sockets = {}
+        for node in self.nodes:
+            planes = Counter[int]()
+            for port in node.ports:
+                planes[port.gpu] += 1
+                sockets[port.guid] = (
+                    node.name,
+                    f"gpu{port.gpu}" + (f"-{planes[port.gpu]}" if planes[port.gpu] > 1 else ""),
+                )
+        return sockets
+
+    def describe(self, stored: Row) -> SwitchFabric:
+        ports = defaultdict(list)
+        for port, switch in sorted(self.cabled.items()):
+            ports[switch].append(port)
+        switches = sorted(self.tree.switches.values(), key=lambda switch: (switch.tier, natural_order(switch.name)))
+        return SwitchFabric(
+            subnet=self.subnet.name,
+            source=stored["source"],
+            changed_at=stored["changed_at"],
+            links=len(self.links),
+            nodes=sum(map(bool, self.tree.paths.values())),
+            switches=[
+                Switch(guid=s.guid, name=s.name, tier=TIERS[s.tier], group=self.group(s.group), ports=ports[s.guid])
+                for s in switches
+            ],
+        )
+
+
+async def refresh(plane: Plane, subnet: DeviceRecord) -> None:
+    """Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand."""
+    try:
+        links = await plane.drivers[subnet].subnet_manager.links()
+    except DeviceError as error:
+        log.warning("links not read", error=str(error))
+        return
+    if not links:
+        return
+    fabric = await _with_ports(plane, subnet, await to_thread(_serialise, links))
+    digest = await to_thread(fabric.digest)
+    async with plane.database.statements() as tx:
+        known = await topology.cabling_digest(tx, subnet.id)
+    if digest != known:
+        await _store(plane, fabric, "ufm", digest)
+
+
+async def upload(plane: Plane, subnet_name: str, text: str) -> SwitchFabric:
+    """The file stands until UFM reports a change."""
+    subnet = await _subnet(plane, subnet_name)
+    try:
+        links = await to_thread(read_ibnetdiscover, text)
+    except DiscoveryError as error:
+        raise Rejected("invalid_request", str(error)) from None
+    fabric = await _with_ports(plane, subnet, await to_thread(_serialise, links))
+    cabled = await to_thread(
+        lambda: [port for node in fabric.nodes for port in node.ports if port.guid in fabric.cabled]
+    )
+    if not any(port.subnet_id in (None, subnet.id) for port in cabled):
+        raise Rejected("invalid_request", f"The file has none of {subnet.name}'s ports. Is it from another fabric?")
+    await _store(plane, fabric, "ibnetdiscover", None)
+    return await describe(plane, subnet.name)
+
+
+async def describe(plane: Plane, subnet_name: str) -> SwitchFabric:
+    fabric, stored = await _load(plane, subnet_name)
+    return await to_thread(fabric.describe, stored)
+
+
+async def plan_of(plane: Plane, subnet_name: str) -> str:
+    fabric, _ = await _load(plane, subnet_name)
+    return await to_thread(lambda: cabling.write_plan(fabric.links, fabric.site_ports()))
+
+
+async def check(plane: Plane, subnet_name: str, plan_text: str) -> CablingReport:
+    fabric, _ = await _load(plane, subnet_name)
+
+    def compare() -> CablingReport:
+        plan = cabling.read_plan(plan_text)
+        faults = cabling.check_cabling(plan, fabric.links, fabric.site_ports())
+        report = {"planned": len(plan), "found": len(fabric.links), "faults": faults}
+        return CablingReport.model_validate(report, from_attributes=True)
+
+    try:
+        return await to_thread(compare)
+    except SheetError as error:
+        raise Rejected("invalid_request", str(error)) from None
+
+
+def _serialise(links: Sequence[Link]) -> str:
+    return _LINKS.dump_json(list(links)).decode()
+
+
+async def _subnet(plane: Plane, name: str) -> DeviceRecord:
+    async with plane.database.statements() as tx:
+        subnet = await devices.named(tx, name)
+    if subnet is None or subnet.kind != "subnet":
+        raise Rejected("not_found", f"The site has no subnet called {name}.")
+    return subnet
+
+
+async def _with_ports(plane: Plane, subnet: DeviceRecord, links_json: str) -> _Fabric:
+    async with plane.database.statements() as tx:
+        return _Fabric(subnet, links_json, await topology.node_ports(tx), len(await devices.with_subnets(tx, ())) > 1)
+
+
+async def _load(plane: Plane, subnet_name: str) -> tuple[_Fabric, Row]:
+    subnet = await _subnet(plane, subnet_name)
+    async with plane.database.statements() as tx:
+        stored = await topology.cabling(tx, subnet.id)
+    if stored is None:
+        raise Rejected(
+            "device_unavailable",
+            f"No links of {subnet.name} are known. Wait for UFM, or upload ibnetdiscover's output.",
+        )
+    return await _with_ports(plane, subnet, stored["links"]), stored
+
+
+async def _store(plane: Plane, fabric: _Fabric, source: str, digest: str | None) -> None:
+    paths = await to_thread(fabric.paths)
+    async with plane.database.transaction() as tx:
+        stored = await topology.set_cabling(tx, fabric.subnet.id, source, fabric.links_json, digest)
+        if stored and (moved := await topology.set_paths(tx, paths)):
+            detail = f"The switches above {moved} of its nodes have changed."
+            await events.append(tx, [NewEvent("subnet.recabled", detail, device=fabric.subnet.name)])

@@ -1,0 +1,96 @@
+"""Create, read, change and delete tenants, and read their operations. GPUs change through the coordinator."""
+
+from uuid import UUID
+
+from fabricmgr.control import coordinator
+from fabricmgr.control.coordinator import Options, check_fresh, visible
+from fabricmgr.control.plane import Plane
+from fabricmgr.control.planning import Change
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.inventory import TenantRecord
+from fabricmgr.models.base import Page
+from fabricmgr.models.tenants import NewTenant, Operation, Selector, Tenant, TenantPatch
+from fabricmgr.store import allocations, events, operations, tenants
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events import NewEvent
+from fabricmgr.store.paging import Paging
+
+_HIDDEN = "The device reported an error. Your operator can see it."
+
+
+async def create(plane: Plane, caller: Caller, tenant: NewTenant) -> Tenant:
+    async with plane.database.transaction() as tx:
+        if (tenant_id := await tenants.create(tx, tenant)) is None:
+            raise Rejected("tenant_exists", f"There is already a tenant called {tenant.name}, whatever the case.")
+        news = NewEvent("tenant.created", f"{tenant.name} was created.", tenant_id=tenant_id, actor=caller.name)
+        await events.append(tx, [news])
+        return (await tenants.page(tx, Paging(1), plane.stale_after_s, tenant_id=tenant_id)).items[0]
+
+
+async def page(plane: Plane, caller: Caller, paging: Paging, name: str | None = None) -> Page[Tenant]:
+    async with plane.database.statements() as tx:
+        found = await tenants.page(tx, paging, plane.stale_after_s, tenant_id=caller.tenant_id, name=name)
+    if caller.tenant:
+        for partition in (partition for tenant in found.items for partition in tenant.partitions):
+            partition.error = partition.error and _HIDDEN
+    return found
+
+
+async def get(plane: Plane, caller: Caller, name: str) -> Tenant:
+    if not (found := (await page(plane, caller, Paging(1), name)).items):
+        visible(caller, name, None)
+    return found[0]
+
+
+async def update(plane: Plane, caller: Caller, name: str, patch: TenantPatch, if_match: str | None) -> Operation | None:
+    """A new PKey policy can make or remove a PKey, so it runs as an operation, which is returned."""
+    fields = patch.model_dump(exclude_unset=True)
+    async with plane.database.transaction() as tx:
+        tenant = visible(caller, name, await tenants.lock(tx, name))
+        check_fresh(if_match, tenant.etag, tenant.name)
+        if fields.get("pkey_policy", tenant.pkey_policy) == tenant.pkey_policy:
+            await tenants.update(tx, tenant.id, fields)
+            detail = f"{tenant.name}'s {', '.join(fields) or 'record'} changed."
+            await events.append(tx, [NewEvent("tenant.updated", detail, tenant_id=tenant.id, actor=caller.name)])
+            return None
+    return await coordinator.submit(plane, caller, Change("policy", name, patch=fields), Options(if_match=if_match))
+
+
+class _OnlyIfEmpty:
+    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[list[Selector], list[Selector]]:
+        near = await allocations.gpus_near(tx, tenant.id)
+        if count := sum(gpu.committed and gpu.holder_id == tenant.id for gpu in near):
+            raise Rejected("tenant_not_empty", f"{tenant.name} has {count} GPUs. Release them, or force the deletion.")
+        return [], []
+
+    def __repr__(self) -> str:
+        return "only if empty"
+
+
+def deletion(name: str, *, force: bool, abandon: list[str] | None = None) -> Change:
+    choose = None if force else _OnlyIfEmpty()
+    return Change("delete", name, only=True, delete=True, choose=choose, abandon=abandon or ())
+
+
+async def operation(plane: Plane, caller: Caller, operation_id: UUID) -> Operation:
+    async with plane.database.statements() as tx:
+        found = await operations.get(tx, operation_id)
+    if found is None or not caller.sees(found.tenant_id):
+        raise Rejected("not_found", f"There is no operation {operation_id}.")
+    return as_seen_by(caller, found)
+
+
+async def history(plane: Plane, caller: Caller, paging: Paging, filters: operations.Filters) -> Page[Operation]:
+    async with plane.database.statements() as tx:
+        found = await operations.page(tx, paging, filters, caller.tenant_id)
+    return Page(items=[as_seen_by(caller, each) for each in found.items], next=found.next)
+
+
+def as_seen_by(caller: Caller, operation: Operation) -> Operation:
+    """A device's error can say anything, so a tenant is told only that there was one."""
+    if not caller.tenant or not operation.error:
+        return operation
+    steps = [step.model_copy(update={"error": step.error and _HIDDEN}) for step in operation.steps]
+    error = operation.error.model_copy(update={"detail": _HIDDEN} if operation.error.device else {})
+    return operation.model_copy(update={"steps": steps, "error": error})

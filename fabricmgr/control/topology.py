@@ -1,0 +1,53 @@
+"""Render what is committed, at the moment of asking: there is no copy that could lag behind an allocation."""
+
+import asyncio
+import hashlib
+from dataclasses import dataclass
+from typing import cast
+
+from fabricmgr.control.coordinator import visible
+from fabricmgr.control.plane import Plane
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import Code, Rejected
+from fabricmgr.store import tenants, topology
+from fabricmgr.topology.formats import find_format
+from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, enclosing_tiers
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    text: str
+    media_type: str
+    file_name: str
+
+    @property
+    def etag(self) -> str:
+        return f'"{hashlib.sha256(self.text.encode()).hexdigest()[:32]}"'
+
+
+async def render(
+    plane: Plane, caller: Caller, tenant_name: str | None, format_name: str, options: Options | None = None
+) -> Document:
+    """One tenant's topology or, given none, the whole site's."""
+    try:
+        chosen = find_format(format_name)
+        async with plane.database.statements() as tx:
+            if tenant_name is None:
+                name, rows = "site", await topology.site_hosts(tx)
+            else:
+                tenant = visible(caller, tenant_name, await tenants.find(tx, tenant_name))
+                name, rows = tenant.name, await topology.tenant_hosts(tx, tenant.id)
+            places = await topology.places(tx) if chosen.has_levels else []
+
+        def write() -> str:
+            hosts = [
+                Host(row["name"], row["rack"], row["partition"], row["domain_uuid"], tuple(row["switches"]))
+                for row in rows
+            ]
+            return chosen.render(Topology(name, hosts, enclosing_tiers(places)), options or Options())
+
+        return Document(await asyncio.to_thread(write), chosen.media_type, chosen.file_name)
+    except BadOption as error:
+        raise Rejected("invalid_request", str(error)) from None
+    except Unrenderable as error:
+        raise Rejected(cast(Code, "no_topology"), str(error)) from None

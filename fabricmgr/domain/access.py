@@ -1,0 +1,39 @@
+"""Who is asking, and what each role may do."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, TypeAlias
+
+from fabricmgr.domain.errors import Rejected
+
+Role: TypeAlias = Literal["admin", "operator", "viewer", "tenant", "tenant_admin"]
+TENANT_ROLES = ("tenant", "tenant_admin")
+
+
+class Right(Enum):
+    """Each right's value is the roles that have it."""
+
+    READ_OWN = ("admin", "operator", "viewer", "tenant", "tenant_admin")
+    READ_ALL = ("admin", "operator", "viewer")
+    RESIZE = ("admin", "operator", "tenant_admin")
+    OPERATE = ("admin", "operator")
+    ADMINISTER = ("admin",)
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    key: str  # unique and stable, where a name is neither
+    name: str
+    role: Role
+    tenant_id: int | None = None  # set for the tenant roles, which see that tenant alone
+    tenant: str | None = None
+
+    def may(self, right: Right) -> bool:
+        return self.role in right.value
+
+    def require(self, right: Right) -> None:
+        if not self.may(right):
+            raise Rejected("forbidden", f"This needs the role {' or '.join(right.value)}; yours is {self.role}.")
+
+    def sees(self, tenant_id: int) -> bool:
+        return self.tenant_id in (None, tenant_id)

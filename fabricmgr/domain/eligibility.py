@@ -1,0 +1,87 @@
+"""Whether a tenant may go from one set of GPUs to another, and what it should know if it does."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+
+from fabricmgr.domain.devices import Member
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord, split_nodes
+
+
+def check_writable(devices: Iterable[DeviceRecord], abandoned: Set[int] = frozenset()) -> None:
+    for device in devices:
+        if device.mode == "observe":
+            raise Rejected("view_only", f"{device.name} is view-only. Give it `mode: manage` in the site document.")
+        if device.id in abandoned:
+            continue
+        if device.paused is not None:
+            raise Rejected("paused", f"Writes to {device.name} are paused ({device.paused}). Resume them first.")
+        if device.state != "ready":
+            why = f"is unavailable: {device.error}" if device.error else "has not been read yet"
+            raise Rejected("device_unavailable", f"{device.name} {why}. Nothing was tried; retry when it is ready.")
+
+
+def check_available(tenant: TenantRecord, joining: Iterable[Gpu]) -> None:
+    if faults := [f"{gpu} {why}" for gpu in joining if (why := _why_unavailable(gpu, tenant))]:
+        raise Rejected("gpu_unavailable", f"{some(faults)}. Choose GPUs that are free.")
+
+
+def _why_unavailable(gpu: Gpu, tenant: TenantRecord) -> str | None:
+    if gpu.holder_id not in (None, tenant.id):
+        return f"belongs to {gpu.holder}" if gpu.committed else f"is held for a change to {gpu.holder}"
+    if gpu.external:
+        return "is in an NVLink partition that is not ours"
+    if any(port.external for port in gpu.ports):
+        return "has a port in a PKey that is not ours (list it under `shared_pkeys` if it belongs there)"
+    if gpu.cordon is not None:
+        return f"is cordoned ({gpu.cordon})"
+    if gpu.health != "healthy":
+        return f"is not healthy ({gpu.health})"
+    return None
+
+
+def check_quota(tenant: TenantRecord, before: int, after: int) -> None:
+    # A tenant above a limit that was lowered may still shrink or swap.
+    if tenant.gpu_limit is not None and after > max(tenant.gpu_limit, before):
+        raise Rejected(
+            "quota_exceeded",
+            f"{tenant.name} would have {after} GPUs and its limit is {tenant.gpu_limit}. "
+            "Ask for fewer, or have the limit raised.",
+        )
+
+
+def check_whole_nodes(known: Iterable[Gpu], after: Collection[Gpu]) -> None:
+    if split := split_nodes(known, (gpu for gpu in after if gpu.hgx)):
+        raise Rejected("invalid_request", f"{some(split)}: HGX nodes are allocated whole. Leave out the indices.")
+
+
+def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -> None:
+    """Every GPU that is about to enter a PKey needs ports that exactly one UFM knows."""
+    for gpu in after:
+        if not gpu.ports:
+            raise Rejected("no_ports", f"{gpu} has no `hcas` in the site document, so it cannot join a PKey.")
+        for port in (port for port in gpu.ports if port.guid not in in_pkey):
+            if port.subnet_id is None or (port.up is None and gpu.id in joining):
+                raise Rejected("no_ports", f"No UFM has listed port {port.guid} of {gpu}. Check its GUID and cable.")
+            if port.repeated:
+                raise Rejected("no_ports", f"Two UFMs list port {port.guid} of {gpu}. Check the subnets' addresses.")
+            if port.external:
+                raise Rejected("gpu_unavailable", f"Port {port.guid} of {gpu} is in another PKey. Take it out first.")
+
+
+def warnings(
+    known: Iterable[Gpu], after: Sequence[Gpu], joining: Sequence[Gpu], *, with_pkey: bool, pkey_changes: bool
+) -> Iterator[str]:
+    """The limits of the fences, each where it applies."""
+    if split := split_nodes(known, after):
+        yield (
+            f"Split trays ({some(split)}): their hosts can be shared with other tenants, "
+            "and NVIDIA's Kubernetes driver rejects a split tray."
+        )
+    if joining and len({gpu.node for gpu in after}) > 1 and not with_pkey:
+        yield "A tenant within one rack has no InfiniBand of its own. Set its pkey_policy to always if it needs that."
+    if pkey_changes:
+        yield "Ports follow UFM's record after the subnet manager's next sweep, which can take some seconds."
+    if with_pkey and (down := [str(gpu) for gpu in joining if not all(port.up for port in gpu.ports)]):
+        yield f"InfiniBand ports are down on {some(down)}."
+    if joining and len(joining) == len(after):
+        yield "Ethernet is not fenced: isolate it by other means."

@@ -1,0 +1,47 @@
+"""Why a request is turned down. The codes are part of the API."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+Code: TypeAlias = Literal[
+    "invalid_request",
+    "unknown_node",
+    "unknown_gpu",
+    "unauthenticated",
+    "forbidden",
+    "not_found",
+    "stale",
+    "too_large",
+    "rate_limited",
+    "gpu_unavailable",
+    "tenant_exists",
+    "tenant_busy",
+    "tenant_not_empty",
+    "view_only",
+    "no_subnet",
+    "no_ports",
+    "node_shared",
+    "paused",
+    "no_capacity",
+    "quota_exceeded",
+    "site_conflict",
+    "idempotency_conflict",
+    "device_unavailable",
+    "database_unavailable",
+]
+
+
+class Rejected(Exception):
+    """Nothing was changed. `detail` names the cause and the way out."""
+
+    def __init__(self, code: Code, detail: str) -> None:
+        super().__init__(detail)
+        self.code: Code = code
+        self.detail = detail
+
+
+def some(things: Iterable[str], most: int = 5) -> str:
+    """List things in a message, which stays short however many there are."""
+    names = list(things)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,147 @@
+"""Our records of the site: its devices, its GPUs, its tenants, and the fences between them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+from fabricmgr.domain.devices import Member, Partition
+
+PKeyPolicy: TypeAlias = Literal["spanning", "always"]
+Mode: TypeAlias = Literal["manage", "observe"]
+DeviceKind: TypeAlias = Literal["rack", "subnet"]
+DeviceState: TypeAlias = Literal["connecting", "ready", "unavailable"]
+GpuState: TypeAlias = Literal["free", "allocated", "held", "external", "unavailable"]
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceRecord:
+    id: int
+    kind: DeviceKind
+    name: str
+    address: str | None  # None for an HGX group, which has no controller
+    credentials: str | None
+    server_name: str | None
+    mode: Mode
+    paused: str | None  # why writes to it, or to the whole site, are paused
+    state: DeviceState
+    error: str | None
+    revision: int  # rises when the site document changes anything about it
+    domain_uuid: str | None
+    multicast_groups: int
+    multicast_limit: int | None
+    max_partitions: int
+    shared_pkeys: Sequence[int]
+
+    def partition_id(self, number: int) -> int | str:
+        return hex(number) if self.kind == "subnet" else number
+
+    def spell(self, number: int) -> str:
+        """A partition of this device, as people say it."""
+        return f"{'PKey' if self.kind == 'subnet' else 'partition'} {self.partition_id(number)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    guid: Member
+    subnet_id: int | None
+    up: bool | None = True  # None until a UFM has listed it
+    external: bool = False  # it sits in a PKey where it should not
+    repeated: bool = False  # more than one UFM lists it
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    id: int
+    node: str
+    index: int
+    rack_id: int
+    location: Member | None  # None in an HGX group, and until the controller has listed it
+    ports: Sequence[Port]
+    hgx: bool = False
+    health: str = "healthy"
+    external: bool = False  # it sits in an NVLink partition where it should not
+    cordon: str | None = None
+    holder_id: int | None = None
+    holder: str | None = None
+    committed: bool = False  # its holder has it, as opposed to it being kept from others for now
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.index}"
+
+    def places(self) -> list[tuple[int, Member]]:
+        """Each device that can fence this GPU, with what that device calls it."""
+        places = [(port.subnet_id, port.guid) for port in self.ports if port.subnet_id is not None]
+        return [(self.rack_id, self.location), *places] if self.location else places
+
+
+@dataclass(frozen=True, slots=True)
+class TenantRecord:
+    id: int
+    name: str
+    pkey_policy: PKeyPolicy | None  # None follows the site
+    gpu_limit: int | None
+    revision: int
+
+    @property
+    def etag(self) -> str:
+        return f'"{self.id}.{self.revision}"'
+
+
+@dataclass(frozen=True, slots=True)
+class Fence:
+    """Our record of one tenant's partition on one device."""
+
+    id: int
+    device_id: int
+    tenant_id: int
+    tenant: str
+    number: int
+    name: str
+    multicast_limit: int = 0
+    members: frozenset[Member] = frozenset()  # what the tenant's committed GPUs call for
+    footprint: frozenset[Member] = frozenset()  # those, and whatever our own writes may have left there
+    unsettled_until: datetime | None = None  # until when a write may land; cleared by a clean reading after it
+    settles_in_s: float | None = None
+    unnamed: bool = False  # made on a UFM that could not store its name, and may since have invented one
+    retired: bool = False  # deleted, and remembered so that a very late write is recognised
+    claimed: bool = False
+    owed: bool = False  # a rollback is waiting for it
+    age_s: float = 0  # since this record last changed
+    health: str = "healthy"
+    error: str | None = None
+
+    @property
+    def due(self) -> bool:
+        """No write can land any more, so one clean reading settles it."""
+        return self.settles_in_s is not None and self.settles_in_s <= 0
+
+    @property
+    def tolerated(self) -> frozenset[Member]:
+        """Members that are no breach: the tenant has them, or they are held from everyone else."""
+        return self.footprint if self.unsettled_until and not self.retired else self.members
+
+    def owns(self, partition: Partition) -> bool:
+        if partition.number != self.number:
+            return False
+        if partition.name == self.name:
+            return True
+        if partition.name is not None and not self.unnamed:
+            return False
+        # With no name to go by, what we put in it has to identify it.
+        ours = partition.members & self.footprint
+        return bool(ours) and (bool(self.members) or ours == partition.members)
+
+
+def by_node(gpus: Iterable[Gpu]) -> Mapping[str, Set[int]]:
+    indices: dict[str, set[int]] = defaultdict(set)
+    for gpu in gpus:
+        indices[gpu.node].add(gpu.index)
+    return dict(sorted(indices.items()))
+
+
+def split_nodes(known: Iterable[Gpu], kept: Iterable[Gpu]) -> list[str]:
+    """The nodes of which only some GPUs are kept."""
+    indices = by_node(kept)
+    return sorted({gpu.node for gpu in known if gpu.node in indices and gpu.index not in indices[gpu.node]})

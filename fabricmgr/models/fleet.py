@@ -1,0 +1,95 @@
+"""The hardware as last read, the audit of it, and the log of what happened to it."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from fabricmgr.domain.audit import Finding, Verdict
+from fabricmgr.domain.inventory import Mode
+from fabricmgr.models.base import Output
+
+
+class DevicePartition(Output):
+    id: int | str
+    name: str | None
+    tenant: str | None = Field(None, description="Null for a foreign partition.")
+    size: int
+    health: str = "healthy"
+    multicast_limit: int = 0
+
+
+class Device(Output):
+    name: str
+    address: str | None
+    mode: Mode
+    state: str = Field(description="connecting, ready or unavailable.")
+    error: str | None
+    observed_at: datetime | None
+    next_attempt_at: datetime | None
+    version: str | None
+    paused: str | None = Field(description="Why writes to it are paused.")
+    warnings: list[str]
+
+
+class Subnet(Device):
+    ports_total: int
+    ports_down: int
+    foreign_pkeys: list[DevicePartition]
+
+
+class Rack(Device):
+    domain_uuid: str | None
+    health: str | None
+    cordon: str | None
+    gpus_total: int
+    gpus_free: int
+
+
+class Tray(Output):
+    name: str
+    chassis: int | None
+    tray: int | None
+    health: str
+    cordon: str | None
+
+
+class RackDetail(Rack):
+    nodes: list[Tray]
+    partitions: list[DevicePartition]
+
+
+class Gpu(Output):
+    node: str
+    index: int
+    rack: str
+    uid: str | None
+    location: str | None
+    hcas: list[str]
+    ports_down: list[str]
+    healthy: bool
+    health: str
+    tenant: str | None
+    state: str = Field(description="free, allocated, held, external or unavailable.")
+    held_for: str | None = Field(description="The tenant whose change keeps a held GPU out of the pool.")
+    awaiting_wipe: bool
+    cordon: str | None
+
+
+class Audit(Output):
+    verdict: Verdict
+    findings: list[Finding]
+    checked_at: datetime | None = Field(description="When the oldest of its readings was taken.")
+    devices: list[str]
+
+
+class Event(Output):
+    id: int
+    at: datetime
+    type: str
+    severity: str
+    detail: str
+    tenant: str | None
+    device: str | None
+    actor: str | None
+    data: dict[str, Any]

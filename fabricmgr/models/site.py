@@ -1,0 +1,123 @@
+"""The site document: what the devices cannot tell us."""
+
+from collections.abc import Hashable
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fabricmgr.domain.inventory import Mode, PKeyPolicy
+from fabricmgr.models.base import Count, Guid, HostName, Input, Name, Output, PKey, Text
+
+MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
+
+
+def _address(value: str) -> str:
+    parts = urlsplit(value.strip())
+    if parts.username or parts.password:
+        raise ValueError("an address cannot hold credentials: give them in the server's environment")
+    if (
+        not parts.scheme
+        or not parts.hostname
+        or parts.port == 0
+        or parts.query
+        or parts.fragment
+        or " " in parts.netloc
+    ):
+        raise ValueError("write an address as scheme://host:port, such as grpcs://10.0.0.5:9370 or https://ufm")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+Address = Annotated[Text, AfterValidator(_address)]
+CredentialsName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=63)]
+
+
+class Node(Input):
+    name: HostName
+    tray: Count | None = None
+    chassis: Annotated[Count, Field(ge=1)] | None = None
+    hcas: list[Annotated[list[Guid], Field(max_length=8)]] = Field(default=[], max_length=16)
+
+
+class Device(Input):
+    name: Name
+    mode: Mode = "observe"
+    credentials: CredentialsName | None = None
+    server_name: HostName | None = Field(None, description="The name in its certificate, if it is dialled by IP.")
+
+
+class Subnet(Device):
+    url: Address
+    pkey_range: list[PKey] = Field(default=["0x100", "0x7ffe"], min_length=2, max_length=2)
+    shared_pkeys: list[PKey] = Field(default=[], max_length=128)
+
+    @model_validator(mode="after")
+    def _range_runs_upward(self) -> Self:
+        if int(self.pkey_range[0], 16) > int(self.pkey_range[1], 16):
+            raise ValueError("pkey_range must give the lower PKey first")
+        return self
+
+
+class Rack(Device):
+    controller: Address | None = Field(None, description="Left out for a group of HGX nodes.")
+    multicast_limit: Annotated[Count, Field(multiple_of=4)] | None = Field(
+        None, description="Multicast groups for each new partition, in place of its share by size."
+    )
+    nodes: list[Node] = []
+
+    @model_validator(mode="after")
+    def _nodes_suit_the_rack(self) -> Self:
+        for node in self.nodes:
+            if self.controller and node.tray is None:
+                raise ValueError(f"node {node.name} needs `tray`, the controller's tray index")
+            # A forgotten `controller` must not quietly leave a rack's NVLink unfenced.
+            if not self.controller and (node.tray is not None or node.chassis is not None):
+                raise ValueError(
+                    f"{self.name} has trays but no `controller`. Only HGX nodes, without `tray`, have none"
+                )
+            if not self.controller and not node.hcas:
+                raise ValueError(f"HGX node {node.name} needs `hcas`, one entry for each GPU")
+        if len({node.chassis is None for node in self.nodes}) > 1:
+            raise ValueError(f"give `chassis` for every node of {self.name}, or for none")
+        return self
+
+
+class Site(Input):
+    subnets: list[Subnet] = []
+    pkey_policy: PKeyPolicy = "spanning"
+    share_nodes: bool = True
+    require_wipe: bool = Field(False, description="Hold released GPUs until host automation confirms a wipe.")
+    racks: list[Rack]
+
+    @model_validator(mode="after")
+    def _nothing_repeats(self) -> Self:
+        seen: dict[Hashable, str] = {}
+
+        def once(what: str, place: str, within: str = "") -> None:
+            if (key := (what.lower(), within)) in seen:
+                raise ValueError(f"{what} appears twice: at {seen[key]} and at {place}")
+            seen[key] = place
+
+        for s, subnet in enumerate(self.subnets):
+            once(f"device name {subnet.name}", f"subnets[{s}]")
+            once(f"address {subnet.url}", f"subnets[{s}]")
+        for r, rack in enumerate(self.racks):
+            once(f"device name {rack.name}", f"racks[{r}]")
+            if rack.controller:
+                once(f"address {rack.controller}", f"racks[{r}]")
+            for n, node in enumerate(rack.nodes):
+                place = f"racks[{r}].nodes[{n}] ({node.name})"
+                once(f"node {node.name}", place)
+                if node.tray is not None:
+                    once(f"tray {node.tray}", place, within=f"{r}/{node.chassis}")
+                for g, guids in enumerate(node.hcas):
+                    for guid in guids:
+                        once(f"GUID {guid}", f"{place} hcas[{g}]")
+        return self
+
+
+class SiteResult(Output):
+    changes: list[str]
+    warnings: list[str]
+    newly_managed: list[str] = Field(description="Racks whose factory default partition this gives leave to delete.")
+    dry_run: bool

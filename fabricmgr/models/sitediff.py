@@ -1,0 +1,90 @@
+"""How one site document differs from another. Names match whatever their case."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from fabricmgr.domain.errors import some
+from fabricmgr.models.site import Node, Rack, Site, Subnet
+
+Device: TypeAlias = Rack | Subnet
+Placed: TypeAlias = tuple[str, Node]  # a node, after its rack's lower-case name
+
+
+def address(device: Device) -> str | None:
+    return device.controller if isinstance(device, Rack) else device.url
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    site: Site
+    devices: Mapping[str, Device]
+    nodes: Mapping[str, Placed]
+
+    @classmethod
+    def of(cls, site: Site) -> "Index":
+        devices: list[Device] = [*site.subnets, *site.racks]
+        nodes = {node.name.lower(): (rack.name.lower(), node) for rack in site.racks for node in rack.nodes}
+        return cls(site, {device.name.lower(): device for device in devices}, nodes)
+
+
+class SiteDiff:
+    def __init__(self, before: Site, after: Site) -> None:
+        self.old, self.new = old, new = Index.of(before), Index.of(after)
+        # A name that passes between a subnet, a rack and an HGX group is one device leaving and another arriving.
+        self.kept = {
+            name for name in old.devices.keys() & new.devices.keys() if _same_sort(old.devices[name], new.devices[name])
+        }
+        self.removed_devices = [name for name in old.devices if name not in self.kept]
+        self.put_devices = [
+            name for name in new.devices if name not in self.kept or old.devices[name] != new.devices[name]
+        ]
+        self.removed_nodes = [name for name in old.nodes if name not in new.nodes]
+        self.put_nodes = [
+            name for name, placed in new.nodes.items() if placed != old.nodes.get(name) or placed[0] not in self.kept
+        ]
+        self.settings = [
+            name
+            for name in Site.model_fields
+            if name not in ("racks", "subnets") and getattr(before, name) != getattr(after, name)
+        ]
+
+    def changed_fields(self, name: str) -> list[str]:
+        before, after = self.old.devices[name], self.new.devices[name]
+        return [field for field, value in after if field != "nodes" and value != getattr(before, field)]
+
+    def newly_managed(self) -> list[str]:
+        return [
+            device.name
+            for name, device in self.new.devices.items()
+            if isinstance(device, Rack) and device.controller and device.mode == "manage"
+            if name not in self.kept or {"mode", "controller"} & set(self.changed_fields(name))
+        ]
+
+    def describe(self) -> Iterator[str]:
+        old, new = self.old, self.new
+        yield from (f"set {name} to {str(getattr(new.site, name)).lower()}" for name in self.settings)
+        yield from (f"remove {_title(old.devices[name])}" for name in self.removed_devices)
+        for name in self.put_devices:
+            device = new.devices[name]
+            if name not in self.kept:
+                yield f"add {_title(device)}" + (f" with {len(device.nodes)} nodes" if isinstance(device, Rack) else "")
+            elif fields := self.changed_fields(name):
+                yield f"change {some(fields)} of {_title(device)}"
+        yield from (
+            f"remove node {old.nodes[name][1].name}" for name in self.removed_nodes if old.nodes[name][0] in self.kept
+        )
+        for name in self.put_nodes:
+            rack, node = new.nodes[name]
+            if name in old.nodes:
+                yield f"change node {node.name}"
+            elif rack in self.kept:
+                yield f"add node {node.name} to {new.devices[rack].name}"
+
+
+def _same_sort(one: Device, other: Device) -> bool:
+    return type(one) is type(other) and (address(one) is None) == (address(other) is None)
+
+
+def _title(device: Device) -> str:
+    return f"{'rack' if isinstance(device, Rack) else 'subnet'} {device.name}"

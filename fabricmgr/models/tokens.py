@@ -1,0 +1,42 @@
+"""Bearer tokens."""
+
+from datetime import datetime
+from typing import Self
+
+from pydantic import AwareDatetime, model_validator
+
+from fabricmgr.domain.access import TENANT_ROLES, Role
+from fabricmgr.models.base import Input, Name, Output
+
+
+class NewToken(Input):
+    name: Name
+    role: Role
+    tenant: Name | None = None
+    expires_at: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _tenant_goes_with_its_roles(self) -> Self:
+        if (self.role in TENANT_ROLES) != (self.tenant is not None):
+            raise ValueError("the roles tenant and tenant_admin need `tenant`, and the others take none")
+        return self
+
+
+class Token(Output):
+    id: int
+    name: str
+    role: str
+    tenant: str | None
+    created_at: datetime
+    created_by: str
+    expires_at: datetime | None
+
+
+class IssuedToken(Token):
+    token: str
+
+
+class Identity(Output):
+    name: str
+    role: str
+    tenant: str | None

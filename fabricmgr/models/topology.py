@@ -1,0 +1,47 @@
+"""Room for placement, the switch fabric, and its cabling."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from fabricmgr.models.base import Output
+
+
+class SegmentCapacity(Output):
+    segment: int = Field(description="Trays that must share a rack.")
+    largest: int = Field(description="The most GPUs that one request can get.")
+
+
+class Capacity(Output):
+    gpus_free: int = Field(description="On whole, healthy trays of racks that can be written to.")
+    fragmentation: float = Field(description="The share of those trays in racks with no room for a large segment.")
+    segments: list[SegmentCapacity]
+
+
+class Switch(Output):
+    guid: str
+    name: str
+    tier: str = Field(description="leaf, spine or core.")
+    group: str = Field(description="What schedulers are told: switches that serve the same nodes form one group.")
+    ports: list[str] = Field(description="The GUIDs of the host ports cabled to it.")
+
+
+class SwitchFabric(Output):
+    subnet: str
+    source: str = Field(description="ufm or ibnetdiscover.")
+    changed_at: datetime
+    links: int
+    nodes: int = Field(description="How many of the site's nodes were found on it.")
+    switches: list[Switch]
+
+
+class CablingFault(Output):
+    kind: str = Field(description="missing, unexpected, swapped or degraded.")
+    line: int | None = Field(description="Of the plan.")
+    detail: str
+
+
+class CablingReport(Output):
+    planned: int
+    found: int
+    faults: list[CablingFault]

@@ -1,0 +1,157 @@
+"""One fabricmgr process: its database, its control plane and its HTTP server."""
+
+import asyncio
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+import uvicorn
+import uvloop
+
+from fabricmgr import logs
+from fabricmgr.api.app import create_app
+from fabricmgr.api.requestlog import logged
+from fabricmgr.control import access, runtime
+from fabricmgr.control.plane import Plane
+from fabricmgr.control.signals import EVENTS
+from fabricmgr.settings import Settings, SettingsError
+from fabricmgr.store import migrate as migrations
+from fabricmgr.store.cluster import Cluster, running_url
+from fabricmgr.store.database import Database, DatabaseUnavailable
+from fabricmgr.ui import app as console
+
+log = structlog.get_logger()
+DEFAULT_PORT = 8470
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """What a process does."""
+
+    host: str = "127.0.0.1"
+    port: int | None = DEFAULT_PORT  # None serves nothing
+    api: bool = True  # False serves only the probes and the metrics
+    reconcile: bool = True
+    migrate: bool = True
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+
+
+def run(settings: Settings, service: Service) -> None:
+    """Until SIGTERM or SIGINT, which let running operations end."""
+    logs.configure(settings)
+    # Each rack takes a socket, and the usual soft limit is below a large site's number of racks.
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with database_url(settings) as url:
+        uvloop.run(_until_signalled(settings, url, service))
+
+
+def migrate(settings: Settings) -> bool:
+    """Whether there was anything to do."""
+    with database_url(settings) as url:
+        return asyncio.run(prepare(url, migrate=True))
+
+
+@contextmanager
+def database_url(settings: Settings) -> Iterator[str]:
+    """The configured database, else the private cluster: the one that is running, or one that runs until exit."""
+    if settings.database_url:
+        yield settings.database_url.get_secret_value()
+    elif url := running_url(settings.data_dir):
+        yield url
+    else:
+        with Cluster(settings.data_dir) as cluster:
+            yield cluster.url()
+
+
+async def prepare(url: str, *, migrate: bool) -> bool:
+    database = Database(url, connections=1)
+    try:
+        if migrate:
+            return await migrations.migrate(database)
+        if await migrations.is_behind(database):
+            raise SettingsError("The database is behind this release. Run `fabricmgr migrate` first.")
+        return False
+    except DatabaseUnavailable as error:
+        raise SettingsError(f"The database cannot be reached: {error.cause}. Check FABRICMGR_DATABASE_URL.") from None
+    finally:
+        await database.close()
+
+
+async def _until_signalled(settings: Settings, url: str, service: Service) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with started(settings, url, service) as (plane, address):
+        if service.api and (token := await access.first_admin_token(plane)):
+            print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
+        log.info("serving", url=address, reconciling=service.reconcile, paused=settings.paused)
+        await stop.wait()
+        log.info("stopping once running operations have ended")
+
+
+@asynccontextmanager
+async def started(settings: Settings, url: str, service: Service) -> AsyncIterator[tuple[Plane, str | None]]:
+    """A running replica, and the address that it serves."""
+    with ExitStack() as stack:
+        # First of all, so that a port that is taken stops us before we have touched anything.
+        listener = None if service.port is None else stack.enter_context(_listen(service.host, service.port))
+        await prepare(url, migrate=service.migrate)
+        async with runtime.running(settings, url, reconcile=service.reconcile) as plane:
+            if listener is None:
+                yield plane, None
+            else:
+                async with _serving(plane, service, listener) as address:
+                    yield plane, address
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise SettingsError(f"Cannot listen on {host} port {port}: {error}. Choose another with --port.") from None
+
+
+class _Http(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are ours to handle
+
+
+@asynccontextmanager
+async def _serving(plane: Plane, service: Service, listener: socket.socket) -> AsyncIterator[str]:
+    app = create_app(plane, console.handlers(plane)) if service.api else create_app(plane, api=False)
+    config = uvicorn.Config(
+        logged(app),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=int(3 * plane.settings.device_timeout_s) + 5,
+        ssl_certfile=service.tls_cert_file,
+        ssl_keyfile=service.tls_key_file,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise SettingsError(f"The TLS certificate or key cannot be used: {error}") from None
+    http = _Http(config)
+    serving = asyncio.create_task(http.serve([listener]))
+    host = f"[{service.host}]" if ":" in service.host else service.host
+    try:
+        yield f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}"
+    finally:
+        plane.stopping.set()
+        plane.signals.ring(EVENTS)  # so that streams notice
+        http.should_exit = True
+        await serving

@@ -1,0 +1,102 @@
+"""Settings, from `FABRICMGR_…` environment variables. Secrets live here and nowhere else."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fabricmgr.domain.devices import Credentials
+
+PREFIX = "FABRICMGR_"
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class SettingsError(Exception):
+    pass
+
+
+class Environment(BaseSettings):
+    """Each secret can also be given as `…_FILE`, the path of a file that holds it."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
+
+    def __init__(self, _env_prefix: str = PREFIX, **values: Any) -> None:
+        for name, field in type(self).model_fields.items():
+            variable = f"{_env_prefix}{name.upper()}"
+            if SecretStr in get_args(field.annotation) and (path := os.environ.get(f"{variable}_FILE")):
+                if os.environ.get(variable):
+                    raise SettingsError(f"Set {variable} or {variable}_FILE, not both.")
+                try:
+                    values.setdefault(name, Path(path).read_text("utf-8-sig").strip())
+                except (OSError, UnicodeError) as error:
+                    raise SettingsError(f"{variable}_FILE cannot be read: {error}") from None
+        try:
+            super().__init__(_env_prefix=_env_prefix, **values)
+        except ValidationError as error:
+            faults = (
+                "".join(f"{_env_prefix}{str(name).upper()}: " for name in each["loc"][:1]) + each["msg"]
+                for each in error.errors()
+            )
+            raise SettingsError("; ".join(faults).replace("Value error, ", "")) from None
+
+
+class DeviceSecrets(Environment):
+    ufm_token: SecretStr | None = None
+    ufm_username: str | None = None
+    ufm_password: SecretStr | None = None
+    ufm_ca_file: Path | None = None
+    ufm_cert_file: Path | None = None
+    ufm_key_file: Path | None = None
+    nvlink_username: str | None = None
+    nvlink_password: SecretStr | None = None
+    nvlink_ca_file: Path | None = None
+    nvlink_cert_file: Path | None = None
+    nvlink_key_file: Path | None = None
+
+    def for_subnet(self) -> Credentials:
+        token, password = reveal(self.ufm_token), reveal(self.ufm_password)
+        return Credentials(token, self.ufm_username, password, self.ufm_ca_file, self.ufm_cert_file, self.ufm_key_file)
+
+    def for_rack(self) -> Credentials:
+        files = self.nvlink_ca_file, self.nvlink_cert_file, self.nvlink_key_file
+        return Credentials(None, self.nvlink_username, reveal(self.nvlink_password), *files)
+
+
+class Settings(DeviceSecrets):
+    database_url: SecretStr | None = None
+    database_connections: PositiveInt = 20
+    data_dir: Path = Field(default_factory=lambda: user_data_path("fabricmgr"))
+    admin_token: SecretStr | None = None
+    paused: bool = False
+    device_timeout_s: Seconds = 60
+    device_concurrency: PositiveInt = 32
+    settle_s: Annotated[float, Field(ge=0, le=86_400)] = 60
+    lease_ttl_s: Seconds = 15
+    resync_s: Seconds = 60
+    ufm_poll_s: Seconds = 1
+    backoff_max_s: Seconds = 30
+    heartbeat_s: Seconds = 10
+    warmup_s: Annotated[float, Field(ge=0, le=3600)] = 15
+    event_retention_days: Annotated[float, Field(gt=0, le=36_500)] = 90
+    log_format: Literal["auto", "json", "console"] = "auto"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    ones_fabric: str | None = None
+
+    @model_validator(mode="after")
+    def _secrets_are_usable(self) -> "Settings":
+        if reveal(self.admin_token) == "":
+            raise ValueError(f"{PREFIX}ADMIN_TOKEN_FILE is empty")
+        if self.database_url and not self.database_url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError(f"{PREFIX}DATABASE_URL must start with postgresql://")
+        return self
+
+    def secrets(self, name: str | None) -> DeviceSecrets:
+        """The credentials for a device that says `credentials: NAME`, or the default ones."""
+        return DeviceSecrets(_env_prefix=f"{PREFIX}CRED_{name.upper().replace('-', '_')}_") if name else self
+
+
+def reveal(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()

@@ -1,0 +1,129 @@
+"""Racks and subnets: their records, their health, and what their reconcilers last found."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from uuid import UUID
+
+from pydantic import TypeAdapter
+
+from fabricmgr.domain.audit import Finding
+from fabricmgr.domain.inventory import DeviceRecord, DeviceState
+from fabricmgr.models.fleet import DevicePartition
+from fabricmgr.store.database import Row, Tx, as_json
+
+PAUSED = "coalesce((SELECT paused FROM site), d.paused)"
+_COLUMNS = ", ".join(f"{PAUSED} AS paused" if f.name == "paused" else f"d.{f.name}" for f in fields(DeviceRecord))
+_RECORD = f"SELECT {_COLUMNS} FROM devices d"
+FINDINGS = TypeAdapter(tuple[Finding, ...])
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What a reconciler concluded from one reading."""
+
+    state: DeviceState
+    findings: Sequence[Finding]
+    foreign: Sequence[DevicePartition]
+    external: frozenset[str]
+
+
+async def get(tx: Tx, device_id: int) -> DeviceRecord | None:
+    row = await tx.row(f"{_RECORD} WHERE id = :id", id=device_id)
+    return DeviceRecord(**row) if row else None
+
+
+async def named(tx: Tx, name: str) -> DeviceRecord | None:
+    row = await tx.row(f"{_RECORD} WHERE lower(name) = lower(:name)", name=name)
+    return DeviceRecord(**row) if row else None
+
+
+async def everything(tx: Tx) -> list[DeviceRecord]:
+    return [DeviceRecord(**row) for row in await tx.rows(f"{_RECORD} ORDER BY kind, name")]
+
+
+async def with_subnets(tx: Tx, rack_ids: Collection[int]) -> dict[int, DeviceRecord]:
+    """These racks, and every subnet."""
+    sql = f"{_RECORD} WHERE id = ANY(:ids) AND kind = 'rack' UNION ALL {_RECORD} WHERE kind = 'subnet'"
+    return {row["id"]: DeviceRecord(**row) for row in await tx.rows(sql, ids=list(rack_ids))}
+
+
+async def existing(tx: Tx, ids: Collection[int]) -> Sequence[int]:
+    return await tx.values("SELECT id FROM devices WHERE id = ANY(:ids)", ids=list(ids))
+
+
+async def lock_as_owner(tx: Tx, device: DeviceRecord, replica: UUID) -> Row | None:
+    """None if the device has gone to another replica, or the site document has changed it since it was read."""
+    return await tx.row(
+        """SELECT state, findings FROM devices
+        WHERE id = :id AND revision = :revision AND replica_id = :replica FOR NO KEY UPDATE""",
+        id=device.id,
+        revision=device.revision,
+        replica=replica,
+    )
+
+
+async def last_report(tx: Tx, device_id: int) -> tuple[Sequence[Finding], bool]:
+    """The standing findings, and whether the device held foreign partitions."""
+    rows = await tx.rows("SELECT findings, foreign_partitions FROM devices WHERE id = :id", id=device_id)
+    return (FINDINGS.validate_python(rows[0]["findings"]), bool(rows[0]["foreign_partitions"])) if rows else ((), False)
+
+
+async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
+    await tx.run(
+        """UPDATE devices SET state = :state, error = NULL, next_attempt_at = NULL, observed_at = now(),
+            findings = :findings, foreign_partitions = :foreign, read_revision = revision
+        WHERE id = :id""",
+        id=device.id,
+        state=report.state,
+        findings=as_json(report.findings),
+        foreign=as_json(report.foreign),
+    )
+    table, device_key, member = (
+        ("gpus", "rack_id", "location") if device.kind == "rack" else ("ports", "subnet_id", "guid")
+    )
+    await tx.run(
+        f"""WITH cleared AS (
+            UPDATE {table} SET external = false WHERE {device_key} = :id AND external
+                AND NOT EXISTS (SELECT FROM unnest(CAST(:members AS text[])) m WHERE m = {member}))
+        UPDATE {table} SET external = true WHERE {device_key} = :id AND NOT external AND {member} = ANY(:members)""",
+        id=device.id,
+        members=list(report.external),
+    )
+
+
+async def set_unavailable(tx: Tx, device_id: int, error: str, retry_in_s: float) -> None:
+    await tx.run(
+        """UPDATE devices SET state = 'unavailable', error = :error, read_revision = revision,
+            next_attempt_at = now() + make_interval(secs => :retry_in_s)
+        WHERE id = :id""",
+        id=device_id,
+        error=error,
+        retry_in_s=retry_in_s,
+    )
+
+
+async def set_observed(tx: Tx, ages_s: Mapping[int, float]) -> None:
+    """Date the readings that found nothing new, many in one statement."""
+    await tx.run(
+        """UPDATE devices d SET observed_at = greatest(observed_at, now() - make_interval(secs => r.age_s))
+        FROM unnest(CAST(:ids AS int[]), CAST(:ages AS float8[])) r(id, age_s)
+        WHERE d.id = r.id AND d.id IN (SELECT id FROM devices WHERE id = ANY(:ids) FOR NO KEY UPDATE SKIP LOCKED)""",
+        ids=list(ages_s),
+        ages=list(ages_s.values()),
+    )
+
+
+async def unread_since_change(tx: Tx) -> int:
+    sql = (
+        "SELECT count(*) FROM devices WHERE address IS NOT NULL AND (state = 'connecting' OR read_revision < revision)"
+    )
+    return int(await tx.value(sql))
+
+
+async def standing_findings(tx: Tx, stale_after_s: float) -> Sequence[Row]:
+    return await tx.rows(
+        """SELECT name, error, observed_at, findings,
+            state = 'ready' AND observed_at > now() - make_interval(secs => :stale_after_s) AS fresh
+        FROM devices WHERE address IS NOT NULL ORDER BY kind, name""",
+        stale_after_s=stale_after_s,
+    )

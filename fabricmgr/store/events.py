@@ -1,0 +1,111 @@
+"""The event log. An event is written in the transaction that makes it true."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fabricmgr.models.fleet import Event
+from fabricmgr.models.tenants import Operation
+from fabricmgr.store.database import Row, Tx, as_json, matching
+
+Severity = Literal["info", "warning", "error"]
+_EVENT = """SELECT position AS id, at, type, severity, detail, device, actor, data,
+    (SELECT name FROM tenants WHERE id = e.tenant_id) AS tenant FROM events e"""
+
+
+@dataclass(frozen=True, slots=True)
+class NewEvent:
+    """The tenant that an event is about gets to see it, so it must say nothing of any other."""
+
+    type: str
+    detail: str
+    severity: Severity = "info"
+    tenant_id: int | None = None
+    device: str | None = None
+    actor: str | None = None
+    data: Mapping[str, object] = field(default_factory=dict)
+
+
+def about(operation: Operation) -> NewEvent:
+    state = "started" if operation.state == "running" else operation.state
+    severity: Severity = "error" if state == "stuck" else "warning" if operation.error else "info"
+    return NewEvent(
+        f"operation.{state}",
+        f"{operation.kind.capitalize()} for {operation.tenant}: {state.replace('_', ' ')}.",
+        severity,
+        operation.tenant_id,
+        operation.error.device if operation.error else None,
+        operation.actor,
+        {
+            "operation": operation.id,
+            "kind": operation.kind,
+            "added": operation.added,
+            "removed": operation.removed,
+            "duration_s": operation.ended_at and (operation.ended_at - operation.created_at).total_seconds(),
+        },
+    )
+
+
+async def append(tx: Tx, events: Sequence[NewEvent]) -> None:
+    if events:
+        await tx.run(
+            """INSERT INTO events (type, detail, severity, tenant_id, device, actor, data)
+            SELECT * FROM jsonb_to_recordset(:events)
+                e(type text, detail text, severity text, tenant_id int, device text, actor text, data jsonb)""",
+            events=as_json(events),
+        )
+
+
+async def latest_position(tx: Tx) -> int:
+    return int(await tx.value("SELECT coalesce(max(position), 0) FROM events"))
+
+
+async def read(
+    tx: Tx,
+    limit: int,
+    *,
+    after: int | None = None,
+    before: int | None = None,
+    tenant_id: int | None = None,
+    tenant: str | None = None,
+    device: str | None = None,
+    type: str | None = None,
+    severity: str | None = None,
+) -> list[Event]:
+    """Oldest first when given `after`, else newest first. `type` also matches a family, such as `operation`."""
+    values = {
+        "after": after,
+        "before": before,
+        "tenant_id": tenant_id,
+        "tenant": tenant,
+        "device": device,
+        "type": type,
+        "severity": severity,
+    }
+    where = matching(
+        {
+            "after": "position > :after",
+            "before": "position < :before",
+            "tenant_id": "tenant_id = :tenant_id",
+            "tenant": "tenant_id = ANY(ARRAY(SELECT id FROM tenants WHERE lower(name) = lower(:tenant)))",
+            "device": "lower(device) = lower(:device)",
+            "type": ":type IN (type, split_part(type, '.', 1))",
+            "severity": "severity = :severity",
+        },
+        **values,
+    )
+    order = "DESC" if after is None else "ASC"
+    rows: Sequence[Row] = await tx.rows(
+        f"{_EVENT} WHERE {where} ORDER BY position {order} LIMIT :limit", limit=limit, **values
+    )
+    return [Event(**row) for row in rows]
+
+
+async def prune(tx: Tx, retention_days: float) -> None:
+    """A bounded batch, so that no call takes long. The newest event stays, to mark where the log has got to."""
+    await tx.run(
+        """DELETE FROM events WHERE id IN (
+            SELECT id FROM events WHERE at < now() - make_interval(secs => :seconds)
+                AND position < (SELECT max(position) FROM events) ORDER BY at LIMIT 5000 FOR UPDATE SKIP LOCKED)""",
+        seconds=retention_days * 86_400,
+    )

@@ -1,0 +1,322 @@
+"""The schema. Migrations build it; a test holds the two equal.
+
+Lock order: the site lock, then the tenant's row, then anything else. Every transaction that changes a tenant's
+allocations, partitions or operations takes that tenant's row first.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    DateTime,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    Uuid,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+metadata = MetaData()
+Time = DateTime(timezone=True)
+
+
+def key(kind: Any = Integer) -> Column[int]:
+    return Column("id", kind, Identity(), primary_key=True)
+
+
+def required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default=None if default is None else text(default))
+
+
+def reference(name: str, table: str, on_delete: str | None = None, *, optional: bool = False) -> Column[Any]:
+    return Column(name, ForeignKey(f"{table}.id", ondelete=on_delete), nullable=optional)
+
+
+def index(name: str, *columns: Any, where: str | None = None, **options: Any) -> Index:
+    return Index(name, *columns, postgresql_where=text(where) if where else None, **options)
+
+
+site = Table(
+    "site",
+    metadata,
+    Column("id", Boolean, CheckConstraint("id"), primary_key=True, server_default=text("true")),
+    required("revision", Integer, "0"),
+    required("document", JSONB, """'{"racks": []}'"""),
+    required("pkey_policy", Text, "'spanning'"),
+    required("share_nodes", Boolean, "true"),
+    required("require_wipe", Boolean, "false"),
+    Column("paused", Text),
+)
+
+# Deleting a silent replica's row is the takeover: the foreign keys drop its claims and its devices.
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    required("name", Text),
+    required("reconciles", Boolean),
+    required("expires_at", Time),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    reference("replica_id", "replicas", "CASCADE"),
+)
+
+devices = Table(
+    "devices",
+    metadata,
+    key(),
+    # From the site document.
+    required("kind", Text),
+    required("name", Text),
+    Column("address", Text),
+    Column("credentials", Text),
+    Column("server_name", Text),
+    required("mode", Text),
+    Column("multicast_limit", Integer),
+    Column("pkey_low", Integer),
+    Column("pkey_high", Integer),
+    required("shared_pkeys", ARRAY(Integer), "'{}'"),
+    required("revision", Integer, "0"),
+    # From operators.
+    Column("paused", Text),
+    Column("cordon", Text),
+    # From its reconciler.
+    reference("replica_id", "replicas", "SET NULL", optional=True),
+    required("state", Text, "'connecting'"),
+    Column("error", Text),
+    required("read_revision", Integer, "0"),
+    Column("observed_at", Time),
+    Column("next_attempt_at", Time),
+    Column("domain_uuid", Text, unique=True),
+    Column("version", Text),
+    Column("health", Text),
+    required("multicast_groups", Integer, "0"),
+    required("max_partitions", Integer, "0"),
+    required("warnings", ARRAY(Text), "'{}'"),
+    required("foreign_partitions", JSONB, "'[]'"),
+    required("findings", JSONB, "'[]'"),
+    index("devices_name", text("lower(name)"), unique=True),
+    index("devices_subnets", "id", where="kind = 'subnet'"),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    key(),
+    reference("rack_id", "devices", "CASCADE"),
+    required("name", Text),
+    Column("chassis", Integer),
+    Column("tray", Integer),
+    required("health", Text, "'unknown'"),
+    Column("cordon", Text),
+    required("switches", ARRAY(Text), "'{}'"),  # its switch groups, nearest first
+    index("nodes_name", text("lower(name)"), unique=True),
+    index("nodes_rack", "rack_id"),
+)
+
+gpus = Table(
+    "gpus",
+    metadata,
+    key(),
+    reference("node_id", "nodes", "CASCADE"),
+    reference("rack_id", "devices", "CASCADE"),
+    required("index", Integer),
+    Column("location", Text),
+    Column("uid", Text),
+    required("health", Text, "'unknown'"),
+    required("external", Boolean, "false"),
+    Column("cordon", Text),
+    UniqueConstraint("node_id", "index"),
+    index("gpus_location", "rack_id", "location"),
+    index("gpus_uid", "uid"),
+)
+
+# A port has one GPU and a GPU one allocation, so a port has one owner too.
+ports = Table(
+    "ports",
+    metadata,
+    Column("guid", Text, primary_key=True),
+    reference("gpu_id", "gpus", "CASCADE"),
+    required("position", Integer),
+    reference("subnet_id", "devices", "SET NULL", optional=True),
+    required("listed_by", ARRAY(Integer), "'{}'"),
+    Column("up", Boolean),
+    Column("switch", Text),
+    required("external", Boolean, "false"),
+    index("ports_gpu", "gpu_id"),
+    index("ports_external", "subnet_id", where="external"),
+    index("ports_repeated", "guid", where="cardinality(listed_by) > 1"),
+)
+
+# A subnet's cables as last discovered. `digest` is that of UFM's last reading, whatever the source.
+cabling = Table(
+    "cabling",
+    metadata,
+    Column("subnet_id", ForeignKey("devices.id", ondelete="CASCADE"), primary_key=True, autoincrement=False),
+    required("source", Text),
+    required("changed_at", Time, "now()"),
+    required("digest", Text),
+    required("links", Text),
+)
+
+# Placement's count of each rack. Triggers note in `stale_space` the racks to count again: only appending, they never
+# make one writer wait for another.
+rack_space = Table(
+    "rack_space",
+    metadata,
+    Column("rack_id", Integer, primary_key=True, autoincrement=False),
+    required("free_trays", Integer),
+    required("trays", Integer),
+    required("tray_gpus", Integer),
+    required("spare_gpus", Integer),
+    required("switches", ARRAY(Text)),
+    Column("fabric", Text),
+)
+
+stale_space = Table("stale_space", metadata, required("rack_id", Integer))
+
+# A deleted tenant's row stays, for its history and its retired partitions.
+tenants = Table(
+    "tenants",
+    metadata,
+    key(),
+    required("name", Text),
+    required("description", Text, "''"),
+    required("labels", JSONB, "'{}'"),
+    Column("pkey_policy", Text),
+    Column("gpu_limit", Integer),
+    required("revision", Integer, "0"),
+    required("created_at", Time, "now()"),
+    required("updated_at", Time, "now()"),
+    Column("deleted_at", Time),
+    index("tenants_name", text("lower(name)"), where="deleted_at IS NULL", unique=True),
+)
+
+# A row that is not committed holds its GPU from other tenants: while it joins, and after it has left or failed to join,
+# until each partition in `held_by` has settled.
+allocations = Table(
+    "allocations",
+    metadata,
+    Column("gpu_id", ForeignKey("gpus.id", ondelete="CASCADE"), primary_key=True, autoincrement=False),
+    reference("tenant_id", "tenants"),
+    required("committed", Boolean, "false"),
+    required("held_by", ARRAY(BigInteger), "'{}'"),
+    required("awaiting_wipe", Boolean, "false"),
+    index("allocations_tenant", "tenant_id"),
+)
+
+pkeys = Table(
+    "pkeys",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    reference("tenant_id", "tenants"),
+    required("name", Text),
+    UniqueConstraint("tenant_id"),
+)
+
+partitions = Table(
+    "partitions",
+    metadata,
+    key(BigInteger),
+    reference("device_id", "devices", "CASCADE"),
+    reference("tenant_id", "tenants"),
+    required("number", Integer),
+    required("name", Text),
+    required("unnamed", Boolean, "false"),
+    required("adopted", Boolean, "false"),
+    required("multicast_limit", Integer, "0"),
+    required("members", ARRAY(Text), "'{}'"),
+    required("footprint", ARRAY(Text), "'{}'"),
+    reference("claim_id", "claims", "SET NULL", optional=True),
+    Column("unsettled_until", Time),
+    required("changed_at", Time, "clock_timestamp()"),
+    Column("verified_at", Time),
+    Column("retired_at", Time),
+    required("health", Text, "'healthy'"),
+    Column("error", Text),
+    index("partitions_live_number", "device_id", "number", where="retired_at IS NULL", unique=True),
+    index("partitions_live_tenant", "tenant_id", "device_id", where="retired_at IS NULL", unique=True),
+    index("partitions_tenant", "tenant_id", "device_id"),
+    index("partitions_number", "device_id", "number"),
+    index("partitions_claim", "claim_id", where="claim_id IS NOT NULL"),
+    index("partitions_unsettled", "device_id", where="unsettled_until IS NOT NULL"),
+)
+
+# Never pruned: this is the audit record, and the history that usage is worked out from.
+operations = Table(
+    "operations",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("position", BigInteger, Identity(), nullable=False, unique=True),
+    reference("tenant_id", "tenants"),
+    required("kind", Text),
+    required("state", Text),
+    required("actor", Text),
+    required("created_at", Time),
+    Column("ended_at", Time),
+    required("added", JSONB),
+    required("removed", JSONB),
+    required("nodes", ARRAY(Text)),
+    required("gpus_after", Integer),
+    required("steps", JSONB),
+    required("warnings", ARRAY(Text)),
+    Column("error", JSONB),
+    reference("claim_id", "claims", "SET NULL", optional=True),
+    required("waiting_on", ARRAY(BigInteger), "'{}'"),
+    required("caller", Text),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    index("operations_one_running", "tenant_id", where="state = 'running'", unique=True),
+    index("operations_undoing", "tenant_id", where="state IN ('rolling_back', 'stuck')"),
+    index("operations_tenant", "tenant_id", "position"),
+    index("operations_unsuccessful", "state", "position", where="state <> 'succeeded'"),
+    index("operations_created", "created_at"),
+    index("operations_nodes", "nodes", postgresql_using="gin"),
+    index("operations_claim", "claim_id", where="claim_id IS NOT NULL"),
+    index("operations_key", "caller", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+)
+
+# A trigger sets `position` as the transaction commits, so that a reader who has seen one has seen all before it.
+events = Table(
+    "events",
+    metadata,
+    key(BigInteger),
+    Column("position", BigInteger, unique=True),
+    required("at", Time, "clock_timestamp()"),
+    required("type", Text),
+    required("severity", Text),
+    required("detail", Text),
+    reference("tenant_id", "tenants", optional=True),
+    Column("device", Text),
+    Column("actor", Text),
+    required("data", JSONB, "'{}'"),
+    index("events_tenant", "tenant_id", "position"),
+    index("events_at", "at"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    key(),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    required("name", Text),
+    required("role", Text),
+    reference("tenant_id", "tenants", optional=True),
+    required("created_at", Time, "now()"),
+    required("created_by", Text),
+    Column("expires_at", Time),
+)

@@ -6,19 +6,22 @@ There are two steps, so that the caller need only count the trays of a large sit
 """
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
+
+from fabricmgr.domain.inventory import Gpu
+from fabricmgr.domain.switches import natural_order
 
 MAX_SEGMENT = 18
 LARGE_SEGMENT = 16
 LARGE_REQUEST_GPUS = 128
 
 
-class UnevenRequest(ValueError):
-    """The count does not divide into segments or whole nodes, however much is free."""
+class BadCount(ValueError):
+    """The count cannot be meant, however much is free: for one, it does not divide into segments."""
 
 
 class NoCapacity(Exception):
@@ -66,11 +69,11 @@ class _Bin(NamedTuple):
 
 
 def choose_racks(racks: Iterable[RackSpace], count: int, segment: int | None = None) -> dict[str, int]:
-    """How many GPUs to take from which racks. Raises `UnevenRequest` or `NoCapacity`."""
+    """How many GPUs to take from which racks. Raises `BadCount` or `NoCapacity`."""
     pools = _pools(racks)
     even = [pool for pool in pools if _divides(pool[0], count, segment)]
     if pools and not even:
-        raise UnevenRequest(_why_uneven(pools[0][0], count, segment))
+        raise BadCount(_why_uneven(pools[0][0], count, segment))
     placements = [(pool[0].whole_nodes, shares) for pool in even if (shares := _place(pool, count, segment))]
     if not placements:
         raise NoCapacity(_what_would_fit(even, count, segment))
@@ -101,6 +104,32 @@ def choose_gpus(trays: Sequence[Tray], count: int, tray_gpus: int) -> dict[str, 
     if count:
         raise NoCapacity("The rack has fewer free GPUs than were counted a moment ago. Try again.")
     return chosen
+
+
+def choose_release(held: Sequence[Gpu], count: int, down: Set[int] = frozenset()) -> list[Gpu]:
+    """Which of a tenant's GPUs to give back. Faulty trays go first, then its smallest racks, and racks `down` last."""
+    if count > len(held):
+        raise BadCount(f"The tenant has {len(held)} GPUs, so it cannot release {count}.")
+    trays: dict[str, list[Gpu]] = defaultdict(list)
+    for gpu in held:
+        trays[gpu.node].append(gpu)
+    rack_sizes = Counter(gpu.rack_id for gpu in held)
+    full = max(map(len, trays.values()))
+
+    def keenness(tray: list[Gpu]) -> tuple[object, ...]:
+        rack = tray[0].rack_id
+        # Odd counts come off split trays, and even ones off whole trays, so that no more are split than must be.
+        suits = (len(tray) < full) == bool(count % full)
+        faulty = any(gpu.health != "healthy" or gpu.cordon is not None for gpu in tray)
+        return rack not in down, suits, faulty, -rack_sizes[rack], rack, natural_order(tray[0].node)
+
+    leaving: list[Gpu] = []
+    for tray in sorted(trays.values(), key=keenness, reverse=True):
+        taken = sorted(tray, key=lambda gpu: (gpu.health == "healthy", -gpu.index))[: count - len(leaving)]
+        if tray[0].hgx and 0 < len(taken) < len(tray):
+            raise BadCount(f"HGX nodes are released whole. Release {len(leaving) + len(tray)} GPUs.")
+        leaving += taken
+    return leaving
 
 
 def capacity(racks: Sequence[RackSpace]) -> Capacity:

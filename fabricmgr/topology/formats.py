@@ -11,6 +11,7 @@ class Format(NamedTuple):
     render: Callable[[Topology, Options], str]
     media_type: str
     file_name: str
+    has_levels: bool = False  # it needs `Topology.tiers`
 
 
 FORMATS: Mapping[str, Format] = {
@@ -18,11 +19,11 @@ FORMATS: Mapping[str, Format] = {
     "slurm-tree": Format(slurm.tree_conf, "text/plain", "topology.conf"),
     "slurm-yaml": Format(slurm.yaml, "application/yaml", "topology.yaml"),
     "slinky": Format(kubernetes.slinky, "application/json", "slinky.json"),
-    "k8s-labels": Format(kubernetes.node_labels, "application/json", "labels.json"),
+    "k8s-labels": Format(kubernetes.node_labels, "application/json", "labels.json", has_levels=True),
     "nfd": Format(kubernetes.node_features, "application/json", "nfd.json"),
-    "kueue": Format(kubernetes.kueue, "application/json", "kueue.json"),
-    "kai": Format(kubernetes.kai, "application/json", "kai.json"),
-    "volcano": Format(kubernetes.hyper_nodes, "application/json", "volcano.json"),
+    "kueue": Format(kubernetes.kueue, "application/json", "kueue.json", has_levels=True),
+    "kai": Format(kubernetes.kai, "application/json", "kai.json", has_levels=True),
+    "volcano": Format(kubernetes.hyper_nodes, "application/json", "volcano.json", has_levels=True),
     "imex": Format(imex.nodes_config, "text/plain", "nodes_config.cfg"),
     "graph": Format(graph.graph, "application/json", "topology.json"),
 }

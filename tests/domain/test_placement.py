@@ -1,10 +1,21 @@
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fabricmgr.domain.placement import NoCapacity, RackSpace, Tray, UnevenRequest, capacity, choose_gpus, choose_racks
+from fabricmgr.domain.inventory import Gpu
+from fabricmgr.domain.placement import (
+    BadCount,
+    NoCapacity,
+    RackSpace,
+    Tray,
+    capacity,
+    choose_gpus,
+    choose_racks,
+    choose_release,
+)
 
 WHOLE = (0, 1, 2, 3)
 
@@ -58,7 +69,7 @@ def test_a_request_stays_on_one_fabric_and_one_kind_of_hardware():
     assert choose_racks([site[0], hgx], 80) == {"hgx": 80}
     with pytest.raises(NoCapacity):
         choose_racks([site[0]._replace(own=True), hgx], 80)
-    with pytest.raises(UnevenRequest, match=r"whole nodes.*Ask for 8 or 16"):
+    with pytest.raises(BadCount, match=r"whole nodes.*Ask for 8 or 16"):
         choose_racks([hgx], 12)
 
 
@@ -69,7 +80,7 @@ def test_refusals_say_what_would_fit():
         choose_racks(racks(a=10), 128)
     with pytest.raises(NoCapacity, match="no whole tray is free"):
         choose_racks([], 4)
-    with pytest.raises(UnevenRequest, match="Ask for 64 or 128"):
+    with pytest.raises(BadCount, match="Ask for 64 or 128"):
         choose_racks(racks(a=18, b=18), 100, 16)
 
 
@@ -85,6 +96,23 @@ def test_the_nodes_of_a_large_group_share_a_leaf_where_they_can():
     leaves = {"l1": 2, "l2": 5, "l3": 3}
     trays = [Tray(f"{leaf}-{i}", WHOLE, switches=(leaf, "s")) for leaf, free in leaves.items() for i in range(free)]
     assert set(choose_gpus(trays, 12, 4)) == {"l3-0", "l3-1", "l3-2"}
+
+
+def test_what_is_given_back_first():
+    trays = {"a9": (1, 4), "a10": (1, 4), "a11": (1, 2), "b1": (2, 4)}
+    held = [Gpu(0, node, index, rack, None, []) for node, (rack, size) in trays.items() for index in range(size)]
+
+    def nodes(*arguments):
+        return [gpu.node for gpu in choose_release(*arguments)]
+
+    assert nodes(held, 8) == ["b1"] * 4 + ["a10"] * 4
+    assert nodes(held, 6) == ["a11"] * 2 + ["b1"] * 4
+    assert nodes(held, 4, {2}) == ["a10"] * 4
+    assert nodes([replace(held[0], health="missing"), *held[1:]], 4) == ["a9"] * 4
+    with pytest.raises(BadCount, match="has 14 GPUs"):
+        nodes(held, 15)
+    with pytest.raises(BadCount, match="released whole"):
+        nodes([replace(gpu, hgx=True) for gpu in held[:8]], 6)
 
 
 def test_capacity():

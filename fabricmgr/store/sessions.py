@@ -1,0 +1,71 @@
+"""Console sessions, and the one-time links that start them. Only their digests are stored."""
+
+from typing import Literal, TypeAlias
+
+from sqlalchemy import Column, LargeBinary, Table, Text
+
+from fabricmgr.domain.access import Caller
+from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.tables import Time, index, metadata, reference, required
+
+Kind: TypeAlias = Literal["session", "link"]
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    required("kind", Text),
+    required("caller", Text),
+    required("name", Text),
+    required("role", Text),
+    reference("tenant_id", "tenants", optional=True),
+    reference("token_id", "tokens", "CASCADE", optional=True),
+    Column("admin_seal", LargeBinary),
+    required("expires_at", Time),
+    index("sessions_expiry", "expires_at"),
+)
+
+_HOLDER = """SELECT s.caller AS key, s.name, s.role, s.tenant_id, t.name AS tenant
+    FROM found s LEFT JOIN tenants t ON t.id = s.tenant_id LEFT JOIN tokens k ON k.id = s.token_id
+    WHERE least(s.expires_at, k.expires_at) > now() AND t.deleted_at IS NULL AND coalesce(s.admin_seal = :seal, true)"""
+
+
+async def insert(tx: Tx, kind: Kind, digest: bytes, caller: Caller, seal: bytes | None, lifetime_s: float) -> bool:
+    """False if the caller's token has just been revoked."""
+    await tx.run("DELETE FROM sessions WHERE expires_at < now()")
+    source, _, number = caller.key.partition(":")
+    return bool(
+        await tx.run(
+            """INSERT INTO sessions (digest, kind, caller, name, role, tenant_id, token_id, admin_seal, expires_at)
+            SELECT :digest, :kind, :caller, :name, :role, :tenant_id, :token_id, :seal,
+                now() + make_interval(secs => :lifetime_s)
+            WHERE CAST(:token_id AS int) IS NULL OR EXISTS (SELECT FROM tokens WHERE id = :token_id FOR KEY SHARE)""",
+            digest=digest,
+            kind=kind,
+            caller=caller.key,
+            name=caller.name,
+            role=caller.role,
+            tenant_id=caller.tenant_id,
+            token_id=int(number) if source == "token" else None,
+            seal=seal,
+            lifetime_s=lifetime_s,
+        )
+    )
+
+
+async def holder(tx: Tx, digest: bytes, seal: bytes) -> Caller | None:
+    found = "SELECT * FROM sessions WHERE digest = :digest AND kind = 'session'"
+    return _caller(await tx.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal))
+
+
+async def take_link(tx: Tx, digest: bytes, seal: bytes) -> Caller | None:
+    found = "DELETE FROM sessions WHERE digest = :digest AND kind = 'link' RETURNING *"
+    return _caller(await tx.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal))
+
+
+async def delete(tx: Tx, digest: bytes) -> None:
+    await tx.run("DELETE FROM sessions WHERE digest = :digest", digest=digest)
+
+
+def _caller(row: Row | None) -> Caller | None:
+    return Caller(**row) if row else None

@@ -109,7 +109,7 @@ async def test_a_partition_from_creation_to_deletion(sim, connect, device, membe
 async def test_a_failed_write_is_sent_once_and_classed_truthfully(sim, connect, device, blue, kind, error, lands):
     driver = connect(device, write_timeout_s=0.5 if "hang" in kind else 10)
     await driver.partitions()
-    fault = await sim.fault(device, kind, count=None, code=429 if (device, kind) == ("compute", "temporary") else None)
+    fault = await sim.fault(device, kind, count=None)
     with pytest.raises(error):
         await driver.create(blue)
     assert await fault.fired() == 1

@@ -1,5 +1,6 @@
 import pytest
 
+from fabricmgr_adapters.simulator import Simulator
 from tests.simulator.wire import guid
 
 PKEYS = "/resources/pkeys"
@@ -111,3 +112,17 @@ async def test_inventory_follows_the_cables(sim, ufm):
     assert third not in await host_ports()
     await sim.reset()
     assert await host_ports() == original
+
+
+async def test_two_ufms_can_list_one_port():
+    async with Simulator(1, planes=2, subnets=2) as sim, ufm_client(sim) as ufm:
+        port = sim.site["racks"][0]["nodes"][0]["hcas"][0][1]
+
+        async def listed():
+            return port[2:] in {each["guid"] for each in (await ufm.get("/resources/ports")).json()}
+
+        assert not await listed()
+        await sim.echo_port("compute", port)
+        assert await listed()
+        await sim.reset()
+        assert not await listed()

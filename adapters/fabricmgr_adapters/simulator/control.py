@@ -218,6 +218,13 @@ class Control:
     async def set_port(self, port: str, up: bool) -> None:
         self._fleet.alter(self._fleet.port(port), up=up)
 
+    async def echo_port(self, subnet: str, port: str, listed: bool = True) -> None:
+        other, found = find(self._fleet.subnets, subnet, "subnet"), self._fleet.port(port)
+        if found.subnet == subnet or not isinstance(found.owner, Gpu):
+            raise ValueError(f"give a host port of another subnet than {subnet}")
+        other.echoes = tuple(echo for echo in other.echoes if echo is not found) + (found,) * listed
+        other.hardware_changed()
+
     async def degrade_link(
         self,
         port: str,

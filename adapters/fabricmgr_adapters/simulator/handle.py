@@ -233,6 +233,10 @@ class Simulator:
     async def set_port(self, port: str, *, up: bool) -> None:
         await self.call("set_port", port=port, up=up)
 
+    async def echo_port(self, subnet: str, port: str, *, listed: bool = True) -> None:
+        """Makes this subnet's UFM list another subnet's host port too."""
+        await self.call("echo_port", subnet=subnet, port=port, listed=listed)
+
     async def degrade_link(self, port: str, *, width: str = "2x", speed: str | None = None) -> None:
         await self.call("degrade_link", port=port, width=width, speed=speed)
 

@@ -49,6 +49,7 @@ class Subnet(Device):
         self.nodes = nodes
         self.switches = switches
         self.ports = {port.guid: port for node in nodes for port in self.ports_of(node)}
+        self.echoes: tuple[Port, ...] = ()  # Another subnet's host ports, which this UFM lists too.
         self.inventory_version = 1
         self.inventory_replies: dict[str, bytes] = {}
         self.reset()
@@ -56,6 +57,9 @@ class Subnet(Device):
     def reset(self) -> None:
         self.configure(self._first_behaviour)
         super().reset()
+        if self.echoes:
+            self.echoes = ()
+            self.hardware_changed()
         self.table: Table[PKey] = Table()
         self.table.put(DEFAULT_PKEY, PKey("management"))
         self.pkey_replies: dict[str, bytes] = {}

@@ -71,8 +71,8 @@ class Ufm:
                 return Response(await action(request), status_code=200, media_type="application/json")
             except Refusal as refusal:
                 status = int(refusal.code)
-                if status > 500:  # These come from the web server, not from UFM.
-                    return _page(status, "Service Unavailable")
+                if status in (502, 504):  # These come from the web server, not from UFM.
+                    return _page(status, HTTPStatus(status).phrase)
                 return Response(to_json({"error": str(refusal)}), status_code=status, media_type="application/json")
 
         @route(path, http_method=method, status_code=200)

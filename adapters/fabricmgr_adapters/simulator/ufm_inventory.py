@@ -60,6 +60,8 @@ def _systems(subnet: Subnet) -> Iterator[tuple[Node | Switch, list[Port]]]:
     lists_down = subnet.behaviour.down_ports == "listed"
     for node in subnet.nodes:
         yield node, [port for port in subnet.ports_of(node) if lists_down or port.active]
+    for port in subnet.echoes:
+        yield _system_of(port), [port]
     for switch in subnet.switches:
         yield switch, switch.ports
 

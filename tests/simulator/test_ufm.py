@@ -1,7 +1,7 @@
 import pytest
 
 from fabricmgr_adapters.simulator import Simulator
-from tests.simulator.wire import guid
+from tests.simulator.wire import guid, ufm_client
 
 PKEYS = "/resources/pkeys"
 

@@ -1,0 +1,3 @@
+from fabricmgr.cli.main import main
+
+raise SystemExit(main())

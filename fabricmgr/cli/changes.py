@@ -1,0 +1,152 @@
+"""Running an operation from a terminal, and showing one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
+from rich.live import Live
+from rich.text import Text
+
+from fabricmgr.cli import output
+from fabricmgr.cli.app import DryRun, Json
+from fabricmgr.cli.output import plural, state, text
+from fabricmgr.client import ApiError, Unreachable
+from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.client.operations import ChangeOptions
+from fabricmgr.models.tenants import NodeGpus, Operation, Step
+
+BAR_WIDTH = 24
+LIVE_ROWS = 20
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class How:
+    """The flags of every command that runs an operation. Take them as `how: How = PLAINLY`."""
+
+    dry_run: DryRun = False
+    no_wait: Annotated[bool, Parameter(help="Return as soon as the operation has started.")] = False
+    idempotency_key: Annotated[str | None, Parameter(help="A repeat with this key does not run again.")] = None
+    if_match: Annotated[str | None, Parameter(help="Refuse unless the tenant still has this ETag.")] = None
+    json: Json = False
+
+
+PLAINLY = How()
+
+
+def run(how: How, change: Callable[[ChangeOptions], Operation | None]) -> Operation | None:
+    """Make a change and show its outcome: `run(how, lambda options: client.allocate(tenant, gpus, **options))`."""
+    try:
+        operation = _watched(how, change)
+    except ApiError as error:
+        if error.operation and not how.json:
+            show(error.operation)
+        raise
+    if how.json:
+        output.print_json(operation)
+    elif operation:
+        show(operation)
+    return operation
+
+
+def _watched(how: How, change: Callable[[ChangeOptions], Operation | None]) -> Operation | None:
+    live = Live(console=output.err, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+    seen: list[Operation] = []
+
+    def progress(operation: Operation) -> None:
+        seen[:] = [operation]
+        if output.err.is_interactive:
+            live.start()
+            steps = sorted(operation.steps, key=lambda step: step.state == "done")[:LIVE_ROWS]
+            done = sum(step.state == "done" for step in operation.steps)
+            heading = (f"{done} of {len(operation.steps)} done", "", "")
+            rows = ((step.device, describe(step), state(step.state)) for step in steps)
+            live.update(output.grid(heading, rows), refresh=True)
+
+    try:
+        return change(
+            ChangeOptions(
+                dry_run=how.dry_run,
+                wait=not how.no_wait,
+                progress=progress,
+                idempotency_key=how.idempotency_key,
+                if_match=how.if_match,
+            )
+        )
+    except (KeyboardInterrupt, Unreachable):
+        live.stop()
+        if seen:
+            output.note(f"The server will finish or undo this by itself. See `fabricmgr operations {seen[0].id}`.")
+        raise
+    finally:
+        live.stop()
+
+
+def show(operation: Operation) -> None:
+    """What it changes, and each device's part on a timeline."""
+    output.say(text(f"{operation.kind} {operation.tenant}", "bold"), ": ", state(operation.state), _took(operation))
+    for sign, gpus in ((Text("  + ", "green"), operation.added), (Text("  - ", "red"), operation.removed)):
+        if gpus:
+            output.say(sign, fold_gpus(gpus), text(f"  ({plural(count(gpus), 'GPU')})", "dim"))
+    if operation.state == "planned":
+        rows = [(step.device, describe(step)) for step in operation.steps]
+        output.table(("device", "step"), rows, empty="No device would be written to.")
+    else:
+        output.table(
+            ("device", "step", "state", "time", "timeline"),
+            [
+                (step.device, describe(step), state(step.state), duration(step.duration_ms), _bar(step, operation))
+                for step in operation.steps
+            ],
+            empty="No device needed a write.",
+        )
+    for warning in operation.warnings:
+        output.warn(warning)
+    if operation.state == "planned":
+        output.note("This was a dry run, and nothing was changed.")
+    elif operation.ended_at is None:
+        output.note(f"It has not ended. See `fabricmgr operations {operation.id}`.")
+
+
+def count(gpus: Iterable[NodeGpus]) -> int:
+    return sum(len(each.indices) for each in gpus)
+
+
+def describe(step: Step) -> str:
+    fence, member = ("partition", "GPU") if isinstance(step.partition, int) else ("PKey", "port")
+    what, members = f"{fence} {step.partition}", plural(step.members, member)
+    if step.phase == "rollback":
+        return f"roll back {what}"
+    if step.effect == "change":
+        return f"add {members} to {what}" if step.phase == "add" else f"remove {members} from {what}"
+    return f"create {what} with {members}" if step.effect == "create" else f"delete {what}"
+
+
+def duration(ms: float | None) -> str | None:
+    if ms is None:
+        return None
+    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
+
+
+def elapsed(operation: Operation) -> str | None:
+    if operation.ended_at is None or operation.state == "planned":
+        return None
+    return duration((operation.ended_at - operation.created_at).total_seconds() * 1000)
+
+
+def _took(operation: Operation) -> str:
+    return f" in {time}" if (time := elapsed(operation)) else ""
+
+
+def _bar(step: Step, operation: Operation) -> Text | None:
+    if not (step.started_at and step.ended_at):
+        return None
+    start = min(each.started_at for each in operation.steps if each.started_at)
+    whole = (max(each.ended_at for each in operation.steps if each.ended_at) - start).total_seconds() or 1
+    first, last = (round((at - start).total_seconds() / whole * BAR_WIDTH) for at in (step.started_at, step.ended_at))
+    first = min(first, BAR_WIDTH - 1)
+    length = max(last - first, 1)
+    return Text.assemble(
+        ("·" * first, "dim"), ("━" * length, state(step.state).style), ("·" * (BAR_WIDTH - first - length), "dim")
+    )

@@ -1,0 +1,16 @@
+"""A typed, synchronous client of the REST API. Its models are those of `fabricmgr.models`."""
+
+from fabricmgr.client.errors import ApiError, ClientError, InvalidInput, Unreachable
+from fabricmgr.client.events import Events
+from fabricmgr.client.fleet import Fleet
+from fabricmgr.client.lifecycle import Lifecycle
+from fabricmgr.client.site import Sites
+from fabricmgr.client.tenants import Tenants
+from fabricmgr.client.tokens import Tokens
+from fabricmgr.client.topology import Topology
+
+__all__ = ["ApiError", "Client", "ClientError", "InvalidInput", "Unreachable"]
+
+
+class Client(Lifecycle, Topology, Tenants, Sites, Fleet, Events, Tokens):
+    """`Client()` finds the server as the CLI does; `Client(url, token)` is told. Threads may share one."""

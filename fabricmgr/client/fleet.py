@@ -1,0 +1,26 @@
+"""Racks, subnets, GPUs and the audit."""
+
+from collections.abc import Iterator
+
+from fabricmgr.client.base import Connection, route
+from fabricmgr.models.fleet import Audit, Gpu, Rack, RackDetail, Subnet
+
+
+class Fleet(Connection):
+    def racks(self) -> Iterator[Rack]:
+        return self._list(Rack, "/racks")
+
+    def rack(self, name: str) -> RackDetail:
+        return self._get(RackDetail, route("racks", name))
+
+    def subnets(self) -> Iterator[Subnet]:
+        return self._list(Subnet, "/subnets")
+
+    def gpus(
+        self, *, rack: str | None = None, node: str | None = None, tenant: str | None = None, state: str | None = None
+    ) -> Iterator[Gpu]:
+        return self._list(Gpu, "/gpus", rack=rack, node=node, tenant=tenant, state=state)
+
+    def audit(self, tenant: str | None = None) -> Audit:
+        """Read the devices now, and judge whether tenants are isolated."""
+        return self._get(Audit, "/audit", tenant=tenant)

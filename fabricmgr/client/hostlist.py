@@ -1,0 +1,115 @@
+"""Nodes as Slurm writes them, with GPUs after a colon: `r00-n[01-04,07]:0-2`.
+
+ClusterShell folds names for us, but does not read them: it expands a range before it can be measured, and gives
+`!`, `&`, `^`, `@` and `*` meanings that would turn a typing slip into another set of nodes.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, RangeSet
+
+from fabricmgr.client.base import checked
+from fabricmgr.client.errors import InvalidInput
+from fabricmgr.models.tenants import NodeGpus, Selector
+
+MAX_NAMES = 100_000
+MAX_INDICES = 64
+_RANGES = r"[0-9]{1,18}(?:-[0-9]{1,18})?(?:,[0-9]{1,18}(?:-[0-9]{1,18})?)*"
+_TERM = re.compile(rf"(?P<nodes>(?:[A-Za-z0-9._-]|\[{_RANGES}\])+)(?::(?P<gpus>{_RANGES}|\[{_RANGES}\]))?(?:,|$)")
+
+
+class _Span(NamedTuple):
+    numbers: range
+    width: int
+
+
+class _Term(NamedTuple):
+    literals: list[str]  # one more than there are brackets
+    brackets: list[list[_Span]]
+    indices: list[int] | None
+
+    def size(self) -> int:
+        return prod(sum(len(span.numbers) for span in bracket) for bracket in self.brackets)
+
+    def names(self) -> Iterator[str]:
+        choices = ([f"{n:0{span.width}}" for span in bracket for n in span.numbers] for bracket in self.brackets)
+        pattern = "{}".join(self.literals)
+        return (pattern.format(*numbers) for numbers in product(*choices))
+
+
+def selectors(hostlists: Iterable[str]) -> list[Selector]:
+    """One selector for each node. A node may be named again to add GPUs, but no GPU may be named twice."""
+    terms = [term for text in hostlists for term in _terms(text)]
+    if sum(term.size() for term in terms) > MAX_NAMES:
+        raise InvalidInput(f"A hostlist is limited to {MAX_NAMES:,} names.")
+    chosen: dict[str, Selector] = {}
+    for term in terms:
+        for name in term.names():
+            indices = term.indices
+            if earlier := chosen.get(name.lower()):
+                if earlier.indices is None or indices is None:
+                    raise InvalidInput(f"{name} is named twice.")
+                indices = earlier.indices + indices
+            chosen[name.lower()] = checked(Selector, node=name, **{"indices": indices} if indices else {})
+    return list(chosen.values())
+
+
+def fold(names: Iterable[str]) -> str:
+    return str(NodeSet.fromlist(list(names), resolver=RESOLVER_NOGROUP))
+
+
+def fold_gpus(gpus: Iterable[NodeGpus]) -> str:
+    """Text that `selectors` reads back as the same GPUs."""
+    alike: dict[str, list[str]] = {}
+    for each in gpus:
+        alike.setdefault(str(RangeSet.fromlist(each.indices)), []).append(each.node)
+    return " ".join(
+        f"{nodes}:{indices}"
+        for indices, names in alike.items()
+        for nodes in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", fold(names))
+    )
+
+
+def _terms(text: str) -> Iterator[_Term]:
+    if not text.strip():
+        raise InvalidInput("A hostlist is empty.")
+    for word in re.sub(r",\s+", ",", text).split():
+        position, terms = 0, []
+        while position < len(word):
+            if not (match := _TERM.match(word, position)):
+                raise InvalidInput(
+                    f"{word[:80]!r} is not a hostlist. Write nodes as n01, n[01-04,07] or, for some GPUs, n01:0-2."
+                )
+            position = match.end()
+            parts = re.split(r"[\[\]]", match["nodes"])
+            terms.append(_Term(parts[::2], [_spans(part) for part in parts[1::2]], _indices(match["gpus"])))
+        # Reading `a,b:0` as all of a, or as one GPU of it, would each surprise someone.
+        if len({term.indices is None for term in terms}) > 1:
+            raise InvalidInput(f"{word[:80]!r} gives GPUs for only some of its nodes. Put a space between the parts.")
+        yield from terms
+
+
+def _spans(ranges: str) -> list[_Span]:
+    spans = []
+    for part in ranges.split(","):
+        first, _, last = part.partition("-")
+        last = last or first
+        if int(first) > int(last):
+            raise InvalidInput(f"The range {part} runs backward.")
+        if f"{int(last):0{len(first)}}" != last:
+            raise InvalidInput(f"The ends of the range {part} are padded differently.")
+        spans.append(_Span(range(int(first), int(last) + 1), len(first)))
+    return spans
+
+
+def _indices(ranges: str | None) -> list[int] | None:
+    if ranges is None:
+        return None
+    spans = _spans(ranges.strip("[]"))
+    if sum(len(span.numbers) for span in spans) > MAX_INDICES:
+        raise InvalidInput(f"{ranges[:80]} is more GPUs than a node has.")
+    return [index for span in spans for index in span.numbers]

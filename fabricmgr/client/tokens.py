@@ -1,0 +1,30 @@
+"""Bearer tokens."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from fabricmgr.client.base import Connection, checked, route
+from fabricmgr.domain.access import Role
+from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, Token
+
+
+class Tokens(Connection):
+    def whoami(self) -> Identity:
+        return self._get(Identity, "/whoami")
+
+    def tokens(self, *, tenant: str | None = None) -> Iterator[Token]:
+        return self._list(Token, "/tokens", tenant=tenant)
+
+    def create_token(
+        self, name: str, role: Role, *, tenant: str | None = None, expires_at: datetime | None = None
+    ) -> IssuedToken:
+        """The reply holds the token this once."""
+        body = checked(NewToken, name=name, role=role, tenant=tenant, expires_at=expires_at)
+        return self._call(IssuedToken, "POST", "/tokens", body=body)
+
+    def revoke_token(self, id: int) -> None:
+        self.request("DELETE", route("tokens", id))
+
+    def sign_in_link(self) -> str:
+        """An address that signs a browser in to the console as this token, once."""
+        return f"{self.url}{self.request('POST', '/sign-in-links').json()['path']}"

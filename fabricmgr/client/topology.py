@@ -1,0 +1,64 @@
+"""Room for placement, topology for schedulers, and cabling."""
+
+from typing import NamedTuple
+
+import httpx
+
+from fabricmgr.client.base import Connection, route
+from fabricmgr.client.errors import Unreachable
+from fabricmgr.models.topology import CablingReport, Capacity, SwitchFabric
+
+
+class TopologyFile(NamedTuple):
+    text: str
+    etag: str
+
+
+class Topology(Connection):
+    def capacity(self) -> Capacity:
+        return self._get(Capacity, "/capacity")
+
+    def topology(
+        self,
+        tenant: str | None,
+        format: str = "graph",
+        *,
+        slurm_version: str | None = None,
+        block_sizes: str | None = None,
+        namespace: str | None = None,
+        node: str | None = None,
+        held: TopologyFile | None = None,
+    ) -> TopologyFile:
+        """A tenant's topology or, for None, the site's. An earlier answer given as `held` comes back if still true."""
+        response = self.request(
+            "GET",
+            "/topology" if tenant is None else route("tenants", tenant, "topology"),
+            params={
+                "format": format,
+                "slurm_version": slurm_version,
+                "block_sizes": block_sizes,
+                "namespace": namespace,
+                "node": node,
+            },
+            headers={"If-None-Match": held.etag if held else None},
+        )
+        return held if held and response.status_code == 304 else TopologyFile(response.text, self._etag(response))
+
+    def switches(self, subnet: str) -> SwitchFabric:
+        return self._get(SwitchFabric, route("subnets", subnet, "switches"))
+
+    def upload_ibnetdiscover(self, subnet: str, output: bytes) -> SwitchFabric:
+        return self._call(SwitchFabric, "PUT", route("subnets", subnet, "ibnetdiscover"), body=output)
+
+    def cabling(self, subnet: str) -> str:
+        """The links as they are, as a plan in CSV."""
+        return self.request("GET", route("subnets", subnet, "cabling")).text
+
+    def check_cabling(self, subnet: str, plan: bytes) -> CablingReport:
+        return self._call(CablingReport, "POST", route("subnets", subnet, "cabling", "check"), body=plan)
+
+    def _etag(self, response: httpx.Response) -> str:
+        """A page from a proxy must never replace a scheduler's file."""
+        if not (etag := response.headers.get("etag")) or "html" in response.headers.get("content-type", ""):
+            raise Unreachable(f"The reply from {self.url} is not a topology. Check FABRICMGR_URL, and any proxy.")
+        return str(etag)

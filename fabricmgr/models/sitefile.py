@@ -1,0 +1,152 @@
+"""A site file, in YAML or JSON, as people type and save it.
+
+Every scalar is read as text and left for the model to convert. YAML's own guesses would turn the GUID
+0x946dae0300a10000 into a number, a node called 010 into 8, and one called `no` into false.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import yaml
+from pydantic import ValidationError
+
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.models.base import explain
+from fabricmgr.models.site import MAX_DOCUMENT_BYTES, Site
+
+Place: TypeAlias = tuple[str | int, ...]
+MAX_DEPTH = 16
+MAX_ALIASED_VALUES = 1_000_000
+_NULLS = ("", "~", "null", "Null", "NULL")
+_KEYWORD_FIELDS = ("mode", "pkey_policy")
+
+
+def load(content: bytes) -> Site:
+    """Raises `Rejected`, naming the fault and its line."""
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise Rejected("too_large", "A site document is limited to 64 MiB.")
+    reader = _Reader(content)
+    try:
+        return Site.model_validate(reader.document())
+    except ValidationError as error:
+        raise Rejected("invalid_request", some(map(reader.locate, error.errors(include_input=False)))) from None
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_fault(error, content) from None
+    except yaml.YAMLError:
+        raise Rejected("invalid_request", "The file is not plain text. Save it as UTF-8.") from None
+
+
+def dump(site: Site) -> str:
+    """YAML that `load` reads back as the same site."""
+    document = site.model_dump(mode="json", exclude_none=True)
+    return yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, width=120)
+
+
+class _Reader:
+    """Builds plain data from libyaml's events.
+
+    PyYAML's own loaders let a repeated key replace the first, forget lines, and set no bound on aliases or nesting.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        self._next = yaml.CBaseLoader(content).get_event
+        self._lines: dict[Place, int] = {}
+        self._anchors: dict[str, tuple[object, int]] = {}  # each with the number of values in it
+        self._values = self._aliased = 0
+
+    def document(self) -> object:
+        self._next()
+        document = self._value(self._next(), ()) if isinstance(self._next(), yaml.DocumentStartEvent) else None
+        if not isinstance(document, dict):
+            raise Rejected("invalid_request", "This is not a site file, which has `racks:` at its top level.")
+        self._next()
+        while isinstance(start := self._next(), yaml.DocumentStartEvent):
+            if self._value(self._next(), ("",)) is not None:
+                raise _fault(start, "a second document starts here, and a site is one")
+            self._next()
+        return document
+
+    def locate(self, error: Mapping[str, Any]) -> str:
+        place = tuple(error["loc"])
+        while place and place not in self._lines:
+            place = place[:-1]
+        return (f"line {self._lines[place]}: " if place else "") + explain([error])
+
+    def _value(self, event: Any, place: Place) -> object:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        if len(place) > MAX_DEPTH:
+            raise _fault(event, f"this is nested more than {MAX_DEPTH} deep")
+        if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
+            raise _fault(event, f"the tag {event.tag[:40]} means nothing in a site file")
+        before = self._values
+        self._values += 1
+        value: object
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if event.implicit[0] and event.value in _NULLS else event.value.strip()
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._sequence(place)
+        else:
+            value = self._mapping(place)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - before
+        return value
+
+    def _alias(self, event: Any) -> object:
+        if event.anchor not in self._anchors:
+            raise _fault(event, f"*{event.anchor[:40]} refers to no anchor that has ended above it")
+        value, size = self._anchors[event.anchor]
+        self._values += size
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise _fault(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        return value
+
+    def _sequence(self, place: Place) -> list[object]:
+        items: list[object] = []
+        while not isinstance(event := self._next(), yaml.SequenceEndEvent):
+            here = (*place, len(items))
+            self._lines[here] = _line(event)
+            items.append(self._value(event, here))
+        return items
+
+    def _mapping(self, place: Place) -> dict[str, object]:
+        fields: dict[str, object] = {}
+        while not isinstance(event := self._next(), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise _fault(event, "a key must be a plain word")
+            key = event.value.strip().lower()
+            here = (*place, key)
+            if key in fields:
+                raise _fault(event, f"`{key[:80]}` is given twice, first on line {self._lines[here]}")
+            self._lines[here] = _line(event)
+            value = self._value(self._next(), here)
+            fields[key] = value.lower() if key in _KEYWORD_FIELDS and isinstance(value, str) else value
+        return _merged(fields, self._lines.get((*place, "<<"))) if "<<" in fields else fields
+
+
+def _merged(fields: dict[str, object], line: int | None) -> dict[str, object]:
+    sources = fields.pop("<<")
+    for source in sources if isinstance(sources, list) else [sources]:
+        if not isinstance(source, dict):
+            raise Rejected("invalid_request", f"line {line}: `<<` takes a mapping, or a list of them")
+        fields = source | fields
+    return fields
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _fault(event: Any, detail: str) -> Rejected:
+    return Rejected("invalid_request", f"line {_line(event)}: {detail}")
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> Rejected:
+    line = error.problem_mark.line if error.problem_mark else 0
+    detail = str(error.problem)
+    if b"\t" in b"".join(content.splitlines()[line : line + 1]):
+        detail += ". YAML is indented with spaces, and this line has a tab"
+    elif error.context_mark and error.context_mark.line != line:
+        detail += f", {error.context} from line {error.context_mark.line + 1}"
+    return Rejected("invalid_request", f"line {line + 1}: {detail}")

@@ -27,6 +27,7 @@ from fabricmgr.ui import app as console
 
 log = structlog.get_logger()
 DEFAULT_PORT = 8470
+_GUESSABLE_BELOW = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,8 @@ async def _until_signalled(settings: Settings, url: str, service: Service) -> No
     async with started(settings, url, service) as (plane, address):
         if service.api and (token := await access.first_admin_token(plane)):
             print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
+        if settings.admin_token and len(settings.admin_token) < _GUESSABLE_BELOW:
+            log.warning("FABRICMGR_ADMIN_TOKEN is short enough to guess; make one with `openssl rand -hex 32`")
         log.info("serving", url=address, reconciling=service.reconcile, paused=settings.paused)
         await stop.wait()
         log.info("stopping once running operations have ended")
@@ -136,6 +139,7 @@ async def _serving(plane: Plane, service: Service, listener: socket.socket) -> A
         log_config=None,
         access_log=False,
         server_header=False,
+        forwarded_allow_ips=[str(network) for network in plane.settings.trusted_proxies],
         timeout_keep_alive=75,
         timeout_graceful_shutdown=int(3 * plane.settings.device_timeout_s) + 5,
         ssl_certfile=service.tls_cert_file,

@@ -1,12 +1,25 @@
 """Settings, from `FABRICMGR_…` environment variables. Secrets live here and nowhere else."""
 
+import json
 import os
+import re
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveInt, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    IPvAnyNetwork,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from fabricmgr.domain.devices import Credentials
 
@@ -16,6 +29,34 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 class SettingsError(Exception):
     pass
+
+
+def protected_url(url: str) -> str:
+    parsed = HttpUrl(url)
+    if parsed.scheme != "https" and parsed.host not in ("localhost", "127.0.0.1", "[::1]"):
+        raise ValueError("an https:// address is needed")
+    return url
+
+
+def _grant(text: str) -> str:
+    if not re.fullmatch(r"admin|operator|viewer|(tenant|tenant_admin):[\w.-]+", text):
+        raise ValueError(f"{text!r} is not admin, operator, viewer, tenant:NAME or tenant_admin:NAME")
+    return text
+
+
+def _json(value: object) -> object:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(f'write JSON, such as {{"gpu-admins": "admin"}} ({error})') from None
+
+
+def _words(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Grants = Annotated[dict[str, Annotated[str, AfterValidator(_grant)]], NoDecode, BeforeValidator(_json)]
+Networks = Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_words)]
 
 
 class Environment(BaseSettings):
@@ -84,6 +125,24 @@ class Settings(DeviceSecrets):
     log_format: Literal["auto", "json", "console"] = "auto"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     ones_fabric: str | None = None
+    trusted_proxies: Networks = [ip_network("127.0.0.1"), ip_network("::1")]
+    sign_in_failures_per_minute: PositiveInt = 20
+    oidc_issuer: Annotated[str, AfterValidator(protected_url)] | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_audience: str | None = None
+    oidc_ca_file: Path | None = None
+    oidc_scopes: str = "openid profile email"
+    oidc_name_claim: str = "email"
+    oidc_groups_claim: str = "groups"
+    oidc_roles: Grants = {}
+
+    @model_validator(mode="after")
+    def _oidc_is_whole(self) -> "Settings":
+        needed = self.oidc_issuer, self.oidc_client_id, self.oidc_roles
+        if any(needed) and not all(needed):
+            raise ValueError(f"{PREFIX}OIDC_ISSUER, {PREFIX}OIDC_CLIENT_ID and {PREFIX}OIDC_ROLES go together")
+        return self
 
     @model_validator(mode="after")
     def _secrets_are_usable(self) -> "Settings":

@@ -11,6 +11,7 @@ from litestar.types import ControllerRouterHandler
 
 from fabricmgr.api import openapi, params, probes, problems, routes
 from fabricmgr.api.call import Call, guard
+from fabricmgr.control.gate import Gate
 from fabricmgr.control.plane import Plane
 
 MIB = 1024 * 1024
@@ -27,7 +28,7 @@ def create_app(plane: Plane, beside: Sequence[ControllerRouterHandler] = (), *, 
     versioned = Router("/api/v1", route_handlers=_handlers() if api else [], dependencies=params.DEPENDENCIES)
     return Litestar(
         route_handlers=[versioned, *probes.HANDLERS, *beside],
-        state=State({"plane": plane}),
+        state=State({"plane": plane, "gate": Gate(plane)}),
         guards=[guard],
         request_class=Call,
         request_max_body_size=MIB,

@@ -11,7 +11,7 @@ from litestar.datastructures import State
 from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 
-from fabricmgr.control import access
+from fabricmgr.control.gate import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller, Right
 from fabricmgr.domain.errors import Rejected, some
@@ -31,6 +31,15 @@ class Call(Request[Caller, None, State]):
         return plane
 
     @property
+    def gate(self) -> Gate:
+        gate: Gate = self.app.state.gate
+        return gate
+
+    @property
+    def address(self) -> str:
+        return address_of(self)
+
+    @property
     def caller(self) -> Caller:
         return self.user
 
@@ -39,7 +48,7 @@ class Call(Request[Caller, None, State]):
         try:
             await guard(self, self.route_handler)
         except Rejected as error:
-            return error.code == "database_unavailable"
+            return error.code.endswith("_unavailable")
         return True
 
     async def json(self) -> Any:
@@ -56,6 +65,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def address_of(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
+    """The server has already put the forwarded address here, if a trusted proxy sent one."""
+    return connection.client.host if connection.client else ""
+
+
 async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
     if "\0" in connection.scope["path"] or b"%00" in connection.scope["query_string"]:
         raise Rejected("invalid_request", "A URL cannot hold a NUL character.")
@@ -64,7 +78,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Rejected("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`.")
-    connection.scope["user"] = caller = await access.authenticate(connection.app.state.plane, token.strip())
+    connection.scope["user"] = caller = await connection.app.state.gate.admit(token.strip(), address_of(connection))
     caller.require(handler.opt["right"])
     # A misspelt `dry_run` must not do the real thing.
     if unknown := [name[:80] for name in connection.query_params if name not in _query_names(handler)]:

@@ -31,6 +31,7 @@ _STATUS = {
     "device_failed": 502,
     "device_unavailable": 503,
     "database_unavailable": 503,
+    "provider_unavailable": 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}, 503: {"Retry-After": "2"}}
 

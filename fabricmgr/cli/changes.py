@@ -33,6 +33,7 @@ class How:
 
 
 PLAINLY = How()
+Abandon = Annotated[tuple[str, ...], Parameter(help="A rack that is down, to leave regardless.")]
 
 
 def run(how: How, change: Callable[[ChangeOptions], Operation | None]) -> Operation | None:

@@ -1,0 +1,64 @@
+"""Changing which GPUs a tenant has."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from fabricmgr.cli import changes
+from fabricmgr.cli.app import TENANTS, Failed, app
+from fabricmgr.cli.changes import PLAINLY, Abandon, How
+from fabricmgr.client import Client
+
+Hostlist = Annotated[str, Parameter(help="Nodes, with some of their GPUs after a colon: 'r00-n[01-04]' r01-n01:0-2")]
+
+
+@app.command(group=TENANTS)
+def allocate(
+    tenant: str,
+    /,
+    *gpus: Hostlist,
+    count: Annotated[int | None, Parameter(help="This many more GPUs, of the server's choice.")] = None,
+    segment: Annotated[int | None, Parameter(help="With --count: how many trays must share a rack.")] = None,
+    how: How = PLAINLY,
+) -> None:
+    """Give a tenant more GPUs, all or nothing."""
+    _one_way(gpus, count)
+    with Client() as client:
+        changes.run(how, lambda options: client.allocate(tenant, gpus or None, count=count, segment=segment, **options))
+
+
+@app.command(group=TENANTS)
+def release(
+    tenant: str,
+    /,
+    *gpus: Hostlist,
+    count: Annotated[int | None, Parameter(help="This many GPUs, of the server's choice.")] = None,
+    abandon: Abandon = (),
+    how: How = PLAINLY,
+) -> None:
+    """Take GPUs back from a tenant, all or nothing."""
+    _one_way(gpus, count)
+    with Client() as client:
+        changes.run(how, lambda options: client.release(tenant, gpus or None, count=count, abandon=abandon, **options))
+
+
+@app.command(name="set", group=TENANTS)
+def set_gpus(
+    tenant: str,
+    /,
+    *gpus: Hostlist,
+    none: Annotated[bool, Parameter(help="Release every GPU that it has.")] = False,
+    abandon: Abandon = (),
+    how: How = PLAINLY,
+) -> None:
+    """Leave a tenant with exactly these GPUs, adding and removing in one operation."""
+    # An empty shell variable must not cost a tenant everything it has.
+    if bool(gpus) == none:
+        raise Failed("Either name the GPUs that the tenant is to have, or give --none to release them all.")
+    with Client() as client:
+        changes.run(how, lambda options: client.set_gpus(tenant, gpus, abandon=abandon, **options))
+
+
+def _one_way(gpus: tuple[str, ...], count: int | None) -> None:
+    if bool(gpus) == (count is not None):
+        raise Failed("Either name the GPUs, as in 'r00-n[01-04]' or r01-n01:0-2, or give --count.")

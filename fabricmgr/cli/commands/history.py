@@ -1,0 +1,133 @@
+"""What has happened: operations and events."""
+
+from itertools import islice, takewhile
+from typing import Annotated, Literal
+from uuid import UUID
+
+from cyclopts import Parameter, validators
+
+from fabricmgr.cli import changes, output, times
+from fabricmgr.cli.app import FABRIC, TENANTS, Json, app
+from fabricmgr.client import Client, ClientError
+from fabricmgr.models.fleet import Event
+from fabricmgr.models.tenants import Operation, OperationState
+
+_COUNT = Parameter(validator=validators.Number(gte=0, lt=2**62))
+Limit = Annotated[int, _COUNT, Parameter(help="How many of the latest to show.")]
+Time = Annotated[str | None, Parameter(help="A date, a time, or a span back from now such as 12h.")]
+
+
+@app.command(group=TENANTS)
+def operations(
+    id: Annotated[UUID | None, Parameter(help="Show this one, with each device's part.")] = None,
+    /,
+    *,
+    tenant: str | None = None,
+    state: OperationState | None = None,
+    node: str | None = None,
+    since: Time = None,
+    until: Time = None,
+    limit: Limit = 50,
+    json: Json = False,
+) -> None:
+    """List operations, newest first, or show one."""
+    with Client() as client:
+        if id:
+            _show_operation(client.operation(id), json)
+            return
+        matching = client.operations(
+            tenant=tenant, state=state, node=node, since=times.past(since), until=times.past(until)
+        )
+        found = list(islice(matching, limit))
+        more = next(matching, None)
+    if json:
+        output.print_json(found)
+    else:
+        output.table(
+            ("id", "started", "tenant", "kind", "gpus", "state", "took", "by"),
+            [
+                (o.id, o.created_at, o.tenant, o.kind, _balance(o), output.state(o.state), changes.elapsed(o), o.actor)
+                for o in found
+            ],
+            empty="No operation matches.",
+        )
+    if more:
+        output.note("There are older ones: raise --limit.")
+
+
+@app.command(group=FABRIC)
+def events(
+    *,
+    follow: Annotated[bool, Parameter(name=("--follow", "-f"), help="Keep printing, through any outage.")] = False,
+    after: Annotated[int | None, _COUNT, Parameter(help="Everything after the event with this id.")] = None,
+    tenant: str | None = None,
+    device: str | None = None,
+    type: Annotated[str | None, Parameter(help="A type, or a family of them such as `operation`.")] = None,
+    severity: Literal["info", "warning", "error"] | None = None,
+    limit: Limit = 50,
+    json: Annotated[Json, Parameter(help="Print JSON: a list, or with --follow an event to a line.")] = False,
+) -> None:
+    """Print the log of operations, drift, repairs and device state, oldest first."""
+    with Client() as client:
+        newest_first = client.events(tenant=tenant, device=device, type=type, severity=severity)
+        if after is None:
+            past = list(islice(newest_first, limit))[::-1]
+            # Following on from the last one shown, rather than from now, leaves no gap between the two.
+            after = past[-1].id if past else 0 if limit else None
+        else:
+            past = [] if follow else list(takewhile(lambda event: event.id > after, newest_first))[::-1]
+        if json and not follow:
+            output.print_json(past)
+            return
+        for event in past:
+            _print_event(event, json)
+        if follow:
+            for event in client.follow_events(after, tenant=tenant, device=device, type=type, on_outage=_reconnecting):
+                if severity in (None, event.severity):
+                    _print_event(event, json)
+        elif not past:
+            output.note("No event matches.")
+
+
+def _balance(operation: Operation) -> str:
+    sides = ("+", operation.added), ("-", operation.removed)
+    return " ".join(f"{sign}{changes.count(gpus)}" for sign, gpus in sides if gpus)
+
+
+def _show_operation(operation: Operation, json: bool) -> None:
+    if json:
+        output.print_json(operation)
+        return
+    output.fields(
+        {
+            "Operation": operation.id,
+            "By": operation.actor,
+            "Started": operation.created_at,
+            "Error": operation.error and operation.error.detail,
+            "Waiting for": ", ".join(operation.waiting_for),
+        }
+    )
+    output.say()
+    changes.show(operation)
+
+
+def _print_event(event: Event, json: bool) -> None:
+    if json:
+        output.print_json(event, indent=None)
+        return
+    severity = output.state(event.severity)
+    severity.pad_right(9 - len(severity))
+    about = " ".join(name for name in (event.tenant, event.device) if name)
+    output.say(
+        output.text(f"{event.id:>6}  ", "dim"),
+        event.at,
+        "  ",
+        severity,
+        output.text(f"{event.type:<22} ", "bold"),
+        event.detail,
+        about and output.text(f"  [{about}]", "dim"),
+    )
+
+
+def _reconnecting(error: ClientError) -> None:
+    output.warn(f"{error} Trying again until it is back; no event will be lost.")

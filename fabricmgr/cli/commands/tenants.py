@@ -1,0 +1,181 @@
+"""Creating, inspecting and deleting tenants."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from fabricmgr.cli import changes, output
+from fabricmgr.cli.app import Failed, Json, Yes, tenant
+from fabricmgr.cli.changes import PLAINLY, Abandon, How
+from fabricmgr.client import Client
+from fabricmgr.client.hostlist import fold, fold_gpus
+from fabricmgr.client.tenants import TenantFields
+from fabricmgr.models.tenants import Tenant
+
+Description = Annotated[str | None, Parameter(help="What it is for.")]
+Label = Annotated[tuple[str, ...], Parameter(help="KEY=VALUE. Repeat it for more.")]
+Policy = Annotated[
+    Literal["site", "spanning", "always"] | None, Parameter(help="When it has a PKey. `site` follows the site.")
+]
+GpuLimit = Annotated[str | None, Parameter(help="The most GPUs that it may hold, or `none`.")]
+
+
+@tenant.command
+def create(
+    name: str,
+    /,
+    *,
+    description: Description = None,
+    label: Label = (),
+    pkey_policy: Policy = None,
+    gpu_limit: GpuLimit = None,
+    json: Json = False,
+) -> None:
+    """Create a tenant with no GPUs."""
+    fields = _fields(description, pkey_policy, gpu_limit)
+    fields["labels"] = _labels(label)
+    with Client() as client:
+        created = client.create_tenant(name, **fields)
+    if json:
+        output.print_json(created)
+    else:
+        output.say(f"Created {created.name}.")
+
+
+@tenant.command(name="list")
+def list_tenants(*, json: Json = False) -> None:
+    """List the tenants, each with the state of its fences."""
+    with Client() as client:
+        found = list(client.tenants())
+    if json:
+        output.print_json(found)
+        return
+    output.table(
+        ("name", "gpus", "limit", "racks", "pkey", "fences", "description"),
+        [
+            (t.name, t.gpu_count, t.gpu_limit, fold(t.racks), t.pkey, output.state(_worst(t)), t.description)
+            for t in found
+        ],
+        empty="There are no tenants. Make one with `fabricmgr tenant create NAME`.",
+    )
+
+
+@tenant.command
+def show(name: str, /, *, json: Json = False) -> None:
+    """Show a tenant's GPUs and fences."""
+    with Client() as client:
+        _show(client.tenant(name), json)
+
+
+@tenant.command
+def update(
+    name: str,
+    /,
+    *,
+    description: Description = None,
+    label: Label = (),
+    remove_label: Annotated[tuple[str, ...], Parameter(help="A key to drop.")] = (),
+    pkey_policy: Policy = None,
+    gpu_limit: GpuLimit = None,
+    json: Json = False,
+) -> None:
+    """Change what is given, and keep the rest. A new PKey policy can make or remove a PKey."""
+    fields = _fields(description, pkey_policy, gpu_limit)
+    if not (fields or label or remove_label):
+        raise Failed("Say what to change. See --help.")
+    with Client() as client:
+        etag = None
+        if label or remove_label:
+            now = client.tenant(name)
+            kept = {key: value for key, value in now.labels.items() if key not in remove_label}
+            fields["labels"], etag = kept | _labels(label), now.etag
+        _show(client.update_tenant(name, if_match=etag, **fields), json)
+
+
+@tenant.command
+def delete(
+    name: str,
+    /,
+    *,
+    force: Annotated[bool, Parameter(help="Release its GPUs first. On a terminal, this asks.")] = False,
+    abandon: Abandon = (),
+    yes: Yes = False,
+    how: How = PLAINLY,
+) -> None:
+    """Delete a tenant and end its tokens."""
+    with Client() as client:
+        if force and not (yes or how.dry_run) and sys.stdin.isatty() and (now := client.tenant(name)).gpu_count:
+            output.confirm(f"Take {output.plural(now.gpu_count, 'GPU')} from {now.name}, and delete it?", yes=False)
+            how = replace(how, if_match=how.if_match or now.etag)
+        operation = changes.run(
+            how, lambda options: client.delete_tenant(name, force=force, abandon=abandon, **options)
+        )
+    if not how.json and (operation is None or operation.state == "succeeded"):
+        output.say(f"Deleted {name}.")
+
+
+def _fields(description: str | None, pkey_policy: Policy, gpu_limit: str | None) -> TenantFields:
+    fields = TenantFields()
+    if description is not None:
+        fields["description"] = description
+    if pkey_policy:
+        fields["pkey_policy"] = None if pkey_policy == "site" else pkey_policy
+    if gpu_limit is not None:
+        try:
+            fields["gpu_limit"] = None if gpu_limit.lower() == "none" else int(gpu_limit)
+        except ValueError:
+            raise Failed(f"--gpu-limit takes a whole number or `none`, not {gpu_limit[:40]!r}.") from None
+    return fields
+
+
+def _labels(pairs: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals) or key in labels:
+            raise Failed(f"--label takes KEY=VALUE, each key once, and got {pair[:80]!r}.")
+        labels[key] = value
+    return labels
+
+
+def _worst(found: Tenant) -> str | None:
+    order = {"verified": 0, "changing": 1, "unverified": 2}
+    return max((each.state for each in found.partitions), key=lambda state: order.get(state, 3), default=None)
+
+
+def _show(found: Tenant, json: bool) -> None:
+    if json:
+        output.print_json(found)
+        return
+    output.fields(
+        {
+            "Tenant": found.name,
+            "Description": found.description,
+            "Labels": ", ".join(f"{key}={value}" for key, value in found.labels.items()),
+            "GPUs": f"{found.gpu_count}  {fold_gpus(found.gpus)}".strip(),
+            "GPU limit": found.gpu_limit,
+            "PKey policy": found.pkey_policy,
+            "Created": found.created_at,
+            "ETag": found.etag,
+        }
+    )
+    if found.partitions:
+        output.say()
+        output.table(
+            ("device", "partition", "members", "state", "health", "verified", "error"),
+            [
+                (
+                    p.device,
+                    p.id,
+                    p.size,
+                    output.state(p.state),
+                    output.state(p.health),
+                    output.ago(p.verified_at),
+                    p.error,
+                )
+                for p in found.partitions
+            ],
+        )

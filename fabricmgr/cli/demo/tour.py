@@ -1,0 +1,117 @@
+"""Four steps on two racks. Each is checked against what the devices themselves hold."""
+
+import time
+from collections.abc import Callable
+
+from rich.text import Text
+
+from fabricmgr.cli import changes, output
+from fabricmgr.cli.app import Failed
+from fabricmgr.cli.demo.holdings import Holdings
+from fabricmgr.cli.demo.stage import Stage
+from fabricmgr.client import ApiError
+from fabricmgr.models.tenants import Operation
+
+READING_PAUSE_S = 2
+GOLD = ("gold", "r01-n01:0-3")
+
+
+class Tour:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._client = stage, stage.client
+        self._devices = [*stage.manage(racks=2), "compute"]
+        self._at_first = self._holdings()
+
+    def play(self) -> None:
+        self._client.create_tenant("blue", description="Pre-training")
+        self._client.create_tenant("gold", description="Inference")
+        self._stage.sim("configure", write_latency_s=0.1)
+        for step in (self._one_rack_each, self._span_racks, self._fail_midway, self._shrink):
+            step()
+            if output.out.is_terminal:
+                time.sleep(READING_PAUSE_S)
+        heading("Was anyone ever exposed?")
+        check("The simulator looked after every write, and found no tenants mixed.", not self._stage.sim("violations"))
+        check("fabricmgr's own audit says: isolated.", self._client.audit().verdict == "isolated")
+
+    def _one_rack_each(self) -> None:
+        heading(
+            "1/4  Two tenants, a tray each",
+            "Inside one rack, an NVLink partition is all the fence that a tenant needs.",
+        )
+        _run("allocate", self._client.allocate, "gold", "r01-n01")
+        _run("allocate", self._client.allocate, "blue", "r00-n01")
+        now = self._look()
+        check("Two NVLink partitions of 4 GPUs.", now.partitions() == [("blue", "r00-n01:0-3"), GOLD])
+        check("Not one write to UFM.", not self._stage.sim("writes", device="compute"))
+
+    def _span_racks(self) -> None:
+        heading(
+            "2/4  Blue spans both racks", "Between racks, traffic takes InfiniBand, so Blue now needs a PKey as well."
+        )
+        _run("set", self._client.set_gpus, "blue", "r00-n01:0-2", "r01-n02:0-2")
+        now = self._look()
+        gpus = [gpu for node in ("r00-n01", "r01-n02") for gpu in self._stage.sim("hardware", node=node)["gpus"][:3]]
+        ports = {port["guid"] for gpu in gpus for port in gpu["ports"]}
+        blue = [("blue", "r00-n01:0-2"), ("blue", "r01-n02:0-2")]
+        check("Blue has a partition of 3 GPUs in each rack.", now.partitions() == [*blue, GOLD])
+        check("One PKey, with exactly those GPUs' six HCA ports.", len(ports) == 6 and now.pkeys() == [("blue", ports)])
+        check("The default PKey is untouched.", now.default_pkey() == self._at_first.default_pkey())
+
+    def _fail_midway(self) -> None:
+        heading(
+            "3/4  Gold tries the same, and UFM refuses",
+            "We tell UFM to refuse the next write. Half a change must not remain.",
+        )
+        before = self._holdings()
+        fault = self._stage.sim("fault", device="compute", kind="refuse")
+        failed = None
+        try:
+            _run("allocate", self._client.allocate, "gold", "r00-n02")
+        except ApiError as error:
+            if not (failed := error.operation):
+                raise
+            changes.show(failed)
+            output.out.print(Text.assemble(("error: ", "bold red"), output.text(error)), "")
+            output.say()
+        now = self._look()
+        check("UFM did refuse.", self._stage.sim("faults", id=fault["id"])[0]["fired"] == 1)
+        check("The operation was rolled back.", failed is not None and failed.state == "rolled_back")
+        check("Both racks and UFM are exactly as before.", now == before)
+
+    def _shrink(self) -> None:
+        heading("4/4  Blue shrinks to one rack", "A fence that is no longer needed is taken down.")
+        _run("release", self._client.release, "blue", "r01-n02:0-2")
+        now = self._look()
+        check("Blue keeps its 3 GPUs in rack00.", now.partitions() == [("blue", "r00-n01:0-2"), GOLD])
+        check("Its PKey is gone.", now.subnet == self._at_first.subnet)
+
+    def _holdings(self) -> Holdings:
+        return Holdings(self._stage.sim("state", device=self._devices))
+
+    def _look(self) -> Holdings:
+        holdings = self._holdings()
+        output.say(Text("The devices now hold", "bold dim"))
+        holdings.show()
+        output.say()
+        return holdings
+
+
+def heading(title: str, why: str | None = None) -> None:
+    output.say()
+    output.out.rule(Text(title, "bold"), align="left", style="dim")
+    if why:
+        output.out.print(output.text(why, "italic"))
+    output.say()
+
+
+def check(claim: str, holds: bool) -> None:
+    output.say(Text("  ✓ ", "bold green") if holds else Text("  ✗ ", "bold red"), claim)
+    if not holds:
+        raise Failed(f"The tour went wrong. This should have been so: {claim}")
+
+
+def _run(command: str, call: Callable[[str, tuple[str, ...]], Operation], tenant: str, *gpus: str) -> None:
+    output.say(Text("$ ", "dim"), output.text(" ".join(("fabricmgr", command, tenant, *gpus)), "bold cyan"))
+    changes.show(call(tenant, gpus))
+    output.say()

@@ -70,8 +70,10 @@ async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
     tenant = plan.tenant
     if plan.joining or plan.leaving:
         await allocations.commit(tx, plan.joining, plan.leaving)
-    if plan.joining or plan.leaving or plan.change.patch:
+    if plan.joining or plan.leaving or plan.change.patch or plan.change.rewire:
         await tenants.update(tx, tenant.id, plan.change.patch)
+    if plan.change.on_commit:
+        await plan.change.on_commit(tx)
     if not plan.change.delete:
         return []
     await tenants.delete(tx, tenant.id)

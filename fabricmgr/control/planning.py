@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain import eligibility
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Port, TenantRecord
 from fabricmgr.domain.planner import desired, needs_pkey
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import allocations, devices, locks, partitions, tenants
@@ -30,6 +30,9 @@ class Change:
     only: bool = False  # whatever `add` does not name is removed
     choose: Chooser | None = None
     patch: Mapping[str, Any] = field(default_factory=dict)  # the tenant's fields, set as the change commits
+    # New ports for the tenant's GPUs, by node and index. The caller has seen them in UFM, and stores them `on_commit`.
+    rewire: Mapping[tuple[str, int], Sequence[Port]] = field(default_factory=dict)
+    on_commit: Callable[[Tx], Awaitable[None]] | None = field(default=None, repr=False)
     delete: bool = False
     abandon: Sequence[str] = ()
 
@@ -78,7 +81,7 @@ async def plan(plane: Plane, tx: Tx, tenant: TenantRecord, change: Change, *, de
     after = wanted if change.only else {id_: gpu for id_, gpu in before.items() if id_ not in dropped} | wanted
     joining = [gpu for gpu in after.values() if gpu.id not in before]
     leaving = [gpu for gpu in before.values() if gpu.id not in after]
-    kept = list(after.values())
+    kept = await _rewired(tx, tenant, change, list(after.values()))
 
     policy = change.patch.get("pkey_policy", tenant.pkey_policy) or site["pkey_policy"]
     fences = await partitions.of_tenant(tx, tenant.id)
@@ -105,7 +108,7 @@ async def plan(plane: Plane, tx: Tx, tenant: TenantRecord, change: Change, *, de
     if with_pkey and not subnets:
         raise Rejected("no_subnet", f"{tenant.name} would need a PKey, and the site document lists no subnet.")
     eligibility.check_writable((records[subnet] for subnet in sorted(subnets & targets.keys())), deferred)
-    if with_pkey and (joining or not in_pkey):
+    if with_pkey and (joining or change.rewire or not in_pkey):
         if any(port.subnet_id is None for gpu in kept for port in gpu.ports):
             eligibility.check_writable((records[s] for s in subnets if records[s].mode == "manage"), deferred)
         eligibility.check_ports(kept, {gpu.id for gpu in joining}, in_pkey)
@@ -142,6 +145,19 @@ async def _resolve(tx: Tx, selectors: Sequence[Selector], known: Sequence[Gpu]) 
     if twice := [name for name, count in Counter(map(str, chosen)).items() if count > 1]:
         raise Rejected("invalid_request", f"gpus: {some(twice)} named more than once. Name each GPU once.")
     return {gpu.id: gpu for gpu in chosen}
+
+
+async def _rewired(tx: Tx, tenant: TenantRecord, change: Change, kept: list[Gpu]) -> list[Gpu]:
+    if not change.rewire:
+        return kept
+    if change.rewire.keys() - {(gpu.node, gpu.index) for gpu in kept}:
+        raise Rejected("site_conflict", f"{tenant.name}'s GPUs changed while their ports were being checked. Retry.")
+    # The new ports have no rows yet, so no constraint keeps two tenants from taking the same one.
+    await locks.take(tx, locks.Lock.PKEYS)
+    guids = [port.guid for ports in change.rewire.values() for port in ports]
+    if taken := await partitions.spoken_for(tx, guids, tenant.id):
+        raise Rejected("site_conflict", f"Port {some(taken)} is, or may still be, in another tenant's PKey.")
+    return [replace(gpu, ports=change.rewire.get((gpu.node, gpu.index), gpu.ports)) for gpu in kept]
 
 
 def _check_own(tenant: TenantRecord, remove: Sequence[Selector], dropped: Sequence[Gpu]) -> None:

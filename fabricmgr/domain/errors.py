@@ -28,6 +28,7 @@ Code: TypeAlias = Literal[
     "idempotency_conflict",
     "device_unavailable",
     "database_unavailable",
+    "provider_unavailable",
 ]
 
 

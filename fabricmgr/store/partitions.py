@@ -55,6 +55,17 @@ async def on_device(tx: Tx, device_id: int, numbers_seen: Collection[int]) -> li
     return [_fence(row) for row in rows]
 
 
+async def spoken_for(tx: Tx, guids: Collection[Member], except_by: int | None = None) -> Sequence[Member]:
+    """Those of these ports that a tenant's PKey has, or that a write of ours may yet put there."""
+    return await tx.values(
+        """SELECT guid FROM partitions p JOIN devices d ON d.id = p.device_id, unnest(p.footprint) guid
+        WHERE d.kind = 'subnet' AND p.retired_at IS NULL AND p.tenant_id IS DISTINCT FROM :tenant
+        INTERSECT SELECT unnest(CAST(:guids AS text[])) ORDER BY 1""",
+        guids=list(guids),
+        tenant=except_by,
+    )
+
+
 async def devices_with_work(tx: Tx) -> Sequence[int]:
     return await tx.values(
         "SELECT DISTINCT device_id FROM partitions WHERE unsettled_until IS NOT NULL AND claim_id IS NULL"

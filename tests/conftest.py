@@ -83,13 +83,13 @@ async def database_url(new_database):
 
 @pytest.fixture(scope="session")
 def three_racks():
-    with Simulator(racks=3) as simulator:
+    with Simulator(racks=3, shared_pkeys=["0x7000"]) as simulator:
         yield simulator
 
 
 @pytest.fixture
 async def sim(three_racks):
-    """rack00 to rack02 and the subnet `compute`, fresh from the factory. A module may override this."""
+    """rack00 to rack02 and the subnet `compute` (with 0x7000 shared), fresh from the factory. A module may override this."""
     await three_racks.reset()
     yield three_racks
     assert await three_racks.violations("client") == []

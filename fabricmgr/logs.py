@@ -1,6 +1,7 @@
 """One structured log on standard error: JSON lines for a collector, plain ones for a terminal."""
 
 import logging
+import os
 import sys
 
 import structlog
@@ -10,6 +11,7 @@ from fabricmgr.settings import Settings
 
 
 def configure(settings: Settings) -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # its own lines are neither structured nor of use
     console = settings.log_format == "console" or (settings.log_format == "auto" and sys.stderr.isatty())
     context: list[Processor] = [
         structlog.contextvars.merge_contextvars,

@@ -89,7 +89,7 @@ def three_racks():
 
 @pytest.fixture
 async def sim(three_racks):
-    """rack00 to rack02 and the subnet `compute` (with 0x7000 shared), fresh from the factory. A module may override this."""
+    """rack00 to rack02 and the subnet `compute` (0x7000 is shared), fresh from the factory."""
     await three_racks.reset()
     yield three_racks
     assert await three_racks.violations("client") == []

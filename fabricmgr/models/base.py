@@ -79,7 +79,8 @@ HostName = Annotated[str, _name(253), WithJsonSchema({"type": "string", "pattern
 Text = Annotated[str, Field(max_length=1000), AfterValidator(_text)]
 Guid = Annotated[str, BeforeValidator(_quoted), AfterValidator(_guid)]
 PKey = Annotated[str, BeforeValidator(_quoted), AfterValidator(_pkey)]
-Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_bool)]
+NOT_BOOL = BeforeValidator(_not_bool)
+Count = Annotated[int, Field(ge=0, le=1_000_000), NOT_BOOL]
 
 
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:

@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Annotated, Literal, Self, TypeAlias
 from uuid import UUID
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import Field, model_validator
 
 from fabricmgr.domain.inventory import DeviceKind, Gpu, PKeyPolicy, by_node
-from fabricmgr.models.base import Count, HostName, Input, Name, Output, Text
+from fabricmgr.models.base import NOT_BOOL, Count, HostName, Input, Name, Output, Text
 
 Labels = Annotated[dict[Annotated[Text, Field(min_length=1)], Text], Field(max_length=64)]
-Positive = Annotated[StrictInt, Field(ge=1, le=1_000_000)]
+Positive = Annotated[int, Field(ge=1, le=1_000_000), NOT_BOOL]
 OperationState: TypeAlias = Literal["planned", "running", "succeeded", "rolling_back", "stuck", "rolled_back"]
 Phase: TypeAlias = Literal["add", "remove", "rollback"]
 
@@ -20,7 +20,7 @@ class Selector(Input):
     """GPUs of one node: all of them, unless `indices` says which."""
 
     node: HostName
-    indices: list[Annotated[StrictInt, Field(ge=0, le=1_000_000)]] | None = Field(None, min_length=1, max_length=64)
+    indices: list[Count] | None = Field(None, min_length=1, max_length=64)
 
     @model_validator(mode="after")
     def _indices_are_deliberate(self) -> Self:
@@ -58,7 +58,7 @@ class Resize(Input):
 
 
 class Allocation(Resize):
-    segment: Annotated[StrictInt, Field(ge=1, le=18)] | None = Field(
+    segment: Annotated[int, Field(ge=1, le=18), NOT_BOOL] | None = Field(
         None, description="How many trays must share a rack."
     )
 

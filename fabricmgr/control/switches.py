@@ -7,16 +7,18 @@ import hashlib
 from asyncio import to_thread
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import structlog
 from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
 
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain import cabling
-from fabricmgr.domain.devices import DeviceError, Link
+from fabricmgr.domain.devices import DeviceError, Link, LinkEnd
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
 from fabricmgr.domain.inventory import DeviceRecord
@@ -44,8 +46,8 @@ class _Node(NamedTuple):
     ports: list[_Port]
 
 
-_LINKS = TypeAdapter(Sequence[Link])
 _NODES = TypeAdapter(list[_Node])
+_END_FIELDS = attrgetter(*(field.name for field in fields(LinkEnd)))
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class _Fabric:
 
     @cached_property
     def links(self) -> Sequence[Link]:
-        return _LINKS.validate_json(self.links_json)
+        return [Link(LinkEnd(*a), LinkEnd(*b), *rate) for a, b, *rate in map(from_json, self.links_json.split("\n"))]
 
     @cached_property
     def nodes(self) -> list[_Node]:
@@ -182,7 +184,9 @@ async def check(plane: Plane, subnet_name: str, plan_text: str) -> CablingReport
 
 
 def _serialise(links: Sequence[Link]) -> str:
-    return _LINKS.dump_json(list(links)).decode()
+    """A line of JSON for each. One call for them all would hold the interpreter, and so the event loop, for seconds."""
+    rows = ((_END_FIELDS(link.a), _END_FIELDS(link.b), link.width, link.speed) for link in links)
+    return b"\n".join(map(to_json, rows)).decode()
 
 
 async def _subnet(plane: Plane, name: str) -> DeviceRecord:

@@ -1,13 +1,31 @@
 """The Kubernetes node labels that fabricmgr keeps. The first two are Topograph's, so that its users' jobs still fit."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
 
 DOMAIN_LABEL = "accelerator.topograph.run/domain"
 TIER_LABEL = "fabric.topograph.run/tier-"
 OWNER_LABEL = "fabricmgr/tenant"
 
+Labels: TypeAlias = Mapping[str, str]
 
-def label_changes(tenant: str, have: Mapping[str, str], want: Mapping[str, str]) -> dict[str, str | None]:
+
+def match_nodes(ours: Collection[str], theirs: Collection[str]) -> dict[str, str]:
+    """The cluster's name for each of our nodes: the same, or the only one that differs just by having a DNS domain."""
+    qualified = defaultdict(list)
+    for name in theirs:
+        qualified[name.partition(".")[0]].append(name)
+    matches = {}
+    for name in ours:
+        short = name.partition(".")[0]
+        alike = [other for other in qualified[short] if short in (name, other) and other not in ours]
+        if name in theirs or len(alike) == 1:
+            matches[name] = name if name in theirs else alike[0]
+    return matches
+
+
+def label_changes(tenant: str, have: Labels, want: Labels) -> dict[str, str | None]:
     """What to set on a node, None meaning remove. A node that the tenant neither has nor had is left alone."""
     if not want and have.get(OWNER_LABEL) != tenant:
         return {}

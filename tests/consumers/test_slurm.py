@@ -1,8 +1,12 @@
+import asyncio
+
 import pytest
 
 from fabricmgr.topology.formats import FORMATS
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable
 from tests.consumers.programs import SUITES, Slurm, SlurmRefused
+from tests.support.api import ok
+from tests.support.fabric import fences
 
 pytestmark = pytest.mark.consumers
 
@@ -77,3 +81,16 @@ def test_an_empty_tenants_yaml_loads(tmp_path):
     slurm = Slurm("forky", tmp_path)
     slurm.load(["n1"], "topology.yaml", FORMATS["slurm-yaml"].render(Topology("blue", []), Options()))
     assert "UP" in slurm.run("scontrol ping")
+
+
+async def test_a_tenant_placed_by_count_is_scheduled_within_the_racks_partitions(slurm, api, sim):
+    ok(await api.post("/tenants/blue/allocate", json={"count": 88}))
+    partitions = [
+        {node for node, _ in gpus} for (device, _), gpus in (await fences(sim)).items() if device != "compute"
+    ]
+    params = {"format": "slurm-block", "slurm_version": slurm.version}
+    slurm.load(
+        sorted(set().union(*partitions)), "topology.conf", (await api.get("/tenants/blue/topology", params=params)).text
+    )
+    picked = await asyncio.to_thread(slurm.would_pick, 20, 4)
+    assert sorted(len(picked & members) for members in partitions) == [4, 16]

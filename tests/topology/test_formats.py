@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from fabricmgr.domain.labels import label_changes
+from fabricmgr.domain.labels import label_changes, match_nodes
 from fabricmgr.topology.formats import FORMATS
 from fabricmgr.topology.slurm import hostlist
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, enclosing_tiers, identifier
@@ -118,6 +118,11 @@ def test_hyper_nodes_form_a_tree():
 
 def test_imex_gives_every_member_the_same_file():
     assert render("imex", node="b8") == render("imex", node="B11") == "B8\nB9\nB10\nB11\n"
+
+
+def test_nodes_match_with_or_without_a_domain_unless_that_is_ambiguous():
+    found = match_nodes(["a", "b", "c.site", "d", "e.one"], ["a", "a.x", "b.x", "c", "d.x", "d.y", "e.two"])
+    assert found == {"a": "a", "b": "b.x", "c.site": "c"}
 
 
 def test_only_our_own_stale_labels_are_removed():

@@ -66,7 +66,7 @@ def fold_gpus(gpus: Iterable[NodeGpus]) -> str:
     """Text that `selectors` reads back as the same GPUs."""
     alike: dict[str, list[str]] = {}
     for each in gpus:
-        alike.setdefault(str(RangeSet.fromlist(each.indices)), []).append(each.node)
+        alike.setdefault(str(RangeSet(each.indices)), []).append(each.node)
     return " ".join(
         f"{nodes}:{indices}"
         for indices, names in alike.items()

@@ -4,6 +4,7 @@ Every scalar is read as text and left for the model to convert. YAML's own guess
 0x946dae0300a10000 into a number, a node called 010 into 8, and one called `no` into false.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -67,7 +68,10 @@ class _Reader:
         return document
 
     def locate(self, error: Mapping[str, Any]) -> str:
-        place = tuple(error["loc"])
+        # A repeat is a fault of the whole site, so only its message says where the second one is.
+        repeat = re.search(r" and at (.*)", error["msg"])
+        steps = re.findall(r"(\w+)\[(\d+)\]", repeat[1]) if repeat else ()
+        place = tuple(error["loc"]) or tuple(part for name, index in steps for part in (name, int(index)))
         while place and place not in self._lines:
             place = place[:-1]
         return (f"line {self._lines[place]}: " if place else "") + explain([error])

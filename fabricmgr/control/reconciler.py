@@ -19,7 +19,7 @@ from fabricmgr.control.lease import Lapsed
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.reporting import Reporter, Superseded
 from fabricmgr.control.signals import device_topic
-from fabricmgr.control.tasks import nap
+from fabricmgr.control.tasks import attempt, nap
 from fabricmgr.domain.devices import STARTING, Change, DeviceError, Unreachable
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.planner import Target, diff
@@ -56,6 +56,8 @@ class Reconciler:
         self._troubles: dict[int, _Trouble] = {}
         self._failures = 0
         self._survey_at = 0.0
+        self._mapping: asyncio.Task[None] | None = None
+        self._map_again = False
 
     async def run(self, alarm: asyncio.Event) -> None:
         while True:
@@ -77,10 +79,11 @@ class Reconciler:
         async with aclosing(self._plane.drivers[self._device].driver.changes()) as changes:
             await anext(changes)  # listen before the first reading, so that no change falls between the two
             self._survey_at = 0
-            tasks = asyncio.create_task(self._listen(changes, alarm)), asyncio.create_task(self._keep_true(alarm))
+            tasks = [asyncio.create_task(self._listen(changes, alarm)), asyncio.create_task(self._keep_true(alarm))]
             try:
                 await next(asyncio.as_completed(tasks))
             finally:
+                tasks += [self._mapping] if self._mapping else []
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
@@ -135,7 +138,18 @@ class Reconciler:
             await self._reporter.hardware(await connection.controller.survey())
         else:
             await self._reporter.hardware(await connection.subnet_manager.survey())
-            await switches.refresh(self._plane, self._device)
+            # A large fabric's links take seconds, and no repair should wait for them.
+            if self._mapping is None or self._mapping.done():
+                self._mapping = asyncio.create_task(self._map_switches())
+                await asyncio.wait([self._mapping], timeout=_LOOK_AGAIN_S)
+            else:
+                self._map_again = True
+
+    async def _map_switches(self) -> None:
+        self._map_again = True
+        while self._map_again:
+            self._map_again = False
+            await attempt(lambda: switches.refresh(self._plane, self._device))
 
     def _start_repairs(self, inspection: Inspection, alarm: asyncio.Event, *, writable: bool) -> float:
         comparison, now = inspection.comparison, time.monotonic()
@@ -165,14 +179,7 @@ class Reconciler:
         return min(waits, default=self._plane.settings.resync_s)
 
     async def _repair(self, job: repair.Job, trouble: _Trouble, alarm: asyncio.Event) -> None:
-        mended = False
-        try:
-            mended = await repair.repair(self._plane, job)
-        except DatabaseUnavailable as error:
-            log.warning("database unavailable", cause=error.cause)
-        except Exception:
-            log.exception("repair failed")
-        if mended:
+        if await attempt(lambda: repair.repair(self._plane, job)):
             self._troubles.pop(job.fence.id, None)
         else:
             trouble.failures += 1

@@ -41,16 +41,24 @@ async def nap(alarm: asyncio.Event, seconds: float) -> None:
     alarm.clear()
 
 
+async def attempt(job: Callable[[], Awaitable[T]]) -> T | None:
+    """Run a background job. What it raises is logged, and gives None."""
+    try:
+        return await job()
+    except DatabaseUnavailable as error:
+        log.warning("database unavailable", cause=error.cause)
+    except Exception:
+        log.exception("background job failed")
+    return None
+
+
 async def repeat(job: Callable[[], Awaitable[object]], every_s: float, alarm: asyncio.Event | None = None) -> None:
     """Run a job until cancelled, whatever it raises."""
     alarm = alarm or asyncio.Event()
+
+    async def succeeds() -> bool:
+        await job()
+        return True
+
     while True:
-        try:
-            await job()
-        except DatabaseUnavailable as error:
-            log.warning("database unavailable", cause=error.cause)
-            await asyncio.sleep(min(every_s, 0.5))
-            continue
-        except Exception:
-            log.exception("background job failed")
-        await nap(alarm, every_s)
+        await (nap(alarm, every_s) if await attempt(succeeds) else asyncio.sleep(min(every_s, 0.5)))

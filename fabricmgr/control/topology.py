@@ -3,12 +3,11 @@
 import asyncio
 import hashlib
 from dataclasses import dataclass
-from typing import cast
 
 from fabricmgr.control.coordinator import visible
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
-from fabricmgr.domain.errors import Code, Rejected
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.store import tenants, topology
 from fabricmgr.topology.formats import find_format
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, enclosing_tiers
@@ -50,4 +49,4 @@ async def render(
     except BadOption as error:
         raise Rejected("invalid_request", str(error)) from None
     except Unrenderable as error:
-        raise Rejected(cast(Code, "no_topology"), str(error)) from None
+        raise Rejected("no_topology", str(error)) from None

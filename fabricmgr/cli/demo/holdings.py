@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from rich.padding import Padding
@@ -9,7 +11,6 @@ from rich.text import Text
 
 from fabricmgr.cli import output
 from fabricmgr.client.hostlist import fold_gpus
-from fabricmgr.domain.inventory import Gpu
 from fabricmgr.models.tenants import NodeGpus
 
 COLOURS = {"blue": "dodger_blue1", "gold": "gold3"}
@@ -61,7 +62,8 @@ def _tag(fence: Mapping[str, Any]) -> Text:
 
 
 def _gpus(fence: Mapping[str, Any]) -> str:
-    return fold_gpus(NodeGpus.of(Gpu(node, index) for node, index in fence["gpus"]))
+    nodes = groupby(sorted(fence["gpus"]), key=itemgetter(0))
+    return fold_gpus(NodeGpus(node=node, indices=[index for _, index in gpus]) for node, gpus in nodes)
 
 
 def _picture(rack: str, partitions: Iterable[Mapping[str, Any]]) -> Text:

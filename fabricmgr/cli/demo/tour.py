@@ -21,6 +21,7 @@ class Tour:
         self._stage, self._client = stage, stage.client
         self._devices = [*stage.manage(racks=2), "compute"]
         self._at_first = self._holdings()
+        self._warned: set[str] = set()
 
     def play(self) -> None:
         self._client.create_tenant("blue", description="Pre-training")
@@ -39,8 +40,8 @@ class Tour:
             "1/4  Two tenants, a tray each",
             "Inside one rack, an NVLink partition is all the fence that a tenant needs.",
         )
-        _run("allocate", self._client.allocate, "gold", "r01-n01")
-        _run("allocate", self._client.allocate, "blue", "r00-n01")
+        self._run("allocate", self._client.allocate, "gold", "r01-n01")
+        self._run("allocate", self._client.allocate, "blue", "r00-n01")
         now = self._look()
         check("Two NVLink partitions of 4 GPUs.", now.partitions() == [("blue", "r00-n01:0-3"), GOLD])
         check("Not one write to UFM.", not self._stage.sim("writes", device="compute"))
@@ -49,7 +50,7 @@ class Tour:
         heading(
             "2/4  Blue spans both racks", "Between racks, traffic takes InfiniBand, so Blue now needs a PKey as well."
         )
-        _run("set", self._client.set_gpus, "blue", "r00-n01:0-2", "r01-n02:0-2")
+        self._run("set", self._client.set_gpus, "blue", "r00-n01:0-2", "r01-n02:0-2")
         now = self._look()
         gpus = [gpu for node in ("r00-n01", "r01-n02") for gpu in self._stage.sim("hardware", node=node)["gpus"][:3]]
         ports = {port["guid"] for gpu in gpus for port in gpu["ports"]}
@@ -67,12 +68,12 @@ class Tour:
         fault = self._stage.sim("fault", device="compute", kind="refuse")
         failed = None
         try:
-            _run("allocate", self._client.allocate, "gold", "r00-n02")
+            self._run("allocate", self._client.allocate, "gold", "r00-n02")
         except ApiError as error:
             if not (failed := error.operation):
                 raise
-            changes.show(failed)
-            output.out.print(Text.assemble(("error: ", "bold red"), output.text(error)), "")
+            self._show(failed)
+            output.out.print(Text.assemble(("error: ", "bold red"), output.text(error)))
             output.say()
         now = self._look()
         check("UFM did refuse.", self._stage.sim("faults", id=fault["id"])[0]["fired"] == 1)
@@ -81,10 +82,22 @@ class Tour:
 
     def _shrink(self) -> None:
         heading("4/4  Blue shrinks to one rack", "A fence that is no longer needed is taken down.")
-        _run("release", self._client.release, "blue", "r01-n02:0-2")
+        self._run("release", self._client.release, "blue", "r01-n02:0-2")
         now = self._look()
         check("Blue keeps its 3 GPUs in rack00.", now.partitions() == [("blue", "r00-n01:0-2"), GOLD])
         check("Its PKey is gone.", now.subnet == self._at_first.subnet)
+
+    def _run(self, command: str, call: Callable[[str, tuple[str, ...]], Operation], tenant: str, *gpus: str) -> None:
+        output.say(Text("$ ", "dim"), output.text(" ".join(("fabricmgr", command, tenant, *gpus)), "bold cyan"))
+        self._show(call(tenant, gpus))
+        output.say()
+
+    def _show(self, operation: Operation) -> None:
+        changes.show(operation.model_copy(update={"warnings": []}))
+        for warning in operation.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                output.out.print(output.text(f"warning: {warning}", "dim"))
 
     def _holdings(self) -> Holdings:
         return Holdings(self._stage.sim("state", device=self._devices))
@@ -109,9 +122,3 @@ def check(claim: str, holds: bool) -> None:
     output.say(Text("  ✓ ", "bold green") if holds else Text("  ✗ ", "bold red"), claim)
     if not holds:
         raise Failed(f"The tour went wrong. This should have been so: {claim}")
-
-
-def _run(command: str, call: Callable[[str, tuple[str, ...]], Operation], tenant: str, *gpus: str) -> None:
-    output.say(Text("$ ", "dim"), output.text(" ".join(("fabricmgr", command, tenant, *gpus)), "bold cyan"))
-    changes.show(call(tenant, gpus))
-    output.say()

@@ -136,6 +136,12 @@ class Settings(DeviceSecrets):
     oidc_name_claim: str = "email"
     oidc_groups_claim: str = "groups"
     oidc_roles: Grants = {}
+    metrics_token: SecretStr | None = None
+    webhook_urls: SecretStr | None = None  # a URL can hold a credential
+    webhook_secret: SecretStr | None = None
+    webhook_events: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
+    webhook_ca_file: Path | None = None
+    webhook_timeout_s: Seconds = 10
 
     @model_validator(mode="after")
     def _oidc_is_whole(self) -> "Settings":
@@ -146,8 +152,9 @@ class Settings(DeviceSecrets):
 
     @model_validator(mode="after")
     def _secrets_are_usable(self) -> "Settings":
-        if reveal(self.admin_token) == "":
-            raise ValueError(f"{PREFIX}ADMIN_TOKEN_FILE is empty")
+        for name in ("admin_token", "metrics_token"):
+            if reveal(getattr(self, name)) == "":
+                raise ValueError(f"{PREFIX}{name.upper()}_FILE is empty")
         if self.database_url and not self.database_url.get_secret_value().startswith(("postgresql://", "postgres://")):
             raise ValueError(f"{PREFIX}DATABASE_URL must start with postgresql://")
         return self

@@ -9,7 +9,7 @@ from litestar.datastructures import State
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ControllerRouterHandler
 
-from fabricmgr.api import openapi, params, probes, problems, routes
+from fabricmgr.api import metrics, openapi, params, probes, problems, routes
 from fabricmgr.api.call import Call, guard
 from fabricmgr.control.gate import Gate
 from fabricmgr.control.plane import Plane
@@ -24,10 +24,10 @@ def _handlers() -> list[HTTPRouteHandler]:
 
 
 def create_app(plane: Plane, beside: Sequence[ControllerRouterHandler] = (), *, api: bool = True) -> Litestar:
-    """The API and the probes, and whatever is served `beside` them."""
+    """The API, the probes and the metrics, and whatever is served `beside` them."""
     versioned = Router("/api/v1", route_handlers=_handlers() if api else [], dependencies=params.DEPENDENCIES)
     return Litestar(
-        route_handlers=[versioned, *probes.HANDLERS, *beside],
+        route_handlers=[versioned, *probes.HANDLERS, metrics.scrape, *beside],
         state=State({"plane": plane, "gate": Gate(plane)}),
         guards=[guard],
         request_class=Call,

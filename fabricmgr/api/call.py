@@ -46,10 +46,9 @@ class Call(Request[Caller, None, State]):
     async def still_welcome(self) -> bool:
         """For a stream, which must end when its token does."""
         try:
-            await guard(self, self.route_handler)
+            return await self.gate.admit(bearer(self), self.address) == self.caller
         except Rejected as error:
-            return error.code.endswith("_unavailable")
-        return True
+            return error.code == "database_unavailable"  # no event can be read meanwhile
 
     async def json(self) -> Any:
         try:
@@ -70,17 +69,31 @@ def address_of(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
     return connection.client.host if connection.client else ""
 
 
-async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-    if "\0" in connection.scope["path"] or b"%00" in connection.scope["query_string"]:
-        raise Rejected("invalid_request", "A URL cannot hold a NUL character.")
-    if handler.opt.get("open"):
-        return
+def bearer(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Rejected("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`.")
-    connection.scope["user"] = caller = await connection.app.state.gate.admit(token.strip(), address_of(connection))
+    return token.strip()
+
+
+async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    check_url(connection)
+    if handler.opt.get("open"):
+        return
+    connection.scope["user"] = caller = await connection.app.state.gate.admit(
+        bearer(connection), address_of(connection)
+    )
     caller.require(handler.opt["right"])
-    # A misspelt `dry_run` must not do the real thing.
+    check_query(connection, handler)
+
+
+def check_url(connection: ASGIConnection[Any, Any, Any, Any]) -> None:
+    if "\0" in connection.scope["path"] or b"%00" in connection.scope["query_string"]:
+        raise Rejected("invalid_request", "A URL cannot hold a NUL character.")
+
+
+def check_query(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """A misspelt `dry_run` must not do the real thing."""
     if unknown := [name[:80] for name in connection.query_params if name not in _query_names(handler)]:
         known = some(sorted(_query_names(handler)), 20) or "none"
         raise Rejected("invalid_request", f"Unknown query parameter {some(unknown)}. This route takes: {known}.")

@@ -33,7 +33,7 @@ _STATUS = {
     "database_unavailable": 503,
     "provider_unavailable": 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}, 503: {"Retry-After": "2"}}
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}, 503: {"Retry-After": "2"}}
 
 
 class OperationFailed(Exception):
@@ -70,7 +70,7 @@ def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
 def respond(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     problem = describe(request, error)
     body = problem.model_dump_json(exclude=None if problem.operation else {"operation"}).encode()
-    headers = {**_HEADERS.get(problem.status, {}), **(getattr(error, "headers", None) or {})}
+    headers = {**HEADERS.get(problem.status, {}), **(getattr(error, "headers", None) or {})}
     return Response(body, status_code=problem.status, media_type=PROBLEM_JSON, headers=headers)
 
 

@@ -21,7 +21,7 @@ ADMIN = Caller("admin", "admin", "admin")
 
 def digest(secret: str) -> bytes:
     """Tokens are long and random, so a fast hash is enough."""
-    return hashlib.sha256(secret.encode()).digest()
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
 
 
 async def authenticate(plane: Plane, secret: str) -> Caller:

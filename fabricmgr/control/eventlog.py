@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass
 
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.signals import EVENTS
 from fabricmgr.control.tasks import nap
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
 from fabricmgr.models.fleet import Event
 from fabricmgr.store import events
@@ -28,6 +29,19 @@ class Filters:
     severity: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Batch:
+    events: list[Event]
+    through: int  # how far the log was read, which moves on even while no event passes the filters
+
+
+class Gap(Rejected):
+    def __init__(self, pruned: int) -> None:
+        detail = f"Events up to {pruned} are past their retention. Read the state afresh, then resume from {pruned}."
+        super().__init__("stale", detail)
+        self.pruned = pruned
+
+
 async def page(plane: Plane, caller: Caller, paging: Paging, filters: Filters) -> Page[Event]:
     """Newest first."""
     async with plane.database.statements() as tx:
@@ -43,16 +57,40 @@ async def position(plane: Plane) -> int:
         return await events.latest_position(tx)
 
 
-async def follow(plane: Plane, caller: Caller, after: int, filters: Filters) -> AsyncGenerator[list[Event], None]:
+async def check_resumable(plane: Plane, after: int) -> None:
+    async with plane.database.statements() as tx:
+        latest, pruned = await events.latest_position(tx), await events.pruned_through(tx)
+    if after < pruned:
+        raise Gap(pruned)
+    if after > latest:
+        raise Rejected("stale", f"The log ends at {latest}, as after a restore. Read the state afresh, then go on.")
+
+
+async def batches(plane: Plane, after: int, filters: Filters, tenant_id: int | None) -> AsyncGenerator[Batch, None]:
     """Every event after a position, in order, until the server stops. An empty batch every few seconds shows life."""
     with plane.signals.alarm(EVENTS) as alarm:
         while not plane.stopping.is_set():
-            batch: list[Event] = []
+            batch = Batch([], after)
             with suppress(DatabaseUnavailable):
-                async with plane.database.statements() as tx:
-                    batch = await events.read(tx, _BATCH, after=after, tenant_id=caller.tenant_id, **asdict(filters))
+                batch = await _next(plane, after, filters, tenant_id)
             yield batch
-            after = batch[-1].id if batch else after
-            if len(batch) < _BATCH:
+            after = batch.through
+            if len(batch.events) < _BATCH:
                 await nap(alarm, _POLL_S)
                 await asyncio.sleep(_GATHER_S)
+
+
+async def follow(plane: Plane, caller: Caller, after: int, filters: Filters) -> AsyncGenerator[list[Event], None]:
+    async with aclosing(batches(plane, after, filters, caller.tenant_id)) as each:
+        async for batch in each:
+            yield batch.events
+
+
+async def _next(plane: Plane, after: int, filters: Filters, tenant_id: int | None) -> Batch:
+    async with plane.database.statements() as tx:
+        if (latest := await events.latest_position(tx)) <= after:
+            return Batch([], after)
+        found = await events.read(tx, _BATCH, after=after, before=latest + 1, tenant_id=tenant_id, **asdict(filters))
+        if after < (pruned := await events.pruned_through(tx)):
+            raise Gap(pruned)
+    return Batch(found, found[-1].id if len(found) == _BATCH else latest)

@@ -23,7 +23,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 from urllib.parse import quote_plus
 
 import httpx
@@ -35,7 +35,7 @@ from pydantic import AfterValidator, BaseModel
 
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import TENANT_ROLES, Caller, Role
-from fabricmgr.domain.errors import Code, Rejected, some
+from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.settings import SettingsError, protected_url, reveal
 from fabricmgr.store import tenants
 
@@ -55,7 +55,7 @@ REFETCH_AFTER_S = 5.0  # so that made-up key ids cannot turn us against the prov
 class ProviderUnavailable(Rejected):
     def __init__(self) -> None:
         detail = "The identity provider cannot be used; the server's log says why. API tokens still work."
-        super().__init__(cast(Code, "provider_unavailable"), detail)
+        super().__init__("provider_unavailable", detail)
 
 
 @dataclass(frozen=True, slots=True)

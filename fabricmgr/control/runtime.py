@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from fabricmgr.control import recovery
+from fabricmgr.control import recovery, webhooks
 from fabricmgr.control.drivers import Drivers
 from fabricmgr.control.lease import Lease
 from fabricmgr.control.plane import Plane
@@ -12,7 +12,7 @@ from fabricmgr.control.signals import Signals
 from fabricmgr.control.supervisor import Supervisor
 from fabricmgr.control.tasks import Tasks, repeat
 from fabricmgr.settings import Settings
-from fabricmgr.store import devices, events
+from fabricmgr.store import devices, events, metrics
 from fabricmgr.store.database import Database, DatabaseUnavailable
 
 
@@ -25,6 +25,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
     heartbeats = Database(database_url, connections=1)
     lease = Lease(heartbeats, ttl_s, reconciles=reconcile)
     plane = Plane(settings, database, lease, Drivers(settings), Signals(database))
+    receivers = webhooks.receivers(settings)
     upkeep, reconcilers = Tasks(), Tasks()
     async with AsyncExitStack() as stack:
         stack.push_async_callback(database.close)
@@ -40,6 +41,10 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
         upkeep.start(repeat(plane.signals.listen, 0.5))
         upkeep.start(repeat(partial(recovery.recover, plane), tick_s))
         upkeep.start(repeat(partial(_tidy, plane), 4 * tick_s))
+        for receiver in receivers:
+            courier = webhooks.Courier(plane, receiver)
+            await courier.register()
+            upkeep.start(repeat(courier.run, tick_s))
         if reconcile:
             reconcilers.start(Supervisor(plane).run(tick_s))
         yield plane
@@ -48,6 +53,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
 async def _tidy(plane: Plane) -> None:
     connected = plane.drivers.ids()
     async with plane.database.statements() as tx:
+        await metrics.tally(tx)
         await events.prune(tx, plane.settings.event_retention_days)
         plane.drivers.drop(connected.difference(await devices.existing(tx, connected)))
 

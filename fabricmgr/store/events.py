@@ -101,11 +101,23 @@ async def read(
     return [Event(**row) for row in rows]
 
 
+async def pruned_through(tx: Tx) -> int:
+    return int(await tx.value("SELECT coalesce(max(position), 0) FROM cursors WHERE name = 'pruned'"))
+
+
 async def prune(tx: Tx, retention_days: float) -> None:
-    """A bounded batch, so that no call takes long. The newest event stays, to mark where the log has got to."""
+    """Only from the start of the log, so that one number tells what is gone, and a bounded batch at a time.
+
+    The newest event stays, to mark where the log has got to. So does any that the metrics have yet to count.
+    """
     await tx.run(
-        """DELETE FROM events WHERE id IN (
-            SELECT id FROM events WHERE at < now() - make_interval(secs => :seconds)
-                AND position < (SELECT max(position) FROM events) ORDER BY at LIMIT 5000 FOR UPDATE SKIP LOCKED)""",
+        """WITH oldest AS (
+                SELECT position, bool_and(at < now() - make_interval(secs => :seconds)) OVER (ORDER BY position) AS due
+                FROM events WHERE position < (SELECT position FROM cursors WHERE name = 'tallies')
+                ORDER BY position LIMIT 5000),
+            gone AS (DELETE FROM events WHERE position <= (SELECT max(position) FROM oldest WHERE due)
+                RETURNING position)
+        INSERT INTO cursors (name, position) SELECT 'pruned', max(position) FROM gone HAVING count(*) > 0
+        ON CONFLICT (name) DO UPDATE SET position = greatest(cursors.position, excluded.position)""",
         seconds=retention_days * 86_400,
     )

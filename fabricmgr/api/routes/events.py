@@ -1,7 +1,7 @@
 """The event log, as a live stream or by the page."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated
 
 from litestar import get
@@ -27,21 +27,26 @@ async def stream_events(
     device: FromQuery[str | None] = None,
     type: Type = None,
 ) -> ServerSentEvent:
-    """Server-sent events after `Last-Event-ID`, or from now. Each one's data is an event as JSON."""
-    after = await eventlog.position(request.plane) if last_event_id is None else last_event_id
+    """Server-sent events after `Last-Event-ID`, or from now. Each one's data is an event as JSON.
+
+    412 says that the log cannot be resumed from there with none lost.
+    """
+    plane, filters = request.plane, eventlog.Filters(tenant, device, type)
+    after = await eventlog.position(plane) if last_event_id is None else last_event_id
+    await eventlog.check_resumable(plane, after)
 
     async def messages() -> AsyncIterator[ServerSentEventMessage]:
-        # Says where the stream starts, so that a client which drops before the first event can resume too.
+        # A message with no data says where the stream stands, so that a client can resume even if it has had no event.
         yield ServerSentEventMessage(None, id=after)
-        batches = eventlog.follow(request.plane, request.caller, after, eventlog.Filters(tenant, device, type))
-        async with aclosing(batches):
-            async for batch in batches:
-                if not await request.still_welcome():
-                    return
-                if not batch:
-                    yield ServerSentEventMessage(None, comment="alive")
-                for event in batch:
-                    yield ServerSentEventMessage(event.model_dump_json(), id=event.id)
+        with suppress(eventlog.Gap):  # the client hears of it as it resumes
+            async with aclosing(eventlog.batches(plane, after, filters, request.caller.tenant_id)) as batches:
+                async for batch in batches:
+                    if not await request.still_welcome():
+                        return
+                    if not batch.events:
+                        yield ServerSentEventMessage(None, id=batch.through, comment="alive")
+                    for event in batch.events:
+                        yield ServerSentEventMessage(event.model_dump_json(), id=event.id)
 
     return ServerSentEvent(messages())
 

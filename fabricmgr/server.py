@@ -15,6 +15,7 @@ import uvloop
 
 from fabricmgr import logs
 from fabricmgr.api.app import create_app
+from fabricmgr.api.ones import app as ones
 from fabricmgr.api.requestlog import logged
 from fabricmgr.control import access, runtime
 from fabricmgr.control.plane import Plane
@@ -132,7 +133,7 @@ class _Http(uvicorn.Server):
 async def _serving(plane: Plane, service: Service, listener: socket.socket) -> AsyncIterator[str]:
     app = create_app(plane, console.handlers(plane)) if service.api else create_app(plane, api=False)
     config = uvicorn.Config(
-        logged(app),
+        logged(ones.in_front_of(app) if service.api and plane.settings.ones_fabric else app),
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -1,0 +1,1 @@
+"""The routes of Aviz ONES Fabric Manager that tenant automation uses, on top of the same control layer."""

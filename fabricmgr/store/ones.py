@@ -1,0 +1,30 @@
+"""What the ONES routes show and our own lists do not."""
+
+from collections.abc import Sequence
+
+from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.fleet import GPU_STATE, GPUS
+
+
+async def rack_count(tx: Tx) -> int:
+    return int(await tx.value("SELECT count(*) FROM devices WHERE kind = 'rack'"))
+
+
+async def free_nodes(tx: Tx) -> Sequence[str]:
+    """Wholly free, on a rack that takes writes."""
+    return await tx.values(
+        f"""SELECT n.name FROM {GPUS}
+        WHERE r.mode = 'manage' AND r.state = 'ready' AND coalesce((SELECT paused FROM site), r.paused) IS NULL
+        GROUP BY n.id HAVING bool_and({GPU_STATE} = 'free') ORDER BY n.name COLLATE "C" """
+    )
+
+
+async def rack_shares(tx: Tx, tenant_ids: Sequence[int]) -> dict[tuple[int, str], Row]:
+    """By tenant and rack."""
+    rows = await tx.rows(
+        f"""SELECT a.tenant_id, r.name, r.domain_uuid, count(DISTINCT n.id) AS nodes,
+            array_remove(array_agg(g.uid ORDER BY n.tray, g.index), NULL) AS uids
+        FROM {GPUS} WHERE a.committed AND a.tenant_id = ANY(:tenants) GROUP BY a.tenant_id, r.id""",
+        tenants=list(tenant_ids),
+    )
+    return {(row["tenant_id"], row["name"]): row for row in rows}

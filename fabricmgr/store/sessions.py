@@ -1,5 +1,6 @@
 """Console sessions, and the one-time links that start them. Only their digests are stored."""
 
+from datetime import datetime
 from typing import Literal, TypeAlias
 
 from sqlalchemy import Column, LargeBinary, Table, Text
@@ -25,12 +26,14 @@ sessions = Table(
     index("sessions_expiry", "expires_at"),
 )
 
-_HOLDER = """SELECT s.caller AS key, s.name, s.role, s.tenant_id, t.name AS tenant
+_HOLDER = """SELECT s.caller AS key, s.name, s.role, s.tenant_id, t.name AS tenant, s.expires_at
     FROM found s LEFT JOIN tenants t ON t.id = s.tenant_id LEFT JOIN tokens k ON k.id = s.token_id
     WHERE least(s.expires_at, k.expires_at) > now() AND t.deleted_at IS NULL AND coalesce(s.admin_seal = :seal, true)"""
 
 
-async def insert(tx: Tx, kind: Kind, digest: bytes, caller: Caller, seal: bytes | None, lifetime_s: float) -> bool:
+async def insert(
+    tx: Tx, kind: Kind, digest: bytes, caller: Caller, seal: bytes | None, lifetime_s: float, until: datetime | None
+) -> bool:
     """False if the caller's token has just been revoked."""
     await tx.run("DELETE FROM sessions WHERE expires_at < now()")
     source, _, number = caller.key.partition(":")
@@ -38,7 +41,7 @@ async def insert(tx: Tx, kind: Kind, digest: bytes, caller: Caller, seal: bytes 
         await tx.run(
             """INSERT INTO sessions (digest, kind, caller, name, role, tenant_id, token_id, admin_seal, expires_at)
             SELECT :digest, :kind, :caller, :name, :role, :tenant_id, :token_id, :seal,
-                now() + make_interval(secs => :lifetime_s)
+                least(now() + make_interval(secs => :lifetime_s), :until)
             WHERE CAST(:token_id AS int) IS NULL OR EXISTS (SELECT FROM tokens WHERE id = :token_id FOR KEY SHARE)""",
             digest=digest,
             kind=kind,
@@ -49,23 +52,27 @@ async def insert(tx: Tx, kind: Kind, digest: bytes, caller: Caller, seal: bytes 
             token_id=int(number) if source == "token" else None,
             seal=seal,
             lifetime_s=lifetime_s,
+            until=until,
         )
     )
 
 
 async def holder(tx: Tx, digest: bytes, seal: bytes) -> Caller | None:
     found = "SELECT * FROM sessions WHERE digest = :digest AND kind = 'session'"
-    return _caller(await tx.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal))
+    row = await tx.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal)
+    return _caller(row) if row else None
 
 
-async def take_link(tx: Tx, digest: bytes, seal: bytes) -> Caller | None:
+async def take_link(tx: Tx, digest: bytes, seal: bytes) -> tuple[Caller, datetime] | None:
+    """Whose it was, and when it would have expired."""
     found = "DELETE FROM sessions WHERE digest = :digest AND kind = 'link' RETURNING *"
-    return _caller(await tx.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal))
+    row = await tx.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal)
+    return (_caller(row), row["expires_at"]) if row else None
 
 
 async def delete(tx: Tx, digest: bytes) -> None:
     await tx.run("DELETE FROM sessions WHERE digest = :digest", digest=digest)
 
 
-def _caller(row: Row | None) -> Caller | None:
-    return Caller(**row) if row else None
+def _caller(row: Row) -> Caller:
+    return Caller(row["key"], row["name"], row["role"], row["tenant_id"], row["tenant"])

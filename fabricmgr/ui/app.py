@@ -1,9 +1,30 @@
-"""The console's routes."""
+"""The console's routes. Every handler in the `pages` package is served."""
 
+import pkgutil
+from importlib import import_module
+
+from litestar import Router
+from litestar.datastructures import CacheControlHeader
+from litestar.handlers import HTTPRouteHandler
+from litestar.static_files import create_static_files_router
 from litestar.types import ControllerRouterHandler
 
+from fabricmgr.api.call import OPEN
 from fabricmgr.control.plane import Plane
+from fabricmgr.ui import errors, pages, security
+from fabricmgr.ui.render import STATIC
 
 
 def handlers(plane: Plane) -> list[ControllerRouterHandler]:
-    return []
+    modules = (import_module(each.name) for each in pkgutil.iter_modules(pages.__path__, f"{pages.__name__}."))
+    console = Router(
+        "/",
+        route_handlers=[each for m in modules for each in vars(m).values() if isinstance(each, HTTPRouteHandler)],
+        opt=OPEN,
+        guards=[security.guard],
+        exception_handlers={Exception: errors.respond},
+        response_headers=security.HEADERS,
+        include_in_schema=False,
+    )
+    cached = CacheControlHeader(max_age=86_400)
+    return [console, create_static_files_router("/static", [STATIC], opt=OPEN, cache_control=cached)]

@@ -1,0 +1,95 @@
+"""What the console shows beyond the API's lists. Only `share` may be shown to a tenant, and only its own."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.domain.audit import Finding
+from fabricmgr.store import overview
+from fabricmgr.store.database import Row
+from fabricmgr.store.overview import DeviceSummary, Holder
+
+HITS_OF_A_KIND = 8
+
+
+@dataclass(frozen=True, slots=True)
+class RackSummary:
+    device: DeviceSummary
+    states: Counter[str]  # GPUs by state
+    tenants: Counter[int]  # GPUs by tenant id
+    unhealthy: int
+
+    @classmethod
+    def of(cls, device: DeviceSummary) -> "RackSummary":
+        states, tenants, unhealthy = Counter[str](), Counter[int](), 0
+        for word, count in Counter(" ".join(device.trays).split()).items():
+            holder = word.removesuffix("!")
+            unhealthy += count * (holder != word)
+            states["allocated" if holder.isdigit() else holder] += count
+            if holder.isdigit():
+                tenants[int(holder)] += count
+        return cls(device, states, tenants, unhealthy)
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    racks: Sequence[RackSummary]
+    subnets: Sequence[DeviceSummary]
+    tenants: Sequence[Holder]
+    paused: str | None  # why this whole process writes nothing
+
+    @property
+    def states(self) -> Counter[str]:
+        return sum((rack.states for rack in self.racks), Counter())
+
+    @property
+    def devices(self) -> list[DeviceSummary]:
+        return [*self.subnets, *(rack.device for rack in self.racks)]
+
+
+async def fleet(plane: Plane) -> Fleet:
+    async with plane.database.statements() as tx:
+        devices, tenants = await overview.devices(tx), await overview.holders(tx)
+    racks = [RackSummary.of(device) for device in devices if device.kind == "rack"]
+    subnets = [device for device in devices if device.kind == "subnet"]
+    return Fleet(racks, subnets, tenants, PAUSED_BY_SETTING if plane.settings.paused else None)
+
+
+async def holders(plane: Plane) -> list[Holder]:
+    async with plane.database.statements() as tx:
+        return await overview.holders(tx)
+
+
+async def tenant_ids(plane: Plane) -> dict[str, int]:
+    async with plane.database.statements() as tx:
+        return await overview.tenant_ids(tx)
+
+
+async def rack_names(plane: Plane, containing: str = "", tenant: str | None = None) -> Sequence[str]:
+    async with plane.database.statements() as tx:
+        return await overview.rack_names(tx, containing, tenant)
+
+
+async def share(plane: Plane, tenant_id: int) -> Sequence[Row]:
+    async with plane.database.statements() as tx:
+        return await overview.share(tx, tenant_id)
+
+
+async def node_sizes(plane: Plane, nodes: Collection[str]) -> dict[str, int]:
+    async with plane.database.statements() as tx:
+        return await overview.node_sizes(tx, nodes)
+
+
+async def member_names(plane: Plane, findings: Iterable[Finding]) -> dict[tuple[str, str], str]:
+    members = {(each.device, member) for each in findings for member in (*each.intended, *each.observed)}
+    async with plane.database.statements() as tx:
+        return await overview.member_names(tx, members)
+
+
+async def search(plane: Plane, text: str) -> Sequence[Row]:
+    """A UID or GUID is found however a tool printed it: with or without 0x, colons or capitals."""
+    digits = text.lower().removeprefix("0x").replace(":", "")
+    async with plane.database.statements() as tx:
+        return await overview.search(tx, text, digits if re.fullmatch("[0-9a-f]{4,}", digits) else None, HITS_OF_A_KIND)

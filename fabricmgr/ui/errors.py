@@ -1,0 +1,30 @@
+"""A refusal, in the shape that whoever asked can show."""
+
+from urllib.parse import urlencode, urlsplit
+
+from litestar import Response
+
+from fabricmgr.api import problems
+from fabricmgr.api.call import Call
+from fabricmgr.ui import security
+from fabricmgr.ui.live import HELD
+from fabricmgr.ui.render import go, html, is_htmx
+
+
+def respond(request: Call, error: Exception) -> Response[str]:
+    problem = problems.describe(request, error)
+    if problem.status == 401 and not request.route_handler.opt.get("public"):
+        here = urlsplit(request.headers.get("hx-current-url") or str(request.url))
+        back = here._replace(scheme="", netloc="").geturl() if is_htmx(request) or request.method == "GET" else "/"
+        reply = go(request, "/sign-in" if back == "/" else f"/sign-in?{urlencode({'next': back})}")
+    elif HELD in request.headers:
+        # What the page showed is gone, or else the server is in trouble, which the page will say by itself.
+        gone = problem.status < 500
+        reply = Response("", status_code=200 if gone else problem.status, headers={"HX-Refresh": str(gone).lower()})
+    elif is_htmx(request):
+        reply = html(request, "parts/refusal.html", problem=problem)
+    else:
+        reply = html(request, "error.html", problem=problem)
+        reply.status_code = problem.status
+    reply.headers.update(security.HEADERS)
+    return reply

@@ -1,0 +1,29 @@
+"""The isolation audit."""
+
+from litestar import Response, get
+from pydantic import BaseModel
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import audit, overview
+from fabricmgr.domain.access import Right
+from fabricmgr.models.base import Text
+from fabricmgr.ui import forms
+from fabricmgr.ui.render import page
+
+_MOST_FINDINGS = 100
+
+
+class Scope(BaseModel):
+    now: bool = False
+    tenant: Text | None = None
+
+
+@get("/audit", opt=needs(Right.READ_OWN))
+async def show_audit(request: Call) -> Response[str]:
+    scope = forms.query(request, Scope)
+    # The standing audit is the whole site's, and names every tenant.
+    fresh = scope.now or bool(scope.tenant) or not request.caller.may(Right.READ_ALL)
+    found = await (audit.live(request.plane, request.caller, scope.tenant) if fresh else audit.standing(request.plane))
+    shown = found.findings[:_MOST_FINDINGS]
+    names = await overview.member_names(request.plane, shown)
+    return await page(request, "audit.html", audit=found, findings=shown, names=names, fresh=fresh, scope=scope)

@@ -1,0 +1,94 @@
+"""Allocate and release. The only form that starts an operation is the one under its plan."""
+
+from typing import Literal
+from uuid import uuid4
+
+from litestar import Response, get, post
+from pydantic import BaseModel, Field
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import coordinator, overview, placement, tenancy
+from fabricmgr.control.coordinator import Options
+from fabricmgr.control.planning import Change
+from fabricmgr.domain.access import Right
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.placement import MAX_SEGMENT
+from fabricmgr.models.base import Name, Text
+from fabricmgr.ui import elevation, forms, selection
+from fabricmgr.ui.render import go, html, page
+
+_RACKS_ON_A_PAGE = 12
+
+
+class Wish(BaseModel):
+    kind: Literal["allocate", "release"] = "allocate"
+    tenant: Name | None = None
+    gpus: str = ""
+    count: int | None = Field(None, ge=1, le=1_000_000)
+    segment: int | None = Field(None, ge=1, le=MAX_SEGMENT)
+    abandon: Name | None = None
+
+
+class Confirmation(Wish):
+    etag: str
+    key: Name
+
+
+class Shown(BaseModel):
+    racks: Text = ""
+    page: int = Field(1, ge=1)
+
+
+@get(["/allocate", "/release"], opt=needs(Right.RESIZE))
+async def choose(request: Call) -> Response[str]:
+    plane, caller, shown = request.plane, request.caller, forms.query(request, Shown)
+    wish = forms.read(Wish, {**request.query_params, "kind": request.url.path.strip("/")})
+    if not caller.may(Right.OPERATE):
+        return await page(request, "resize.html", wish=wish)
+    names = await overview.rack_names(plane, shown.racks, wish.tenant if wish.kind == "release" else None)
+    first = (shown.page - 1) * _RACKS_ON_A_PAGE
+    return await page(
+        request,
+        "change.html",
+        wish=wish,
+        shown=shown,
+        ids=await overview.tenant_ids(plane),
+        elevations=[await elevation.of(request, name) for name in names[first : first + _RACKS_ON_A_PAGE]],
+        pages=-(-len(names) // _RACKS_ON_A_PAGE),
+    )
+
+
+@post("/changes/preview", opt=needs(Right.RESIZE))
+async def preview(request: Call) -> Response[str]:
+    plane, caller, wish = request.plane, request.caller, await forms.form(request, Wish)
+    if not wish.tenant or not (wish.gpus or wish.count):
+        return html(request, "parts/preview.html", wish=wish, plan=None)
+    change = _change(request, wish)
+    tenant = await tenancy.get(plane, caller, wish.tenant)
+    plan = await coordinator.submit(plane, caller, change, Options(dry_run=True, if_match=tenant.etag))
+    moved = await selection.moved(plane, plan, tenant)
+    if caller.may(Right.OPERATE):
+        # What runs is then exactly what was shown, even if a count would be placed elsewhere by now.
+        wish = wish.model_copy(update={"gpus": moved.added or moved.removed, "count": None, "segment": None})
+    return html(request, "parts/preview.html", wish=wish, plan=plan, moved=moved, tenant=tenant, key=uuid4())
+
+
+@post("/changes", opt=needs(Right.RESIZE))
+async def run(request: Call) -> Response[str]:
+    asked = await forms.form(request, Confirmation)
+    options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
+    operation = await coordinator.submit(request.plane, request.caller, _change(request, asked), options)
+    return go(request, f"/operations/{operation.id}")
+
+
+def _change(request: Call, wish: Wish) -> Change:
+    if not wish.tenant or bool(wish.gpus) == bool(wish.count):
+        raise Rejected("invalid_request", "Choose a tenant, and either name the GPUs or give a count.")
+    if wish.gpus or wish.abandon:
+        request.caller.require(Right.OPERATE)
+    named = selection.parse(wish.gpus) if wish.gpus else []
+    if wish.kind == "allocate":
+        grow = placement.Grow(wish.count, wish.segment) if wish.count else None
+        return Change("allocate", wish.tenant, add=named, choose=grow)
+    shrink = placement.Shrink(wish.count) if wish.count else None
+    return Change("release", wish.tenant, remove=named, choose=shrink, abandon=[wish.abandon] if wish.abandon else ())

@@ -1,0 +1,77 @@
+"""Operations and events."""
+
+from datetime import UTC, date, datetime, time
+from typing import Annotated, get_args
+from uuid import UUID
+
+from litestar import Response, get
+from litestar.params import FromPath
+from pydantic import BaseModel, Field
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import eventlog, tenancy
+from fabricmgr.domain.access import Right
+from fabricmgr.models.base import Text
+from fabricmgr.models.tenants import Operation, OperationState, Step
+from fabricmgr.store.events import Severity
+from fabricmgr.store.operations import Filters
+from fabricmgr.store.paging import Paging
+from fabricmgr.ui import forms, selection
+from fabricmgr.ui.render import page
+
+_ROWS = 50
+Day = Annotated[date, Field(ge=date(1970, 1, 1), lt=date(9999, 1, 1))]
+
+
+class OperationQuery(BaseModel):
+    tenant: Text | None = None
+    state: OperationState | None = None
+    node: Text | None = None
+    since: Day | None = None
+    until: Day | None = None
+    cursor: str | None = None
+
+
+class EventQuery(BaseModel):
+    tenant: Text | None = None
+    device: Text | None = None
+    type: Text | None = None
+    severity: Severity | None = None
+    cursor: str | None = None
+
+
+@get("/operations", opt=needs(Right.READ_OWN))
+async def operations(request: Call) -> Response[str]:
+    asked = forms.query(request, OperationQuery)
+    since = datetime.combine(asked.since, time.min, UTC) if asked.since else None
+    until = datetime.combine(asked.until, time.max, UTC) if asked.until else None
+    filters = Filters(asked.tenant, asked.state, asked.node, since, until)
+    found = await tenancy.history(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
+    states = [state for state in get_args(OperationState) if state != "planned"]
+    return await page(request, "operations.html", found=found, asked=asked, states=states)
+
+
+@get("/operations/{id:uuid}", opt=needs(Right.READ_OWN))
+async def operation(request: Call, id: FromPath[UUID]) -> Response[str]:
+    found = await tenancy.operation(request.plane, request.caller, id)
+    moved = await selection.moved(request.plane, found)
+    return await page(request, "operation.html", operation=found, moved=moved, timeline=_timeline(found))
+
+
+@get("/events", opt=needs(Right.READ_OWN))
+async def events(request: Call) -> Response[str]:
+    asked = forms.query(request, EventQuery)
+    filters = eventlog.Filters(asked.tenant, asked.device, asked.type, asked.severity)
+    found = await eventlog.page(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
+    return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity))
+
+
+def _timeline(operation: Operation) -> list[tuple[Step, float, float]]:
+    """Each step with the start and the length of its bar, in percent."""
+    began, now = operation.created_at, operation.ended_at or datetime.now(UTC)
+    spans = [(step.started_at, step.ended_at or now) if step.started_at else (began, began) for step in operation.steps]
+    whole = max((end - began for _, end in spans), default=None)
+    return [
+        (step, 100 * (start - began) / whole, 100 * (end - start) / whole) if whole else (step, 0, 0)
+        for step, (start, end) in zip(operation.steps, spans, strict=True)
+    ]

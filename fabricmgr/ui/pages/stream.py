@@ -1,0 +1,31 @@
+"""Tell open pages when to look again."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from litestar import get
+from litestar.response import ServerSentEvent, ServerSentEventMessage
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import eventlog, sessions
+from fabricmgr.domain.access import Right
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.ui.security import COOKIE
+
+
+@get("/stream", opt=needs(Right.READ_OWN))
+async def stream(request: Call) -> ServerSentEvent:
+    """`changed` or `quiet`, every few seconds at least. Silence tells a page that it has lost the server."""
+    after = await eventlog.position(request.plane)
+
+    async def messages() -> AsyncIterator[ServerSentEventMessage]:
+        async with aclosing(eventlog.follow(request.plane, request.caller, after, eventlog.Filters())) as batches:
+            async for batch in batches:
+                try:
+                    await sessions.resume(request.plane, request.cookies[COOKIE])
+                except Rejected:
+                    yield ServerSentEventMessage("ended")
+                    return
+                yield ServerSentEventMessage("changed" if batch else "quiet")
+
+    return ServerSentEvent(messages(), headers={"X-Accel-Buffering": "no"})

@@ -1,0 +1,107 @@
+"""Tenants: the list, one tenant's fences and history, and its deletion."""
+
+from itertools import groupby
+from operator import itemgetter
+from uuid import uuid4
+
+from litestar import Response, get, post
+from litestar.params import FromPath
+from pydantic import BaseModel
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import access, coordinator, overview, tenancy, topology
+from fabricmgr.control.coordinator import Options
+from fabricmgr.domain.access import Right
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.models.base import Count, Name, Text
+from fabricmgr.models.tenants import NewTenant, NodeGpus, TenantPatch
+from fabricmgr.store.operations import Filters
+from fabricmgr.store.paging import Paging
+from fabricmgr.topology.formats import FORMATS
+from fabricmgr.ui import forms, selection
+from fabricmgr.ui.render import go, page
+
+ONE = "/tenants/{name:str}"
+
+
+class Edit(BaseModel):
+    description: Text = ""
+    gpu_limit: Count | None = None
+    etag: str
+
+
+class Deletion(BaseModel):
+    typed: str = ""
+    etag: str
+    key: Name
+
+
+@get("/tenants", opt=needs(Right.READ_ALL))
+async def list_tenants(request: Call) -> Response[str]:
+    return await page(request, "tenants.html", tenants=await overview.holders(request.plane))
+
+
+@post("/tenants", opt=needs(Right.OPERATE))
+async def create_tenant(request: Call) -> Response[str]:
+    tenant = await tenancy.create(request.plane, request.caller, await forms.form(request, NewTenant))
+    return go(request, f"/tenants/{tenant.name}")
+
+
+@get(ONE, opt=needs(Right.READ_OWN))
+async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
+    plane, caller = request.plane, request.caller
+    tenant = await tenancy.get(plane, caller, name)
+    nodes = await overview.share(plane, tenant.id)
+    racks = {rack: list(rows) for rack, rows in groupby(nodes, itemgetter("rack"))}
+    sizes = {row["node"]: row["size"] for row in nodes}
+    history = await tenancy.history(plane, caller, Paging(8), Filters(tenant=tenant.name))
+    return await page(
+        request,
+        "tenant.html",
+        tenant=tenant,
+        racks=racks,
+        hostlists={rack: selection.spell([NodeGpus(**row) for row in rows], sizes) for rack, rows in racks.items()},
+        partitions={partition.device: partition for partition in tenant.partitions},
+        operations=history.items,
+        tokens=(await access.page(plane, Paging(), tenant.name)).items if caller.may(Right.ADMINISTER) else None,
+        formats=FORMATS,
+    )
+
+
+@post(ONE, opt=needs(Right.OPERATE))
+async def edit_tenant(request: Call, name: FromPath[str]) -> Response[str]:
+    edit = await forms.form(request, Edit)
+    patch = TenantPatch(description=edit.description, gpu_limit=edit.gpu_limit)
+    await tenancy.update(request.plane, request.caller, name, patch, edit.etag)
+    return go(request, f"/tenants/{name}")
+
+
+@get(f"{ONE}/edit", opt=needs(Right.OPERATE))
+async def edit_page(request: Call, name: FromPath[str]) -> Response[str]:
+    return await page(request, "tenant_edit.html", tenant=await tenancy.get(request.plane, request.caller, name))
+
+
+@get(f"{ONE}/topology/{{format:str}}", opt=needs(Right.READ_OWN))
+async def download_topology(request: Call, name: FromPath[str], format: FromPath[str]) -> Response[str]:
+    document = await topology.render(request.plane, request.caller, name, format)
+    headers = {"Content-Disposition": f'attachment; filename="{document.file_name}"'}
+    return Response(document.text, media_type=document.media_type, headers=headers)
+
+
+@get(f"{ONE}/delete", opt=needs(Right.OPERATE))
+async def deletion_page(request: Call, name: FromPath[str]) -> Response[str]:
+    tenant = await tenancy.get(request.plane, request.caller, name)
+    change = tenancy.deletion(name, force=True)
+    plan = await coordinator.submit(request.plane, request.caller, change, Options(dry_run=True))
+    moved = await selection.moved(request.plane, plan)
+    return await page(request, "tenant_delete.html", tenant=tenant, plan=plan, moved=moved, key=uuid4())
+
+
+@post(f"{ONE}/delete", opt=needs(Right.OPERATE))
+async def delete_tenant(request: Call, name: FromPath[str]) -> Response[str]:
+    asked = await forms.form(request, Deletion)
+    if asked.typed and asked.typed.lower() != name.lower():
+        raise Rejected("invalid_request", f"That is not this tenant's name. Type {name} to delete it.")
+    options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
+    change = tenancy.deletion(name, force=bool(asked.typed))
+    return go(request, f"/operations/{(await coordinator.submit(request.plane, request.caller, change, options)).id}")

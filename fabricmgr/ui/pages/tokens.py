@@ -1,0 +1,38 @@
+"""Bearer tokens."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from litestar import Response, get, post
+from litestar.params import PathParameter
+from pydantic import BaseModel, Field
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import access
+from fabricmgr.domain.access import Right
+from fabricmgr.models.tokens import NewToken
+from fabricmgr.store.paging import Paging
+from fabricmgr.ui import forms
+from fabricmgr.ui.render import html, page
+
+
+class Lifetime(BaseModel):
+    days: int | None = Field(None, ge=1, le=3650)
+
+
+@get("/tokens", opt=needs(Right.ADMINISTER))
+async def list_tokens(request: Call) -> Response[str]:
+    found = await access.page(request.plane, Paging(100, request.query_params.get("cursor")))
+    return await page(request, "tokens.html", found=found)
+
+
+@post("/tokens", opt=needs(Right.ADMINISTER))
+async def issue_token(request: Call) -> Response[str]:
+    token, days = await forms.form(request, NewToken), (await forms.form(request, Lifetime)).days
+    token.expires_at = datetime.now(UTC) + timedelta(days=days) if days else None
+    return html(request, "parts/issued.html", token=await access.issue(request.plane, request.caller, token))
+
+
+@post("/tokens/{id:int}/revoke", opt=needs(Right.ADMINISTER), status_code=204)
+async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=2**31)]) -> None:
+    await access.revoke(request.plane, request.caller, id)

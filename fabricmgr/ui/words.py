@@ -1,0 +1,95 @@
+"""Template filters: how the console says and colours things."""
+
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from fabricmgr.models.tenants import NodeGpus, Operation, Step
+
+LOOKS = 56  # the stylesheet's eight hues in seven textures
+
+_TONES = {
+    "good": ("ready", "isolated", "succeeded", "done", "verified", "healthy"),
+    "busy": ("running", "connecting", "changing", "planned"),
+    "warn": ("unverified", "warning", "rolled_back", "rolling_back", "drifted", "paused", "cordoned", "deferred"),
+    "idle": ("info", "pending", "skipped", "view_only", "unknown", "foreign", "free", "held", "external", "expired"),
+}
+_TONE = {state: tone for tone, states in _TONES.items() for state in states} | {"degraded": "warn"}
+
+
+def tone(state: str) -> str:
+    """A state that is not known here is shown as bad, so that it is never overlooked."""
+    return _TONE.get(state, "bad")
+
+
+def label(code: str) -> str:
+    return code.replace("_", " ").capitalize().replace("nvlink", "NVLink").replace("pkey", "PKey")
+
+
+def look(holder: int | str) -> str:
+    """The CSS class of a tenant's id or of a GPU's state."""
+    return f"t{(int(holder) - 1) % LOOKS}" if str(holder).isdigit() else str(holder)
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def gpu_count(nodes: Iterable[NodeGpus]) -> int:
+    return sum(len(node.indices) for node in nodes)
+
+
+def when(moment: datetime | None) -> Markup:
+    """The page's script turns it into an age, and keeps that current."""
+    if moment is None:
+        return Markup("never")
+    utc = moment.astimezone(UTC)
+    return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}" title="{0:%F %T} UTC">{0:%F %T} UTC</time>').format(utc)
+
+
+def duration(ms: float) -> str:
+    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:,.0f} min"
+
+
+def took(operation: Operation) -> str:
+    return duration((operation.ended_at - operation.created_at).total_seconds() * 1000) if operation.ended_at else ""
+
+
+def summary(operation: Operation) -> str:
+    added, removed = gpu_count(operation.added), gpu_count(operation.removed)
+    if operation.kind == "delete":
+        return f"Delete {operation.tenant}"
+    if operation.kind in ("allocate", "release"):
+        return f"{label(operation.kind)} {counted(added + removed, 'GPU')}"
+    moves = [f"{sign}{counted(count, 'GPU')}" for sign, count in (("+", added), ("\N{MINUS SIGN}", removed)) if count]
+    return " ".join([{"policy": "Change PKey policy"}.get(operation.kind, label(operation.kind)), *moves])
+
+
+def action(step: Step) -> str:
+    fence, member = ("PKey", "port") if step.kind == "subnet" else ("NVLink partition", "GPU")
+    fence, members = f"{fence} {step.partition}", counted(step.members, member)
+    if step.phase == "rollback":
+        return f"Undo {fence}" if step.effect == "delete" else f"Restore {fence}"
+    if step.effect == "change":
+        return f"Add {members} to {fence}" if step.phase == "add" else f"Remove {members} from {fence}"
+    return f"{label(step.effect)} {fence} with {members}"
+
+
+def tray(gpus: str, whole: bool) -> Markup:
+    """A row of a rack's picture. With `whole`, like GPUs are drawn as one, which keeps a large fleet light."""
+    classes = [look(word.removesuffix("!")) + " ailing" * word.endswith("!") for word in gpus.split()]
+    if whole and len(set(classes)) == 1:
+        return Markup('<b class="{}"></b>').format(classes[0])
+    return Markup("<b>{}</b>").format(Markup().join(Markup('<i class="{}"></i>').format(each) for each in classes))
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (tone, label, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
+}

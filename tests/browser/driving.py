@@ -1,0 +1,22 @@
+"""The system's Chromium, driven by Playwright."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+from playwright.async_api import async_playwright
+
+from tests.support.api import ok
+
+
+@asynccontextmanager
+async def chromium():
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        try:
+            yield browser
+        finally:
+            await browser.close()
+
+
+async def sign_in(page, api, headers=None):
+    await page.goto(api.url + ok(await api.post("/sign-in-links", headers=headers))["path"])

@@ -1,6 +1,7 @@
 """The `fabricmgr` program."""
 
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -19,6 +20,8 @@ from fabricmgr.store.programs import ClusterError
 def main(arguments: Sequence[str] | None = None) -> int:
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a change must not look failed because its report cannot be encoded
     as_json = False
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)

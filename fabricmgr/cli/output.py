@@ -53,7 +53,7 @@ def ago(moment: datetime | None) -> str | None:
     seconds = (datetime.now(UTC) - moment).total_seconds()
     size, unit = next(((size, unit) for size, unit in _UNITS if abs(seconds) >= 2 * size), (1, "s"))
     span = f"{abs(seconds) // size:.0f} {unit}"
-    return f"{span} ago" if seconds >= 0 else f"in {span}"
+    return "now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
 
 
 def plural(count: int, noun: str) -> str:

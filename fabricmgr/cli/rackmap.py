@@ -1,14 +1,14 @@
 """Every GPU as one character, a tray to a group, a rack to a row."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from string import ascii_lowercase, ascii_uppercase, digits
 
 from rich.text import Text
 
 from fabricmgr.cli import output
-from fabricmgr.models.fleet import Gpu
+from fabricmgr.models.fleet import Gpu, Rack
 
 _STATES = {
     "free": Text("·", "dim"),
@@ -16,15 +16,19 @@ _STATES = {
     "external": Text("#", "dim"),
     "unavailable": Text("!", "red"),
 }
+_AILING = Text("+", "bold red")
 _UNKNOWN = Text("?")
 _COLOURS = ("dodger_blue1", "gold3", "spring_green3", "medium_orchid", "dark_orange", "turquoise2", "hot_pink")
 
 
-def show(gpus: Sequence[Gpu]) -> None:
+def show(gpus: Sequence[Gpu], devices: Iterable[Rack]) -> None:
+    unread = {rack.name: rack.state for rack in devices if rack.state != "ready"}
     marks = _marks(sorted({gpu.tenant for gpu in gpus if gpu.tenant}))
     racks: dict[str, dict[str, Text]] = {}
     for gpu in gpus:
         mark = marks[gpu.tenant] if gpu.tenant else _STATES.get(gpu.state, _UNKNOWN)
+        if gpu.tenant and not gpu.healthy:
+            mark = _AILING
         racks.setdefault(gpu.rack, {}).setdefault(gpu.node, Text()).append_text(mark)
     margin = max(map(len, racks), default=0) + 2
     for rack, nodes in racks.items():
@@ -34,10 +38,14 @@ def show(gpus: Sequence[Gpu]) -> None:
         for start in range(0, len(trays), across):
             label = ("" if start else rack).ljust(margin)
             output.say(output.text(label, "bold"), Text(" ").join(trays[start : start + across]))
+        if rack in unread:
+            output.say(" " * margin, output.state(unread[rack]), output.text(f": {rack} is drawn as last read", "dim"))
     owned = Counter(gpu.tenant for gpu in gpus if gpu.tenant)
     rest = Counter(gpu.state for gpu in gpus if not gpu.tenant)
     legend = [(mark, name, owned[name]) for name, mark in marks.items()]
     legend += [(_STATES.get(state, _UNKNOWN), state, count) for state, count in sorted(rest.items())]
+    if ailing := sum(1 for gpu in gpus if gpu.tenant and not gpu.healthy):
+        legend.append((_AILING, "a tenant's, unhealthy", ailing))
     output.say()
     output.table(("", "holder", "gpus"), legend, empty="There are no GPUs.")
 

@@ -1,5 +1,6 @@
 """The connection that every subject of the client is built on."""
 
+import re
 import ssl
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -77,6 +78,8 @@ class Connection:
         Reads, and changes that carry an idempotency key, are repeated if no answer comes.
         """
         sent = {name: value for name, value in (headers or {}).items() if value is not None}
+        if re.fullmatch(r"[\w.-]+", etag := sent.get("If-Match", "")):
+            sent["If-Match"] = f'"{etag}"'  # a shell has taken its quotes
         payload = body.model_dump(mode="json", exclude_unset=True) if isinstance(body, BaseModel) else body
         try:
             request = self._http.build_request(

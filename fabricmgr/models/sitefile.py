@@ -58,6 +58,8 @@ class _Reader:
     def document(self) -> object:
         self._next()
         document = self._value(self._next(), ()) if isinstance(self._next(), yaml.DocumentStartEvent) else None
+        if isinstance(document, str):
+            raise Rejected("invalid_request", f"A site file is keys and values, and this starts {document[:40]!r}.")
         if not isinstance(document, dict):
             raise Rejected("invalid_request", "This is not a site file, which has `racks:` at its top level.")
         self._next()
@@ -148,9 +150,11 @@ def _fault(event: Any, detail: str) -> Rejected:
 
 def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> Rejected:
     line = error.problem_mark.line if error.problem_mark else 0
+    source = b"".join(content.splitlines()[line : line + 1]).decode(errors="replace")
     detail = str(error.problem)
-    if b"\t" in b"".join(content.splitlines()[line : line + 1]):
-        detail += ". YAML is indented with spaces, and this line has a tab"
+    if isinstance(error, yaml.scanner.ScannerError) and source.lstrip(" ").startswith("\t"):
+        detail = "YAML is indented with spaces, and this line has a tab"
     elif error.context_mark and error.context_mark.line != line:
         detail += f", {error.context} from line {error.context_mark.line + 1}"
-    return Rejected("invalid_request", f"line {line + 1}: {detail}")
+    # Quoted, so that what cannot be seen in an editor shows, such as a no-break space.
+    return Rejected("invalid_request", f"line {line + 1}: {detail}: {source.strip(' ')[:80]!r}")

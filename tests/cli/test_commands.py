@@ -43,7 +43,9 @@ async def test_a_tenant_from_first_gpu_to_last(cli, sim):
     assert (await cli("operations --since 1h")).row(done["id"])[3:7] == ["blue", "allocate", "+11", "succeeded"]
     assert (await cli("operations --until 1h --json")).json == []
 
-    assert "- r00-n02:0-3" in (await cli("release blue r00-n02")).out
+    etag = (await cli("tenant show blue")).row("ETag")[1]  # pasted into a shell, it loses its quotes
+    assert "- r00-n02:0-3" in (await cli(f"release blue r00-n02 --if-match {etag}")).out
+    assert (await cli(f"release blue r00-n01 --if-match {etag} --json", status=1)).json["code"] == "stale"
     assert "(8 GPUs)" in (await cli("allocate gold --count 8 --segment 2")).out
     assert "(4 GPUs)" in (await cli("release gold --count 4")).out
     for careless in ("set blue", "set blue ''", "set blue r00-n01 --none", "release blue", "tenant delete blue"):
@@ -70,6 +72,7 @@ async def test_failures_reach_the_exit_status(cli, api, sim):
     await api.until_state("rack00", "unavailable")
     assert (await cli("audit --json", status=3)).json["verdict"] == "unverified"
     assert "next attempt" in " ".join((await cli("racks")).row("rack00"))
+    assert "unavailable: rack00 is drawn as last read" in (await cli("racks --map")).out
     assert (await cli("release blue r00-n01 --json", status=1)).json["code"] == "device_unavailable"
     assert (await cli("release blue r00-n01 --abandon rack00")).row("rack00")[4] == "deferred"
 

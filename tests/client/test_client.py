@@ -1,5 +1,6 @@
 import asyncio
 from itertools import islice
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -96,3 +97,13 @@ async def test_following_loses_and_repeats_nothing_across_a_restart(client, rela
     relay.api = successor
     assert await names == ["green", "red"]
     stream.close()
+
+
+async def test_the_documented_example_runs(api, monkeypatch):
+    monkeypatch.setenv("FABRICMGR_URL", api.url)
+    monkeypatch.setenv("FABRICMGR_TOKEN", ADMIN_TOKEN)
+    example = (Path(__file__).parents[2] / "docs/client.md").read_text().split("```python\n")[1].split("```")[0]
+    printed = []
+    await asyncio.to_thread(exec, example, {"print": lambda *words: printed.append(words)})
+    assert printed[0][0] in ("quota_exceeded", "no_capacity")
+    assert printed[1] == ("0x100", "isolated")

@@ -28,7 +28,7 @@ def racks(
         if json:
             output.print_json(one or list(client.racks()))
         elif map:
-            rackmap.show(list(client.gpus(rack=name)))
+            rackmap.show(list(client.gpus(rack=name)), [one] if one else client.racks())
         elif one:
             _show_rack(one, list(client.gpus(rack=name)))
         else:
@@ -114,7 +114,7 @@ def audit(
 
 
 def _rack_row(rack: Rack) -> Sequence[object]:
-    states = output.state(rack.state), rack.mode, output.state(rack.health)
+    states = output.state(rack.state), rack.mode, output.state(rack.health if rack.state == "ready" else None)
     return rack.name, *states, rack.gpus_total, rack.gpus_free, output.ago(rack.observed_at), _notes(rack)
 
 

@@ -37,7 +37,7 @@ def populate(stage: Stage) -> None:
     until("the failed GPU to be noticed", lambda: not all(gpu.healthy for gpu in client.gpus(node="r06-n03")))
     stage.sim("down", device=SICK_RACK)
     until(f"{SICK_RACK} to be missed", lambda: client.rack(SICK_RACK).state == "unavailable")
-    rackmap.show(list(client.gpus()))
+    rackmap.show(list(client.gpus()), client.racks())
 
 
 def invite(stage: Stage) -> None:

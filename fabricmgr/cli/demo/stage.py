@@ -73,7 +73,7 @@ class Stage:
     control: httpx.Client
     programs: list[Program]
 
-    def sim(self, call: str, **arguments: object) -> Any:
+    def sim(self, call: str, /, **arguments: object) -> Any:
         """Use the simulator's control API."""
         try:
             return self.control.post(call, json=arguments).raise_for_status().json()

@@ -28,6 +28,7 @@ test-browser: ## Test the web UI in Chromium
 test-consumers: ## Test against the real schedulers and deployment tools
 	@$(NEED) dev postgres
 	scripts/install-consumers
+	scripts/install-deploy-tools
 	$(BIN)/pytest -m consumers $(ARGS)
 
 test-wheel: ## Build the wheel, install it elsewhere and play the tour from it

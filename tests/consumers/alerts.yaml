@@ -1,0 +1,50 @@
+# For `promtool test rules`: each alert fires on its symptom, once however many replicas report it.
+rule_files: [../../deploy/helm/fabricmgr/files/alerts.yaml]
+evaluation_interval: 5m
+tests:
+  - name: a sound site
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up{instance="a"}', values: 1x30}
+      - {series: 'fabricmgr_database_up{instance="b"}', values: 0x30}
+      - {series: 'fabricmgr_replicas{reconciles="true"}', values: 1x30}
+      - {series: 'fabricmgr_device_up{kind="rack", device="r0"}', values: 1x30}
+      - {series: 'fabricmgr_breaches_total', values: 4x30}
+      - {series: 'fabricmgr_drift_total', values: 0 1x29}
+      - {series: 'fabricmgr_audit_findings{severity="warning", code="shared_node", device="r0"}', values: 1x30}
+      - {series: 'fabricmgr_operations_unfinished{state="running"}', values: 3x30}
+      # Two failures in 15 minutes, which adding up the replicas would make four.
+      - {series: 'fabricmgr_operations_total{instance="a", kind="set", outcome="rolled_back"}', values: 0+0.66x30}
+      - {series: 'fabricmgr_operations_total{instance="b", kind="set", outcome="rolled_back"}', values: 0+0.66x30}
+      - {series: 'fabricmgr_webhook_delay_seconds{receiver="h"}', values: 2x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 2h, exp_samples: []}
+
+  - name: everything wrong at once
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up', values: 0x300}
+      - {series: 'fabricmgr_replicas{reconciles="true"}', values: 0x300}
+      - {series: 'fabricmgr_device_up{instance="a", kind="rack", device="r0"}', values: 0x300}
+      - {series: 'fabricmgr_device_up{instance="b", kind="rack", device="r0"}', values: 0x300}
+      - {series: 'fabricmgr_breaches_total', values: 0+1x300}
+      - {series: 'fabricmgr_drift_total', values: 0+1x300}
+      - {series: 'fabricmgr_audit_findings{severity="unverified", code="unreadable", device="r0"}', values: 1x300}
+      - {series: 'fabricmgr_operations_unfinished{state="rolling_back"}', values: 1x300}
+      - {series: 'fabricmgr_operations_unfinished{state="stuck"}', values: 1x300}
+      - {series: 'fabricmgr_gpus_held{tenant="blue", reason="wipe"}', values: 4x300}
+      - {series: 'fabricmgr_operations_total{kind="set", outcome="rolled_back"}', values: 0+2x300}
+      - {series: 'fabricmgr_operation_duration_seconds_bucket{outcome="succeeded", le="30.0"}', values: 0+1x300}
+      - {series: 'fabricmgr_operation_duration_seconds_bucket{outcome="succeeded", le="60.0"}', values: 0+2x300}
+      - {series: 'fabricmgr_operation_duration_seconds_bucket{outcome="succeeded", le="+Inf"}', values: 0+2x300}
+      - {series: 'fabricmgr_webhook_delay_seconds{receiver="h"}', values: 0+300x300}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname!="FabricmgrDown"})
+        eval_time: 25h
+        exp_samples: [{labels: "{}", value: 13}]
+
+  - name: nothing to scrape
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="FabricmgrDown"}', value: 1}]

@@ -1,0 +1,68 @@
+"""`make chaos`. docs/chaos.md describes the run and its report."""
+
+import secrets
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import cyclopts
+import uvloop
+
+from fabricmgr.store.cluster import Cluster
+from fabricmgr_adapters.simulator import Simulator
+from tests.chaos.run import run
+from tests.chaos.sabotage import BREAKS
+
+SHOWN = 5
+
+
+def chaos(
+    *, operations: int = 1000, seed: int | None = None, racks: int = 6, sabotage: Literal[tuple(BREAKS)] | None = None
+):
+    """Change tenants while everything fails, and check that they stay apart.
+
+    Parameters
+    ----------
+    operations
+        How many to run. Refused requests do not count.
+    seed
+        Repeats the choices of an earlier run, though not its timing.
+    racks
+        Fewer make tenants meet more often.
+    sabotage
+        Break the product, to see the run fail.
+    """
+    seed = secrets.randbelow(10**9) if seed is None else seed
+    folder, started = Path(tempfile.mkdtemp(prefix="fabricmgr-chaos-")), time.monotonic()
+    print(f"Seed {seed}. Logs are in {folder}, and stay there if the run fails.", flush=True)
+    with Cluster(None, durable=False) as cluster, Simulator(racks) as sim:
+        patch = BREAKS[sabotage][0] if sabotage else None
+        report = uvloop.run(
+            run(sim, cluster.url(), folder, seed=seed, operations=operations, cluster=cluster, patch=patch)
+        )
+    rules = Counter(finding.rule for finding in report.findings)
+    for title, counts in {
+        "Faults fired": report.faults,
+        "Operations": report.ledger.forms,
+        "Requests by outcome": report.ledger.outcomes,
+        "On the devices": report.counts,
+    }.items():
+        print(f"\n{title}", *(f"{count:>8,}  {name}" for name, count in sorted(counts.items())), sep="\n")
+    for rule, count in rules.items():
+        details = [finding.detail for finding in report.findings if finding.rule == rule]
+        print(f"\nFAILED, {count} times: {rule}", *details[:SHOWN], sep="\n  ")
+    verdict = f"{len(report.findings)} findings" if rules else "no breach, nothing lost or leaked, all converged"
+    print(
+        f"\nSeed {seed}: {len(report.ledger.operations):,} operations in {time.monotonic() - started:.0f} s, {verdict}."
+    )
+    if rules:
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    cyclopts.run(chaos)

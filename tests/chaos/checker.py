@@ -1,0 +1,166 @@
+"""Judge a run from outside. Nothing here comes from the product.
+
+`Replay` plays the simulator's log of writes, in the order that they took effect, against the clients' ledger, so it
+sees every state that the devices were ever in. `leftovers` judges the state in which they end.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tests.chaos.ledger import Finding
+from tests.support import fabric
+
+DEFAULT_PARTITION = "Default Partition"
+
+
+@dataclass
+class Fence:
+    name: str
+    members: dict = field(default_factory=dict)  # for each GPU, whether we answer for its being there
+
+    @property
+    def tenant(self):
+        return fabric.owner(self.name)
+
+
+class Replay:
+    def __init__(self, site, ledger, settle_s):
+        self.findings = []
+        self.counts = Counter()
+        self._site, self._ledger, self._settle_s = site, ledger, settle_s
+        self._gpu_of = {
+            guid: (node["name"], index)
+            for rack in site["racks"]
+            for node in rack["nodes"]
+            for index, guids in enumerate(node["hcas"])
+            for guid in guids
+        }
+        self._fences = {}
+        self._askers = defaultdict(set)  # the tenants whose fences each GPU has been in
+        self._explained = set()  # the writes that mixed tenants and have been blamed or excused
+
+    def play(self, writes, violations):
+        for write in sorted((write for write in writes if write["applied_at"]), key=lambda each: each["applied_at"]):
+            self._apply(write)
+        for violation in violations:
+            write = violation["write"]
+            if self._answerable(write) and write["seq"] not in self._explained:
+                self._find("tenants mixed", write, f"the simulator says: {violation['detail']}")
+        return self
+
+    def fences(self):
+        return {(device, each.tenant): set(each.members) for (device, _), each in self._fences.items() if each.tenant}
+
+    def _answerable(self, write):
+        """Ours, and within the settle time. Nobody can stop a later write, only repair it."""
+        held_back = write["fault"] in ("late", "gate_before")
+        return write["origin"] != "outside" and not (held_back and write["applied_at"] - write["time"] > self._settle_s)
+
+    def _apply(self, write):
+        key, call = (write["device"], write["target"]), write["call"]
+        if call == "replace":  # a factory reset
+            self._fences = {other: fence for other, fence in self._fences.items() if other[0] != write["device"]}
+            return
+        fence = self._fences.setdefault(key, Fence(write["name"]))
+        gpus = set(fence.members) if call == "delete" else self._gpus(write)
+        joins, answerable = call in ("create", "add"), self._answerable(write)
+        if write["origin"] != "outside":
+            self.counts["writes judged"] += 1
+            self.counts["writes past the settle time"] += not answerable
+            self._judge_intent(write, fence, gpus, joins)
+        if joins:
+            for gpu in gpus - fence.members.keys():
+                if write["origin"] != "outside":
+                    self._judge_isolation(write, fence.tenant, gpu, answerable)
+                fence.members[gpu] = answerable
+                self._askers[gpu].add(fence.tenant)
+        else:
+            fence.members = {gpu: ours for gpu, ours in fence.members.items() if gpu not in gpus}
+        if call == "delete" or (not fence.members and isinstance(write["target"], str)):  # UFM drops an empty PKey
+            del self._fences[key]
+
+    def _gpus(self, write):
+        gpus = [self._gpu_of[each] for each in write["members"] if each in self._gpu_of] or write["gpus"]
+        return set(map(tuple, gpus[: len(gpus) // 2] if write["outcome"] == "partial" else gpus))
+
+    def _judge_intent(self, write, fence, gpus, joins):
+        """As of when the write reached the device, however long it then took."""
+        if fence.tenant is None:
+            if fence.name != DEFAULT_PARTITION and (joins or gpus & fence.members.keys()):
+                self._find("foreign fence altered", write, fence.name)
+            return
+        possible = [
+            fabric.expected(self._site, {fence.tenant: holding}).get((write["device"], fence.tenant), set())
+            for holding in self._ledger.possible(fence.tenant, write["time"])
+        ]
+        if joins and (unasked := gpus - set.union(*possible)):
+            self._find("added unasked", write, f"{fence.tenant} was not to have {sorted(unasked)} there")
+        if not joins and (kept := gpus & set.intersection(*possible)):
+            self._find("removed what is kept", write, f"{fence.tenant} keeps {sorted(kept)}")
+
+    def _judge_isolation(self, write, tenant, gpu, answerable):
+        """As of when the write took effect."""
+        others = [fence for fence in self._fences.values() if gpu in fence.members and fence.tenant != tenant]
+        owners = [
+            other
+            for other in self._askers[gpu] - {tenant}
+            if all(gpu in holding for holding in self._ledger.possible(other, write["applied_at"]))
+        ]
+        rivals = owners + [fence.tenant for fence in others if fence.members[gpu]]
+        if rivals and answerable:
+            self._find("tenants mixed", write, f"{gpu} joined {tenant} while it was with {rivals[0]}")
+        elif (rivals or others) and write["seq"] not in self._explained:
+            self.counts["mixed by a write past the settle time, or by an edit"] += 1
+        if rivals or others:
+            self._explained.add(write["seq"])
+
+    def _find(self, rule, write, detail):
+        what = f"write {write['seq']} at {write['time']:.3f}, {write['call']} on {write['device']} {write['target']}"
+        self.findings.append(Finding(rule, f"{what}: {detail}"))
+
+
+async def leftovers(api, sim, ledger):
+    """All that is not yet as it should be at rest."""
+    found = []
+
+    def compare(rule, actual, wanted):
+        for key in sorted(actual.keys() | wanted.keys()):
+            if actual.get(key) != wanted.get(key):
+                found.append(Finding(rule, f"{key} is {actual.get(key)}, and should be {wanted.get(key)}"))
+
+    holdings, promised = await fabric.holdings(api), ledger.holdings()
+    compare("acknowledged change lost", holdings, promised)
+    try:
+        compare("devices differ", await fabric.fences(sim), fabric.expected(sim.site, promised))
+    except AssertionError as error:
+        found.append(Finding("devices differ", f"a fence is doubled or has wrong flags: {error!r}"))
+    for rack, state in (await sim.state())["racks"].items():
+        found += [Finding("devices differ", f"{rack}: {p}") for p in state["partitions"] if not fabric.owner(p["name"])]
+    owned = set().union(*promised.values())
+    gpus = {(gpu["node"], gpu["index"]): gpu["state"] for gpu in await api.items("/gpus", limit=1000)}
+    compare("GPU leaked", gpus, {gpu: "allocated" if gpu in owned else "free" for gpu in gpus})
+    for name, device in (await api.devices()).items():
+        if device["state"] != "ready":
+            found.append(Finding("device not ready", f"{name}: {device['error']}"))
+    for tenant in await api.items("/tenants"):
+        unsettled = (each for each in tenant["partitions"] if each["state"] != "verified" or each["unsettled_until"])
+        found += [Finding("partition unsettled", str(each)) for each in unsettled]
+    for state in ("running", "rolling_back", "stuck"):
+        found += [Finding("operation not ended", str(each)) for each in await api.items("/operations", state=state)]
+    if not found and (audit := await api.read("/audit"))["verdict"] != "isolated":
+        found.append(Finding("audit not clean", str(audit["findings"])))
+    return found
+
+
+async def forgotten(api, ledger):
+    """The operations whose record is not what their client was told."""
+    recorded = {each["id"]: each["state"] for each in await api.items("/operations", limit=1000)}
+    return [
+        Finding("acknowledged change lost", f"operation {key}: told {told}, recorded as {recorded.get(key)}")
+        for key, told in ledger.operations.items()
+        if key not in recorded or (told == "succeeded") != (recorded[key] == "succeeded")
+    ] + [
+        Finding("unknown operation", f"operation {key} succeeded, and no client was told")
+        for key, state in recorded.items()
+        if state == "succeeded" and key not in ledger.operations
+    ]

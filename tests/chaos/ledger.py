@@ -1,0 +1,38 @@
+"""What the clients were told: which GPUs each tenant had, or might have had, at every moment."""
+
+import bisect
+import time
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    rule: str
+    detail: str
+
+
+class Ledger:
+    def __init__(self):
+        self.operations = {}  # the last state that a client saw, by id
+        self.outcomes = Counter()
+        self.forms = Counter()
+        self.findings = []
+        self.deleted = set()
+        self._times = defaultdict(list)
+        self._possible = defaultdict(list)
+
+    def note(self, tenant, *possible):
+        """From now on the tenant has one of these sets of GPUs: two while a request is open, otherwise one."""
+        self._times[tenant].append(time.time())
+        self._possible[tenant].append(possible)
+
+    def possible(self, tenant, moment):
+        position = bisect.bisect(self._times.get(tenant, []), moment)
+        return self._possible[tenant][position - 1] if position else (frozenset(),)
+
+    def holdings(self):
+        return {tenant: notes[-1][0] for tenant, notes in self._possible.items() if tenant not in self.deleted}
+
+    def spoken_for(self):
+        living = (notes[-1] for tenant, notes in self._possible.items() if tenant not in self.deleted)
+        return set().union(*(gpus for possible in living for gpus in possible))

@@ -1,0 +1,121 @@
+"""One run: clients and faults together, then quiet, then the verdict."""
+
+import asyncio
+import json
+import random
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass
+
+from tests.chaos import checker
+from tests.chaos.clients import Client
+from tests.chaos.ledger import Finding, Ledger
+from tests.chaos.nemesis import Nemesis
+from tests.support import fabric
+from tests.support.api import Api
+from tests.support.processes import Process
+
+SETTINGS = {
+    "device_timeout_s": 2,
+    "settle_s": 1,
+    "lease_ttl_s": 2,
+    "resync_s": 5,
+    "ufm_poll_s": 0.3,
+    "backoff_max_s": 0.5,
+    "heartbeat_s": 1,
+    "warmup_s": 1,
+}
+CLIENTS = 10
+STALL_S = 60
+
+
+class Balancer:
+    """Sends new requests to the replicas that are well. Those already sent stay where they are."""
+
+    def __init__(self, replicas):
+        self.replicas = replicas
+        self._well = list(replicas)
+
+    def pick(self):
+        return random.choice(self._well).url
+
+    @contextmanager
+    def without(self, replica):
+        self._well.remove(replica)
+        yield replica
+        self._well.append(replica)
+
+
+@dataclass
+class Report:
+    findings: list
+    ledger: Ledger
+    faults: Counter
+    counts: Counter
+
+
+async def run(sim, database_url, folder, *, seed, operations, cluster=None, patch=None, patience_s=30):
+    """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does."""
+    ledger, writes, stop = Ledger(), {}, asyncio.Event()
+    settings = SETTINGS | {"database_url": database_url, "ufm_token": sim.token}
+    async with AsyncExitStack() as stack:
+        replicas = [Process("serve", patch=patch, log=folder / f"replica-{name}.log", **settings) for name in "ab"]
+        for replica in replicas:
+            await stack.enter_async_context(replica)
+        async with Api(replicas[0].url) as api:
+            await api.set_up(sim.site, tenants=())
+        balancer = Balancer(replicas)
+        nemesis = Nemesis(seed, sim, cluster, balancer, SETTINGS)
+        stack.callback(_keep_evidence, folder, nemesis, writes)
+
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(CLIENTS):
+                http = await stack.enter_async_context(Api(replicas[0].url))
+                rng = random.Random(f"{seed}/{number}")
+                tasks.create_task(Client(f"t{number}", rng, sim.site, http, balancer, ledger).run(stop))
+            if cluster:
+                tasks.create_task(nemesis.run(stop))
+            done, progress_at = 0, time.monotonic()
+            while done < operations or (cluster and nemesis.unfired()):
+                await asyncio.sleep(0.5)
+                await _collect(sim, writes)
+                if len(ledger.operations) > done:
+                    if len(ledger.operations) // 500 > done // 500:
+                        print(f"{len(ledger.operations):,} operations", flush=True)
+                    done, progress_at = len(ledger.operations), time.monotonic()
+                assert time.monotonic() < progress_at + STALL_S, f"no operation has ended for {STALL_S} s"
+            stop.set()
+
+        api = await stack.enter_async_context(Api(replicas[0].url))
+        findings = await _at_rest(api, sim, ledger, patience_s)
+        await _collect(sim, writes)
+        replay = checker.Replay(sim.site, ledger, SETTINGS["settle_s"]).play(writes.values(), await sim.violations())
+        if not findings and replay.fences() != await fabric.fences(sim):
+            findings.append(Finding("checker astray", "its replay of the writes does not end as the devices do"))
+        findings += await checker.forgotten(api, ledger)
+        findings += [
+            Finding("exception logged", f"{replica.log.name}: {line['event']}: {line['exception'][-400:]}")
+            for replica in replicas
+            for line in replica.lines()
+            if "exception" in line
+        ]
+        return Report(replay.findings + ledger.findings + findings, ledger, nemesis.fired, replay.counts)
+
+
+async def _collect(sim, writes):
+    """The simulator keeps only so many, and one that is pending will still change."""
+    since = min((seq - 1 for seq, write in writes.items() if write["outcome"] == "pending"), default=max(writes or [0]))
+    writes.update({write["seq"]: write for write in await sim.writes(since=since, outside=True)})
+
+
+async def _at_rest(api, sim, ledger, patience_s):
+    deadline = time.monotonic() + patience_s
+    while (found := await checker.leftovers(api, sim, ledger)) and time.monotonic() < deadline:
+        await asyncio.sleep(0.3)
+    return found
+
+
+def _keep_evidence(folder, nemesis, writes):
+    for name, entries in (("faults", nemesis.diary), ("writes", writes.values())):
+        (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))

@@ -1,0 +1,49 @@
+"""Ways to break the product, each with the rule that must then be reported. They run inside a replica's process."""
+
+from fabricmgr.control import converge, reconciler, saga
+from fabricmgr.domain import planner
+from fabricmgr.store import allocations
+
+BREAKS = {}
+
+
+def breaks(rule):
+    def register(patch):
+        BREAKS[patch.__name__] = patch, rule
+        return patch
+
+    return register
+
+
+@breaks("tenants mixed")
+def leave_ports_behind():
+    def diff(*arguments):
+        writes = planner.diff(*arguments)
+        return [each for each in writes if each.verb in ("create", "add") or not min(each.members).startswith("0x")]
+
+    converge.diff = reconciler.diff = diff
+
+
+@breaks("removed what is kept")
+def rebuild_to_grow():
+    target = saga.Leg.target
+    saga.Leg.target = lambda leg, phase: leg.after - leg.before if phase == "add" else target(leg, phase)
+
+
+@breaks("acknowledged change lost")
+def forget_releases():
+    commit = allocations.commit
+    allocations.commit = lambda tx, joining, leaving: commit(tx, joining, [])
+
+
+@breaks("GPU leaked")
+def hold_for_ever():
+    async def let_go(*_):
+        pass
+
+    allocations.let_go = let_go
+
+
+@breaks("devices differ")
+def never_repair():
+    reconciler.Reconciler._start_repairs = lambda *_, **__: 1

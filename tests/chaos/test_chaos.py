@@ -1,0 +1,25 @@
+import secrets
+
+import pytest
+
+from fabricmgr.store.cluster import Cluster
+from tests.chaos.run import run
+from tests.chaos.sabotage import BREAKS
+
+
+async def test_a_short_run_meets_every_fault_and_converges(three_racks, tmp_path):
+    await three_racks.reset()
+    seed = secrets.randbelow(10**9)
+    print(f"Seed {seed}; the logs are in {tmp_path}")
+    with Cluster(None, durable=False) as cluster:
+        report = await run(three_racks, cluster.url(), tmp_path, seed=seed, operations=100, cluster=cluster)
+    assert report.findings == []
+    assert report.ledger.outcomes["succeeded"] > len(report.ledger.operations) / 3
+
+
+@pytest.mark.parametrize("name", ["leave_ports_behind", "rebuild_to_grow", "forget_releases", "hold_for_ever"])
+async def test_the_checker_catches_a_broken_product(three_racks, database_url, tmp_path, name):
+    await three_racks.reset()
+    patch, rule = BREAKS[name]
+    report = await run(three_racks, database_url, tmp_path, seed=1, operations=60, patch=patch, patience_s=0)
+    assert rule in {finding.rule for finding in report.findings}

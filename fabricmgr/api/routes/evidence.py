@@ -1,0 +1,44 @@
+"""Isolation reports and usage."""
+
+from datetime import datetime
+from typing import Annotated
+
+from litestar import Response, get
+from litestar.params import FromPath, QueryParameter
+
+from fabricmgr.api import printable
+from fabricmgr.api.call import Call, needs
+from fabricmgr.api.params import moment
+from fabricmgr.control import evidence, usage
+from fabricmgr.domain.access import Right
+from fabricmgr.models.evidence import IsolationReport, Usage
+
+TAGS = ["evidence"]
+Since = Annotated[datetime | None, QueryParameter(description="Left out, the start of the month, in UTC.")]
+Until = Annotated[datetime | None, QueryParameter(description="Not included. Left out, now.")]
+Whose = Annotated[str | None, QueryParameter(description="Also finds deleted tenants of that name.")]
+
+
+@get("/tenants/{name:str}/report", opt=needs(Right.READ_OWN), tags=TAGS)
+async def get_isolation_report(request: Call, name: FromPath[str]) -> IsolationReport:
+    """Read the tenant's devices now. The report names no other tenant."""
+    return await evidence.report(request.plane, request.caller, name)
+
+
+@get("/tenants/{name:str}/report.html", opt=needs(Right.READ_OWN), tags=TAGS, media_type="text/html")
+async def get_isolation_page(request: Call, name: FromPath[str]) -> Response[str]:
+    """The isolation report as one printable page."""
+    return printable.page(await evidence.report(request.plane, request.caller, name))
+
+
+@get("/usage", opt=needs(Right.READ_OWN), tags=TAGS)
+async def get_usage(request: Call, since: Since = None, until: Until = None, tenant: Whose = None) -> Usage:
+    """GPU-hours for each tenant."""
+    return await usage.report(request.plane, request.caller, moment("since", since), moment("until", until), tenant)
+
+
+@get("/usage.csv", opt=needs(Right.READ_OWN), tags=TAGS, media_type="text/csv")
+async def get_usage_csv(request: Call, since: Since = None, until: Until = None, tenant: Whose = None) -> str:
+    """GPU-hours for each tenant, for a spreadsheet."""
+    period = moment("since", since), moment("until", until)
+    return usage.as_csv(await usage.report(request.plane, request.caller, *period, tenant))

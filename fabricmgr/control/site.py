@@ -15,7 +15,7 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.models.site import Rack, Site, SiteResult, Subnet
 from fabricmgr.models.sitediff import SiteDiff, address
-from fabricmgr.store import allocations, devices, events, hardware, operations, replicas, site, tenants
+from fabricmgr.store import allocations, devices, events, hardware, operations, partitions, replicas, site, tenants
 from fabricmgr.store.database import DatabaseUnavailable, Row, Tx
 from fabricmgr.store.events import NewEvent
 from fabricmgr.store.partitions import Outcome
@@ -40,7 +40,7 @@ async def apply(
     readdress: Collection[str] = (),
 ) -> tuple[SiteResult, str]:
     """Returns the result and the site's ETag. `readdress` names subnets whose UFM has moved while in use."""
-    _check_drivers(document)
+    check_drivers(document)
     async with plane.database.transaction() as tx:
         await site.lock(tx)
         stored, etag = await site.document(tx)
@@ -62,7 +62,7 @@ async def apply(
         await events.append(tx, [news])
         await replicas.notify(tx, [DEVICES])
         etag = await site.etag(tx)
-    await _await_first_readings(plane)
+    await await_first_readings(plane)
     return result, etag
 
 
@@ -76,10 +76,10 @@ async def trust(plane: Plane, caller: Caller, name: str) -> None:
         detail = f"The controller that now answers for {rack.name} is to be trusted."
         await events.append(tx, [NewEvent("device.trusted", detail, "warning", device=rack.name, actor=caller.name)])
         await replicas.notify(tx, [DEVICES])
-    await _await_first_readings(plane)
+    await await_first_readings(plane)
 
 
-def _check_drivers(document: Site) -> None:
+def check_drivers(document: Site) -> None:
     places = [(f"subnets[{i}].url", each.url, drivers.schemes("subnet")) for i, each in enumerate(document.subnets)]
     for i, rack in enumerate(document.racks):
         places += [(f"racks[{i}].controller", rack.controller, drivers.schemes("rack"))] if rack.controller else []
@@ -112,6 +112,9 @@ async def _check_conflicts(tx: Tx, diff: SiteDiff, ours: Sequence[Row], readdres
         # GPUs that are merely held may leave together with their rack.
         if row["active"] or row["rack"] in diff.kept or row["node"].lower() in diff.new.nodes
     ]
+    guids = [guid for name in diff.put_nodes for ports in diff.new.nodes[name][1].hcas for guid in ports]
+    if guids and not faults:
+        faults += [f"port {guid} may still be in a tenant's PKey" for guid in await partitions.spoken_for(tx, guids)]
     for row in ours:
         before = diff.old.devices[row["device"]]
         whose = f"{before.name} holds a partition of {row['tenant']}"
@@ -180,7 +183,7 @@ async def _follow_policy(plane: Plane, tx: Tx) -> None:
         await booking.settle(tx, tenant.id, outcomes)
 
 
-async def _await_first_readings(plane: Plane) -> None:
+async def await_first_readings(plane: Plane) -> None:
     """A courtesy to the caller, whose next request is likely to need the devices."""
     with suppress(TimeoutError, DatabaseUnavailable), plane.signals.alarm(EVENTS) as alarm:
         async with asyncio.timeout(_FIRST_READING_S):

@@ -1,0 +1,195 @@
+"""Read and change one node of the site document, even while tenants run on it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from fabricmgr.control import coordinator, site
+from fabricmgr.control.coordinator import Options, check_fresh
+from fabricmgr.control.plane import Plane
+from fabricmgr.control.planning import Change
+from fabricmgr.control.signals import DEVICES
+from fabricmgr.domain import onboarding
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.devices import DeviceError, PortReading
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import Gpu, Port, TenantRecord
+from fabricmgr.models.base import explain
+from fabricmgr.models.maintenance import NodeResult
+from fabricmgr.models.site import Node, Rack, Site
+from fabricmgr.models.tenants import Operation, Selector
+from fabricmgr.store import allocations, devices, events, locks, nodes, partitions, replicas, space
+from fabricmgr.store import site as stored
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events import NewEvent
+
+
+async def get(plane: Plane, name: str) -> tuple[Node, str]:
+    """The node, and the site's ETag."""
+    document, etag = await site.get(plane)
+    if (found := _find(document, name)) is None:
+        raise Rejected("not_found", f"The site has no node called {name}.")
+    return found[1], etag
+
+
+async def draft(plane: Plane, name: str) -> Node:
+    """The node with the ports that UFM now lists under its name. Hosts choose those names, so a person checks it."""
+    node, _ = await get(plane, name)
+    async with plane.database.statements() as tx:
+        gpus = len(await allocations.gpus_near(tx, space.NOBODY, [name])) or len(node.hcas) or onboarding.TRAY_GPUS
+    hosts = onboarding.Hosts((await _surveys(plane)).values())
+    try:
+        return node.model_copy(update={"hcas": hosts.hcas(node.name, gpus)})
+    except onboarding.Unclear as error:
+        raise Rejected("no_ports", f"{node.name}: {error}. Give its GUIDs yourself.") from None
+
+
+async def put(
+    plane: Plane,
+    caller: Caller,
+    node: Node,
+    *,
+    rack: str | None = None,
+    dry_run: bool = False,
+    if_match: str | None = None,
+) -> NodeResult:
+    """`rack` places a new node, or moves one. It stops at the first operation that does not succeed."""
+    document, etag = await site.get(plane)
+    check_fresh(if_match, etag, "The site")
+    home, old = _find(document, node.name) or (None, None)
+    changed = await asyncio.to_thread(_with_node, document, rack or (home.name if home else None), node)
+    async with plane.database.statements() as tx:
+        gpus = await allocations.gpus_near(tx, space.NOBODY, [node.name])
+    stays = home and old and (rack or home.name).lower() == home.name.lower()
+    if not (stays and old and old.model_copy(update={"hcas": node.hcas}) == node and any(g.holder_id for g in gpus)):
+        result, _ = await site.apply(plane, caller, changed, dry_run=dry_run, if_match=etag)
+        return NodeResult(node=node, changes=result.changes, dry_run=dry_run, operations=[])
+    if node == old:
+        return NodeResult(node=node, changes=[], dry_run=dry_run, operations=[])
+    if len(node.hcas) != len(gpus):
+        raise Rejected("site_conflict", f"{node.name} is in use and has {len(gpus)} GPUs: give `hcas` for each.")
+    operations = await _rewire(plane, caller, node, gpus, dry_run)
+    return NodeResult(node=node, changes=[f"change node {node.name}"], dry_run=dry_run, operations=operations)
+
+
+async def _rewire(plane: Plane, caller: Caller, node: Node, gpus: Sequence[Gpu], dry_run: bool) -> list[Operation]:
+    subnet_of = {port.guid: subnet for subnet, ports in (await _surveys(plane)).items() for port in ports}
+    by_owner: dict[str | None, dict[int, list[Port]]] = defaultdict(dict)
+    for gpu in gpus:
+        had = {port.guid: port for port in gpu.ports}
+        if (guids := node.hcas[gpu.index]) == list(had):
+            continue
+        if gpu.committed and (unseen := [guid for guid in guids if guid not in had and guid not in subnet_of]):
+            raise Rejected("no_ports", f"No UFM lists port {some(unseen)} of {gpu}. Check its GUID and cable.")
+        ports = [had.get(guid) or Port(guid, subnet_of.get(guid)) for guid in guids]
+        by_owner[gpu.holder if gpu.committed else None][gpu.index] = ports
+    parts = {owner: _NewPorts(node.name, ports, caller.name) for owner, ports in by_owner.items()}
+    spare = parts.pop(None, None)
+    changes = [
+        Change(
+            "rewire",
+            tenant,
+            choose=part,
+            rewire={(node.name, index): ports for index, ports in part.ports.items()},
+            on_commit=part.store,
+        )
+        for tenant, part in parts.items()
+        if tenant
+    ]
+    # Try every part before doing any, so that only a device's failure can leave a shared tray half changed.
+    operations = [await coordinator.submit(plane, caller, change, Options(dry_run=True)) for change in changes]
+    await _store_spare(plane, spare, dry_run=True)
+    if dry_run:
+        return operations
+    operations = []
+    for change in changes:
+        operations.append(await coordinator.submit(plane, caller, change))
+        if operations[-1].state != "succeeded":
+            return operations
+    await _store_spare(plane, spare, dry_run=False)
+    await site.await_first_readings(plane)
+    return operations
+
+
+@dataclass(frozen=True, slots=True)
+class _NewPorts:
+    """For one owner's GPUs on a node. As a `planning.Chooser` it chooses nothing, and checks in the reservation."""
+
+    node: str
+    ports: Mapping[int, Sequence[Port]]
+    actor: str
+
+    @property
+    def guids(self) -> list[str]:
+        return [port.guid for ports in self.ports.values() for port in ports]
+
+    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[list[Selector], list[Selector]]:
+        await self.check(tx, tenant.id)
+        return [], []
+
+    async def check(self, tx: Tx, tenant_id: int | None) -> None:
+        await locks.take(tx, locks.Lock.PKEYS)
+        for row in await nodes.places_of(tx, self.guids):
+            if row["node"] != self.node or row["index"] not in self.ports:
+                raise Rejected("site_conflict", f"Port {row['guid']} is {row['node']}:{row['index']}'s. Free it first.")
+        if taken := await partitions.spoken_for(tx, self.guids, tenant_id):
+            raise Rejected("site_conflict", f"Port {some(taken)} is, or may still be, in another tenant's PKey.")
+
+    async def store(self, tx: Tx) -> None:
+        await nodes.set_ports(tx, self.node, self.ports)
+        await stored.assign_subnets(tx)
+        detail = f"The site changed: new ports for {self.node}:{','.join(map(str, self.ports))}."
+        await events.append(tx, [NewEvent("site.applied", detail, actor=self.actor)])
+        await replicas.notify(tx, [DEVICES])
+
+
+async def _store_spare(plane: Plane, spare: _NewPorts | None, *, dry_run: bool) -> None:
+    if spare is None:
+        return
+    async with plane.database.transaction() as tx:
+        await stored.lock(tx)
+        if await nodes.in_use(tx, spare.node, spare.ports):
+            raise Rejected("site_conflict", f"GPUs of {spare.node} are changing hands. Retry when they have settled.")
+        await spare.check(tx, None)
+        if not dry_run:
+            await spare.store(tx)
+
+
+async def _surveys(plane: Plane) -> dict[int, Sequence[PortReading]]:
+    async with plane.database.statements() as tx:
+        subnets = await devices.with_subnets(tx, [])
+    found = {}
+    for subnet in sorted(subnets.values(), key=lambda subnet: subnet.name):
+        try:
+            found[subnet.id] = (await plane.drivers[subnet].subnet_manager.survey()).ports
+        except DeviceError as error:
+            raise Rejected("device_unavailable", f"{subnet.name} cannot be asked for the ports: {error}") from None
+    return found
+
+
+def _find(document: Site, name: str) -> tuple[Rack, Node] | None:
+    placed = ((rack, node) for rack in document.racks for node in rack.nodes)
+    return next((each for each in placed if each[1].name.lower() == name.lower()), None)
+
+
+def _with_node(document: Site, rack_name: str | None, node: Node) -> Site:
+    if rack_name is None:
+        raise Rejected("not_found", f"The site has no node called {node.name}. To add it, say which `rack` it is in.")
+    if all(rack.name.lower() != rack_name.lower() for rack in document.racks):
+        raise Rejected("invalid_request", f"rack: the site has no rack called {rack_name}.")
+
+    def refit(rack: Rack) -> Rack:
+        named = {each.name.lower(): each for each in rack.nodes}
+        if rack.name.lower() == rack_name.lower():
+            named[node.name.lower()] = node
+        elif named.pop(node.name.lower(), None) is None:
+            return rack
+        return Rack.model_validate({**dict(rack), "nodes": list(named.values())})
+
+    try:
+        return Site.model_validate({**dict(document), "racks": [refit(rack) for rack in document.racks]})
+    except ValidationError as error:
+        raise Rejected("invalid_request", explain(error.errors())) from None

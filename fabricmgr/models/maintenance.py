@@ -1,0 +1,82 @@
+"""Cordons, pauses, tray replacement and wipes."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import AwareDatetime, Field, model_validator
+
+from fabricmgr.models.base import HostName, Input, Name, Output, Text
+from fabricmgr.models.site import Node
+from fabricmgr.models.tenants import NodeGpus, Operation, Selector
+
+Reason = Annotated[Text, Field(min_length=1)]
+
+
+class Uncordon(Input):
+    gpus: list[Selector] = Field(default=[], description="A node without `indices` means the tray itself.")
+    racks: list[Name] = []
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.gpus and not self.racks:
+            raise ValueError("give `gpus` or `racks`")
+        return self
+
+
+class Cordon(Uncordon):
+    reason: Reason
+
+
+class Pause(Input):
+    device: Name | None = Field(None, description="A rack or subnet. Left out, the whole site.")
+    reason: Reason
+
+
+class Resume(Input):
+    device: Name | None = Field(None, description="A rack or subnet. Left out, the whole site.")
+    force: bool = Field(False, description="After a restore: resume although the fabric differs.")
+
+
+class Replacement(Input):
+    node: HostName = Field(description="The tray to take out.")
+    spare: HostName | None = Field(None, description="Left out, a free tray is chosen, in the same rack if possible.")
+    reason: Reason = "failed, and replaced"
+
+
+class Wipe(Input):
+    gpus: list[Selector] = Field(min_length=1)
+    started_at: AwareDatetime | None = Field(
+        None, description="When the wipe began. It is refused if the node has been released again since."
+    )
+
+
+class Cordoned(Output):
+    rack: str
+    node: str | None
+    index: int | None
+    reason: str
+
+
+class PausedDevice(Output):
+    device: str
+    reason: str
+
+
+class Maintenance(Output):
+    paused: str | None = Field(description="Why writes to the whole site are paused.")
+    paused_devices: list[PausedDevice]
+    busy: list[str] = Field(description="Paused devices on which work that began earlier has not ended.")
+    settles_at: datetime | None = Field(description="Until when an unanswered write to a paused device may land.")
+    cordons: list[Cordoned]
+    awaiting_wipe: list[NodeGpus]
+
+
+class Wiped(Output):
+    gpus: list[NodeGpus] = Field(description="Those that were waiting for this.")
+
+
+class NodeResult(Output):
+    node: Node
+    changes: list[str]
+    dry_run: bool
+    operations: list[Operation] = Field(description="One for each tenant whose GPUs' ports changed.")

@@ -1,0 +1,34 @@
+"""Drafting a site document, and checking the devices against one."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from fabricmgr.models.base import Input, Output
+from fabricmgr.models.site import Site
+
+Status: TypeAlias = Literal["ok", "warning", "error"]
+
+
+class SheetImport(Input):
+    site: Site = Field(description="The draft to fill in.")
+    sheet: Annotated[str, Field(max_length=16 * 1024 * 1024)] = Field(description="CSV: rack, tray, host, gpu0, …")
+
+
+class Draft(Output):
+    site: Site
+    sheet: str = Field(description="Its trays as CSV, to fill in and import.")
+    warnings: list[str]
+
+
+class Check(Output):
+    device: str
+    check: str = Field(description="reachable, tls, credentials, certificate, version, trays, ports, keys, …")
+    status: Status
+    detail: str
+    fix: str | None = None
+
+
+class Diagnosis(Output):
+    status: Status = Field(description="The worst of its checks.")
+    checks: list[Check]

@@ -1,0 +1,82 @@
+"""Partitions that exist already, and the tenants that they become: by adoption, or after a restore."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictInt, model_validator
+
+from fabricmgr.domain.inventory import PKeyPolicy
+from fabricmgr.models.base import Input, Name, Output, PKey
+from fabricmgr.models.tenants import NodeGpus
+
+
+class PartitionRef(Input):
+    device: Name
+    id: Annotated[StrictInt, Field(ge=0, le=32767)] | PKey = Field(description="A partition's number, or a PKey.")
+
+
+class Adoptee(Input):
+    name: Name
+    partitions: list[PartitionRef] = Field(min_length=1)
+
+
+class Adoption(Input):
+    tenants: list[Adoptee] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _nothing_repeats(self) -> Self:
+        refs = [(ref.device.lower(), ref.id) for tenant in self.tenants for ref in tenant.partitions]
+        if len(set(refs)) < len(refs) or len({each.name.lower() for each in self.tenants}) < len(self.tenants):
+            raise ValueError("name each tenant and each partition once")
+        return self
+
+
+class SeenPartition(Output):
+    device: str
+    id: int | str
+    name: str | None
+    size: int
+
+
+class Candidate(Output):
+    name: str
+    partitions: list[SeenPartition]
+    gpus: list[NodeGpus]
+    pkey_policy: PKeyPolicy | None = Field(description="Set where the site's policy would make or delete a PKey.")
+    obstacles: list[str] = Field(description="Why it cannot be adopted. Empty if it can.")
+
+
+class Unreadable(Output):
+    device: str
+    error: str
+
+
+class Candidates(Output):
+    tenants: list[Candidate]
+    unreadable: list[Unreadable]
+
+
+class Difference(Output):
+    tenant: str
+    known: bool = Field(description="Whether the database has this tenant.")
+    only_in_database: list[NodeGpus]
+    only_on_fabric: list[NodeGpus]
+    details: list[str] = Field(description="What differs on each device.")
+    obstacles: list[str] = Field(description="Why the fabric's side cannot be taken.")
+    entangled_with: list[str] = Field(description="Tenants that have its GPUs on the other side: decide together.")
+
+
+class Differences(Output):
+    paused: str | None
+    tenants: list[Difference]
+    foreign: list[SeenPartition] = Field(description="Partitions that belong to no tenant. They can be adopted.")
+    unreadable: list[Unreadable]
+
+
+class Decision(Input):
+    side: Literal["fabric", "database"]
+    tenants: list[Name] = Field(min_length=1)
+
+
+class Decided(Output):
+    tenants: list[Difference] = Field(description="The differences as they stood.")
+    dry_run: bool

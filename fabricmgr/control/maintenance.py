@@ -1,0 +1,202 @@
+"""Keep hardware out of the pool, keep our hands off it, and swap a failed tray for a spare."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fabricmgr.control import recovering
+from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.control.planning import Change, Contended
+from fabricmgr.control.signals import device_topic
+from fabricmgr.domain import placement
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord
+from fabricmgr.models.maintenance import Cordon, Maintenance, Pause, Replacement, Resume, Uncordon, Wipe, Wiped
+from fabricmgr.models.tenants import NodeGpus, Selector
+from fabricmgr.store import allocations, devices, events, locks, maintenance, replicas, site, space, tenants
+from fabricmgr.store.backup import RESTORED
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events import NewEvent
+
+
+async def overview(plane: Plane) -> Maintenance:
+    async with plane.database.statements() as tx:
+        found = await maintenance.overview(tx)
+    found.paused = found.paused or (PAUSED_BY_SETTING if plane.settings.paused else None)
+    return found
+
+
+async def cordon(plane: Plane, caller: Caller, request: Cordon) -> Maintenance:
+    """Whoever has the GPUs keeps them. Nobody is given them anew."""
+    return await _set_cordon(plane, caller, request, request.reason)
+
+
+async def uncordon(plane: Plane, caller: Caller, request: Uncordon) -> Maintenance:
+    """Naming a tray lifts its GPUs' cordons too. Naming a rack leaves those of its trays."""
+    return await _set_cordon(plane, caller, request, None)
+
+
+async def _set_cordon(plane: Plane, caller: Caller, request: Uncordon, reason: str | None) -> Maintenance:
+    async with plane.database.transaction() as tx:
+        await site.lock(tx)  # so that no reservation that has yet to commit saw them as they were
+        racks = [await _device(tx, name) for name in request.racks]
+        if subnets := [device.name for device in racks if device.kind != "rack"]:
+            raise Rejected("invalid_request", f"Only racks can be cordoned, and {some(subnets)} is a subnet.")
+        gpus = await _named(tx, [each for each in request.gpus if each.indices or reason is None])
+        await _check_nodes(tx, request.gpus)
+        await maintenance.cordon_racks(tx, [rack.id for rack in racks], reason)
+        await maintenance.cordon_nodes(tx, [each.node for each in request.gpus if not each.indices], reason)
+        await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)
+        await events.append(tx, [_cordon_event(caller, request, reason)])
+    return await overview(plane)
+
+
+def _cordon_event(caller: Caller, request: Uncordon, reason: str | None) -> NewEvent:
+    gpus = (f"{each.node}:{','.join(map(str, each.indices))}" if each.indices else each.node for each in request.gpus)
+    what, data = some([*request.racks, *gpus]), request.model_dump(exclude_none=True)
+    if reason is None:
+        return NewEvent("maintenance.uncordoned", f"Uncordoned {what}.", actor=caller.name, data=data)
+    return NewEvent("maintenance.cordoned", f"Cordoned {what}: {reason}", actor=caller.name, data=data)
+
+
+async def pause(plane: Plane, caller: Caller, request: Pause) -> Maintenance:
+    """Returns once the work that had already begun has ended, or has had the time that three steps can take."""
+    async with plane.database.transaction() as tx:
+        await site.lock(tx)  # after this, whatever claims a partition sees the pause
+        device = await _device(tx, request.device) if request.device else None
+        if device or await space.site_paused(tx) != RESTORED:  # that reason is what guards the resumption
+            await maintenance.pause(tx, device.id if device else None, request.reason)
+        name = device.name if device else None
+        detail = f"Writes to {name or 'the site'} are paused: {request.reason}"
+        await events.append(tx, [NewEvent("maintenance.paused", detail, "warning", device=name, actor=caller.name)])
+        await _wake(tx, device)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(3 * plane.settings.device_timeout_s):
+            while await _busy(plane, name):
+                await asyncio.sleep(0.1)
+    return await overview(plane)
+
+
+async def _busy(plane: Plane, device: str | None) -> bool:
+    async with plane.database.statements() as tx:
+        return any(device in (None, name) for name in await maintenance.busy(tx))
+
+
+async def resume(plane: Plane, caller: Caller, request: Resume) -> Maintenance:
+    if plane.settings.paused:
+        raise Rejected("paused", f"Writes cannot resume while {PAUSED_BY_SETTING}. Restart it without that setting.")
+    if not request.device and not request.force and (await overview(plane)).paused == RESTORED:
+        await recovering.check_agreed(plane)
+    async with plane.database.transaction() as tx:
+        await site.lock(tx)
+        device = await _device(tx, request.device) if request.device else None
+        await maintenance.pause(tx, device.id if device else None, None)
+        name = device.name if device else None
+        detail = f"The pause of {name or 'the site'} was lifted{' by force' * request.force}."
+        await events.append(tx, [NewEvent("maintenance.resumed", detail, device=name, actor=caller.name)])
+        await _wake(tx, device)
+    return await overview(plane)
+
+
+async def _wake(tx: Tx, device: DeviceRecord | None) -> None:
+    await replicas.notify(
+        tx, [device_topic(each.id) for each in ([device] if device else await devices.everything(tx))]
+    )
+
+
+async def confirm_wipe(plane: Plane, caller: Caller, wipe: Wipe) -> Wiped:
+    """GPUs that are not waiting are left alone, so a repeat is harmless and a shared tray can be named whole."""
+    async with plane.database.transaction() as tx:
+        by_holder: dict[int, list[Gpu]] = defaultdict(list)
+        for gpu in await _named(tx, wipe.gpus):
+            if gpu.holder_id and not gpu.committed:
+                by_holder[gpu.holder_id].append(gpu)
+        wiped: list[Gpu] = []
+        for tenant_id, gpus in sorted(by_holder.items()):
+            await tenants.lock_id(tx, tenant_id)
+            waiting = set(await maintenance.mark_wiped(tx, tenant_id, [gpu.id for gpu in gpus]))
+            await allocations.let_go(tx, tenant_id)
+            wiped += [gpu for gpu in gpus if gpu.id in waiting]
+        result = Wiped(gpus=NodeGpus.of(wiped))
+        nodes = [each.node for each in result.gpus]
+        if wipe.started_at and (again := await maintenance.released_since(tx, nodes, wipe.started_at)):
+            raise Rejected("stale", f"{some(again)}: released after this wipe began. Wipe again, then confirm.")
+        if wiped:
+            news = NewEvent("maintenance.wiped", f"Wiped: {some(nodes)}.", actor=caller.name, data=result.model_dump())
+            await events.append(tx, [news])
+    return result
+
+
+def replacement(caller: Caller, tenant: str, request: Replacement, abandon: Sequence[str] = ()) -> Change:
+    return Change("replace", tenant, choose=_Spare(request, caller), abandon=abandon)
+
+
+@dataclass(frozen=True, slots=True)
+class _Spare:
+    """A `planning.Chooser`. The failed tray is cordoned with the reservation, and stays so whatever follows."""
+
+    request: Replacement
+    caller: Caller = field(repr=False)
+
+    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
+        tray = [Selector(node=self.request.node)]
+        failed = [gpu for gpu in await _named(tx, tray) if gpu.committed and gpu.holder_id == tenant.id]
+        if not failed:
+            raise Rejected("gpu_unavailable", f"{tenant.name} has no GPU on {self.request.node}: nothing to replace.")
+        await locks.take(tx, locks.Lock.PLACEMENT)
+        await maintenance.cordon_nodes(tx, [self.request.node], self.request.reason)
+        await events.append(tx, [_cordon_event(self.caller, Uncordon(gpus=tray), self.request.reason)])
+        indices = [gpu.index for gpu in failed]
+        leaving = [Selector(node=self.request.node, indices=indices)]
+        if not self.request.spare:
+            return await _free_like(tx, tenant, failed), leaving
+        spare = [Selector(node=self.request.spare, indices=indices)]
+        if own := [str(gpu) for gpu in await _named(tx, spare) if gpu.committed and gpu.holder_id == tenant.id]:
+            raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
+        return spare, leaving
+
+
+async def _free_like(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
+    """In the same rack, else in another of the tenant's, else in the fullest rack that has room."""
+    await space.recount(tx)
+    racks, record = await space.racks(tx, tenant.id), await devices.get(tx, failed[0].rack_id)
+    home = next(rack for rack in racks if record and rack.name == record.name)
+    alike = (
+        r for r in racks if (r.tray_gpus, r.whole_nodes, r.fabric) == (home.tray_gpus, home.whole_nodes, home.fabric)
+    )
+    roomy = [rack for rack in alike if rack.free_trays or rack.spare_gpus >= len(failed)]
+    if not roomy:
+        raise Rejected("no_capacity", f"No free tray can stand in for {failed[0].node}. Free one, or name a spare.")
+    rack = min(roomy, key=lambda rack: (rack is not home, not rack.own, rack.free_trays, rack.name))
+    trays = await space.trays(tx, [rack.name], tenant.id)
+    try:
+        chosen = placement.choose_gpus(trays[rack.name], len(failed), rack.tray_gpus)
+    except placement.NoCapacity as error:  # a request by name came between the count and the list
+        raise Contended("no_capacity", str(error)) from None
+    return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
+
+
+async def _device(tx: Tx, name: str) -> DeviceRecord:
+    if (device := await devices.named(tx, name)) is None:
+        raise Rejected("not_found", f"The site has no rack or subnet called {name}.")
+    return device
+
+
+async def _check_nodes(tx: Tx, selectors: Sequence[Selector]) -> None:
+    known = await allocations.racks_of(tx, [each.node for each in selectors])
+    if unknown := [each.node for each in selectors if each.node.lower() not in known]:
+        raise Rejected("unknown_node", f"The site has no node called {some(unknown)}.")
+
+
+async def _named(tx: Tx, selectors: Sequence[Selector]) -> list[Gpu]:
+    await _check_nodes(tx, selectors)
+    nodes: dict[str, dict[int, Gpu]] = defaultdict(dict)
+    for gpu in await allocations.gpus_near(tx, space.NOBODY, [each.node for each in selectors]):
+        nodes[gpu.node.lower()][gpu.index] = gpu
+    named = [(each.node, index) for each in selectors for index in each.indices or nodes[each.node.lower()]]
+    if absent := [f"{node}:{index}" for node, index in named if index not in nodes[node.lower()]]:
+        raise Rejected("unknown_gpu", f"There is no GPU {some(absent)}.")
+    return [nodes[node.lower()][index] for node, index in named]

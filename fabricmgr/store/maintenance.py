@@ -1,0 +1,86 @@
+"""What operators set aside: cordons, pauses, and GPUs that wait for a wipe."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from fabricmgr.models.maintenance import Cordoned, Maintenance, PausedDevice
+from fabricmgr.models.tenants import NodeGpus
+from fabricmgr.store.database import Tx
+from fabricmgr.store.devices import PAUSED
+
+
+async def cordon_racks(tx: Tx, ids: Collection[int], reason: str | None) -> None:
+    await tx.run("UPDATE devices SET cordon = :reason WHERE id = ANY(:ids)", ids=list(ids), reason=reason)
+
+
+async def cordon_nodes(tx: Tx, names: Collection[str], reason: str | None) -> None:
+    sql = "UPDATE nodes SET cordon = :reason WHERE lower(name) = ANY(:names)"
+    await tx.run(sql, names=[name.lower() for name in names], reason=reason)
+
+
+async def cordon_gpus(tx: Tx, ids: Collection[int], reason: str | None) -> None:
+    await tx.run("UPDATE gpus SET cordon = :reason WHERE id = ANY(:ids)", ids=list(ids), reason=reason)
+
+
+async def pause(tx: Tx, device_id: int | None, reason: str | None) -> None:
+    """No device is the site, and no reason resumes."""
+    if device_id is None:
+        await tx.run("UPDATE site SET paused = :reason", reason=reason)
+    else:
+        await tx.run("UPDATE devices SET paused = :reason WHERE id = :id", id=device_id, reason=reason)
+
+
+async def busy(tx: Tx) -> Sequence[str]:
+    """The paused devices with a partition that somebody is still working on."""
+    return await tx.values(
+        f"""SELECT name FROM devices d WHERE {PAUSED} IS NOT NULL
+            AND id IN (SELECT device_id FROM partitions WHERE claim_id IS NOT NULL) ORDER BY name"""
+    )
+
+
+async def overview(tx: Tx) -> Maintenance:
+    paused = await tx.rows("SELECT name AS device, paused AS reason FROM devices WHERE paused IS NOT NULL ORDER BY 1")
+    cordons = await tx.rows(
+        """SELECT r.name AS rack, c.node, c.index, c.cordon AS reason FROM (
+            SELECT id AS rack_id, NULL AS node, CAST(NULL AS int) AS index, cordon FROM devices
+            UNION ALL SELECT rack_id, name, NULL, cordon FROM nodes
+            UNION ALL SELECT rack_id, (SELECT name FROM nodes WHERE id = node_id), index, cordon FROM gpus
+        ) c JOIN devices r ON r.id = c.rack_id
+        WHERE c.cordon IS NOT NULL ORDER BY rack, node NULLS FIRST, index NULLS FIRST"""
+    )
+    dirty = await tx.rows(
+        """SELECT n.name AS node, array_agg(g.index ORDER BY g.index) AS indices
+        FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
+        WHERE a.awaiting_wipe GROUP BY n.name ORDER BY n.name"""
+    )
+    return Maintenance(
+        paused=await tx.value("SELECT paused FROM site"),
+        paused_devices=[PausedDevice(**row) for row in paused],
+        busy=list(await busy(tx)),
+        settles_at=await tx.value(
+            f"""SELECT max(unsettled_until) FROM partitions p JOIN devices d ON d.id = p.device_id
+            WHERE unsettled_until > now() AND {PAUSED} IS NOT NULL"""
+        ),
+        cordons=[Cordoned(**row) for row in cordons],
+        awaiting_wipe=[NodeGpus(**row) for row in dirty],
+    )
+
+
+async def released_since(tx: Tx, nodes: Collection[str], moment: datetime) -> Sequence[str]:
+    return await tx.values(
+        """SELECT DISTINCT r.node FROM operations o, jsonb_to_recordset(o.removed) r(node text)
+        WHERE o.nodes && :nodes AND o.state = 'succeeded' AND o.ended_at > :moment AND lower(r.node) = ANY(:nodes)
+        ORDER BY r.node""",
+        nodes=[node.lower() for node in nodes],
+        moment=moment,
+    )
+
+
+async def mark_wiped(tx: Tx, tenant_id: int, gpu_ids: Collection[int]) -> Sequence[int]:
+    """Returns those that were waiting."""
+    return await tx.values(
+        """UPDATE allocations SET awaiting_wipe = false
+        WHERE tenant_id = :tenant AND gpu_id = ANY(:ids) AND awaiting_wipe RETURNING gpu_id""",
+        tenant=tenant_id,
+        ids=list(gpu_ids),
+    )

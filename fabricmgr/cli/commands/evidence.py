@@ -1,0 +1,67 @@
+"""Isolation reports and usage."""
+
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from fabricmgr.cli import output, times
+from fabricmgr.cli.app import TENANTS, Failed, Json, app
+from fabricmgr.cli.commands.fleet import AUDIT_STATUS
+from fabricmgr.client import Client
+
+
+@app.command(group=TENANTS)
+def report(
+    tenant: str,
+    /,
+    *,
+    html: Annotated[bool, Parameter(help="Print it as one page for a browser or a printer.")] = False,
+    json: Json = False,
+) -> int:
+    """A tenant's isolation report, from fresh readings. Unless --html, it exits as `audit` does."""
+    if html and json:
+        raise Failed("Give either --html or --json.")
+    with Client() as client:
+        if html:
+            sys.stdout.write(client.isolation_page(tenant))
+            return 0
+        found = client.isolation_report(tenant)
+    if json:
+        output.print_json(found)
+    else:
+        output.say(f"{found.tenant}, with {output.plural(found.gpu_count, 'GPU')}: ", output.state(found.verdict))
+        rows = [
+            (each.device, each.partition, sum(m.present for m in each.members), each.strangers, each.read_at)
+            for each in found.devices
+        ]
+        output.table(("device", "fence", "own members", "others", "read at"), rows, empty="It is on no device.")
+        for finding in found.findings:
+            output.say(output.state(finding.severity), f" {finding.device}: ", finding.detail)
+    return AUDIT_STATUS[found.verdict]
+
+
+@app.command(group=TENANTS)
+def usage(
+    *,
+    since: Annotated[str | None, Parameter(help="Such as 2026-03-01 or 30d. Left out, the month's start.")] = None,
+    until: Annotated[str | None, Parameter(help="Not included. Left out, now.")] = None,
+    tenant: Annotated[str | None, Parameter(help="Only tenants of this name, deleted ones too.")] = None,
+    csv: Annotated[bool, Parameter(help="Print CSV, for a spreadsheet.")] = False,
+    json: Json = False,
+) -> None:
+    """GPU-hours for each tenant."""
+    if csv and json:
+        raise Failed("Give either --csv or --json.")
+    period = times.past(since), times.past(until)
+    with Client() as client:
+        if csv:
+            sys.stdout.write(client.usage_csv(*period, tenant))
+            return
+        found = client.usage(*period, tenant)
+    if json:
+        output.print_json(found)
+        return
+    output.note("From ", found.since, " until ", found.until, ".")
+    rows = [(t.tenant + " (deleted)" * t.deleted, f"{t.gpu_hours:,.2f}", t.peak_gpus) for t in found.tenants]
+    output.table(("tenant", "gpu-hours", "peak gpus"), rows, empty="No tenant had a GPU.")

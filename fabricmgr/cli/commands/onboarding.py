@@ -1,0 +1,156 @@
+"""From addresses and a spreadsheet to a site document, and from existing partitions to tenants."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from fabricmgr.cli import files, output
+from fabricmgr.cli.app import FABRIC, DryRun, Failed, Json, Yes, app, site
+from fabricmgr.client import Client
+from fabricmgr.client.base import checked
+from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.models import sitefile
+from fabricmgr.models.adoption import Candidates
+from fabricmgr.models.onboarding import Draft
+from fabricmgr.models.site import Site
+
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@site.command
+def discover(
+    *controllers: Annotated[str, Parameter(help="Each rack's controller, as grpcs://HOST:PORT or NAME=grpcs://…")],
+    ufm: Annotated[tuple[str, ...], Parameter(help="A subnet's UFM, as https://HOST or NAME=https://HOST.")] = (),
+    outline: Annotated[files.File | None, Parameter(help="Take the addresses from this site document.")] = None,
+    sheet: Annotated[Path | None, Parameter(help="Also write the trays to this new CSV file, to fill in.")] = None,
+    json: Json = False,
+) -> None:
+    """Print a draft site document, view-only, with every tray that the controllers list."""
+    if bool(controllers or ufm) == bool(outline):
+        raise Failed("Either give the controllers' addresses, or --outline.")
+    racks = [_named(each, "controller", f"rack{number:02}") for number, each in enumerate(controllers)]
+    subnets = [_named(each, "url", f"compute{number if number > 1 else ''}") for number, each in enumerate(ufm, 1)]
+    with Client() as client:
+        draft = client.discover_site(_load(outline) if outline else checked(Site, racks=racks, subnets=subnets))
+    if sheet:
+        try:
+            with sheet.open("x", encoding="utf-8", newline="") as file:
+                file.write(draft.sheet)
+        except OSError as error:
+            raise Failed(f"{sheet} cannot be written: {error.strerror}.") from None
+    _print_draft(draft, json)
+    output.note("Controllers do not know their hosts' names. Add them with `fabricmgr site import`.")
+
+
+@site.command(name="import")
+def import_sheet(
+    sheet: Annotated[files.File, Parameter(help="CSV with the columns rack, tray and host, and perhaps gpu0, gpu1, …")],
+    /,
+    *,
+    into: Annotated[files.File | None, Parameter(help="The draft to fill in. Left out, the site as applied.")] = None,
+    json: Json = False,
+) -> None:
+    """Print a site document with a sheet's hosts in their trays. It changes nothing until you apply it."""
+    try:
+        text = files.read(sheet).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Failed(f"{sheet} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    with Client() as client:
+        _print_draft(client.import_sheet(_load(into) if into else client.site().document, text), json)
+
+
+@app.command(group=FABRIC)
+def doctor(
+    draft: Annotated[files.File | None, Parameter(help="A site document to check before you apply it.")] = None,
+    /,
+    *,
+    all: Annotated[bool, Parameter(help="Also list the checks that pass.")] = False,
+    json: Json = False,
+) -> int:
+    """Check each device, and say how to fix what is wrong. Exits with 1 if anything is an error."""
+    with Client() as client:
+        diagnosis = client.doctor(_load(draft) if draft else None)
+    if json:
+        output.print_json(diagnosis)
+    else:
+        for check in (check for check in diagnosis.checks if all or check.status != "ok"):
+            status = output.text(f"{check.status:8}", _COLOURS[check.status])
+            output.say(status, output.text(f"{check.device} {check.check}: ", "bold"), check.detail)
+            if check.fix:
+                output.say(output.text("        Fix: ", "dim"), check.fix)
+        passed = sum(check.status == "ok" for check in diagnosis.checks)
+        output.say(f"{passed} of {output.plural(len(diagnosis.checks), 'check')} passed.")
+    return int(diagnosis.status == "error")
+
+
+@app.command(group=FABRIC)
+def adopt(
+    tenant: Annotated[str | None, Parameter(help="The new tenant's name.")] = None,
+    /,
+    *partitions: Annotated[str, Parameter(help="Its partitions and PKey: rack00:3 rack01:1 compute:0x20")],
+    all: Annotated[bool, Parameter(help="Adopt everything in the preview that has no obstacle.")] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> int:
+    """Turn existing partitions into tenants, writing to no device. With no arguments, only preview."""
+    if bool(tenant) != bool(partitions) or (tenant and all):
+        raise Failed("Give a tenant's name and its partitions, such as `blue rack00:3 compute:0x20`, or --all.")
+    with Client() as client:
+        found = client.adopt({tenant: map(_partition, partitions)}, dry_run=dry_run) if tenant else client.adoptable()
+        if not json:
+            _show(found)
+        ready = {t.name: [(p.device, p.id) for p in t.partitions] for t in found.tenants if not t.obstacles}
+        if all and ready and not dry_run:
+            output.confirm(f"Adopt {output.plural(len(ready), 'tenant')}?", yes=yes)
+            found = client.adopt(ready)
+    if json:
+        output.print_json(found)
+    elif (tenant or all) and not dry_run:
+        output.say(f"Adopted {output.plural(len(ready), 'tenant')}. No device was written to.")
+    else:
+        output.note("This was a preview, and nothing was changed.")
+    return int(bool(tenant) and not ready)
+
+
+def _show(found: Candidates) -> None:
+    rows = [
+        (each.name, " ".join(f"{p.device}:{p.id}" for p in each.partitions), fold_gpus(each.gpus), each.pkey_policy)
+        for each in found.tenants
+    ]
+    output.table(("tenant", "partitions", "gpus", "pkey policy"), rows, empty="There is no foreign partition.")
+    for each in found.tenants:
+        for obstacle in each.obstacles:
+            output.warn(f"{each.name} cannot be adopted: {obstacle}.")
+    for failure in found.unreadable:
+        output.warn(f"{failure.device} cannot be read: {failure.error}")
+
+
+def _partition(text: str) -> tuple[str, int | str]:
+    device, colon, number = text.partition(":")
+    if not colon:
+        raise Failed(f"{text[:80]!r} is not a partition. Write rack00:3, or compute:0x20 for a PKey.")
+    return device, int(number) if number.isdecimal() and len(number) < 10 else number
+
+
+def _named(text: str, field: str, default: str) -> dict[str, str]:
+    name, equals, address = text.partition("=")
+    return {"name": name, field: address} if equals else {"name": default, field: text}
+
+
+def _load(file: Path) -> Site:
+    try:
+        return sitefile.load(files.read(file))
+    except Rejected as error:
+        raise Failed(f"{file}: {error}") from None
+
+
+def _print_draft(draft: Draft, json: bool) -> None:
+    if json:
+        output.print_json(draft)
+        return
+    print(sitefile.dump(draft.site), end="")
+    for warning in draft.warnings:
+        output.warn(warning)

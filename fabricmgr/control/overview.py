@@ -67,9 +67,11 @@ async def tenant_ids(plane: Plane) -> dict[str, int]:
         return await overview.tenant_ids(tx)
 
 
-async def rack_names(plane: Plane, containing: str = "", tenant: str | None = None) -> Sequence[str]:
+async def rack_names(
+    plane: Plane, containing: str = "", *, tenant: str | None = None, with_room: bool = False
+) -> Sequence[str]:
     async with plane.database.statements() as tx:
-        return await overview.rack_names(tx, containing, tenant)
+        return await overview.rack_names(tx, containing, tenant, with_room)
 
 
 async def share(plane: Plane, tenant_id: int) -> Sequence[Row]:

@@ -3,9 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.database import Row, Tx, matching
 from fabricmgr.store.devices import PAUSED
 from fabricmgr.store.fleet import GPU_STATE, GPUS
+
+# rack9 comes before rack10.
+_NATURALLY = "substring(lower(d.name) FROM '^[^0-9]*'), CAST(substring(d.name FROM '[0-9]+') AS numeric), d.name"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ async def devices(tx: Tx) -> list[DeviceSummary]:
         SELECT d.name, d.kind, d.mode, d.state, d.error, {PAUSED} AS paused, d.cordon, d.warnings,
             coalesce(down.ports, 0) AS ports_down, coalesce(racks.trays, '{{}}') AS trays
         FROM devices d LEFT JOIN racks ON rack_id = d.id LEFT JOIN down ON subnet_id = d.id
-        ORDER BY substring(lower(d.name) FROM '^[^0-9]*'), CAST(substring(d.name FROM '[0-9]+') AS numeric), d.name"""
+        ORDER BY {_NATURALLY}"""
     )
     return [DeviceSummary(**row) for row in rows]
 
@@ -72,13 +75,19 @@ async def tenant_ids(tx: Tx) -> dict[str, int]:
     return {row["name"]: row["id"] for row in rows}
 
 
-async def rack_names(tx: Tx, containing: str, tenant: str | None) -> Sequence[str]:
+async def rack_names(tx: Tx, containing: str, tenant: str | None, with_room: bool) -> Sequence[str]:
+    values = {"tenant": tenant, "with_room": with_room or None}
+    where = matching(
+        {
+            "tenant": """d.id IN (SELECT rack_id FROM allocations JOIN gpus g ON g.id = gpu_id
+                JOIN tenants t ON t.id = tenant_id WHERE committed AND lower(t.name) = lower(:tenant))""",
+            "with_room": f"d.id IN (SELECT g.rack_id FROM {GPUS} WHERE {GPU_STATE} = 'free')",
+        },
+        **values,
+    )
     return await tx.values(
-        """SELECT name FROM devices d WHERE kind = 'rack' AND strpos(lower(name), lower(:part)) > 0
-            AND (CAST(:tenant AS text) IS NULL OR id IN (
-                SELECT rack_id FROM allocations JOIN gpus g ON g.id = gpu_id JOIN tenants t ON t.id = tenant_id
-                WHERE committed AND lower(t.name) = lower(:tenant)))
-        ORDER BY substring(lower(name) FROM '^[^0-9]*'), CAST(substring(name FROM '[0-9]+') AS numeric), name""",
+        f"""SELECT name FROM devices d WHERE kind = 'rack' AND strpos(lower(name), lower(:part)) > 0 AND {where}
+        ORDER BY {_NATURALLY}""",
         part=containing,
         tenant=tenant,
     )

@@ -8,7 +8,7 @@ from fabricmgr.domain.errors import some
 from fabricmgr.models.fleet import Audit
 from fabricmgr.models.tenants import Operation
 from fabricmgr.store.overview import DeviceSummary
-from fabricmgr.ui.words import counted, label, summary
+from fabricmgr.ui.words import counted, label, sentence, summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ def _pauses(fleet: Fleet) -> Iterator[Concern]:
 def _device(device: DeviceSummary) -> Iterator[Concern]:
     name, link = device.name, _link(device)
     if device.state == "unavailable":
-        yield Concern("bad", f"{name} is unavailable", device.error or "", link, name)
+        yield Concern("bad", f"{name} is unavailable", sentence(device.error), link, name)
     if device.ports_down:
         detail = "Their GPUs cannot reach other racks. The events name each port."
         yield Concern("warn", f"{counted(device.ports_down, 'port')} down on {name}", detail, "/events?type=port", name)

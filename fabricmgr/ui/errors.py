@@ -1,8 +1,9 @@
 """A refusal, in the shape that whoever asked can show."""
 
+from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
-from litestar import Response
+from litestar import Request, Response
 
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call
@@ -11,7 +12,8 @@ from fabricmgr.ui.live import HELD
 from fabricmgr.ui.render import go, html, is_htmx
 
 
-def respond(request: Call, error: Exception) -> Response[str]:
+def respond(connection: Request[Any, Any, Any], error: Exception) -> Response[str]:
+    request = cast(Call, connection)
     problem = problems.describe(request, error)
     if problem.status == 401 and not request.route_handler.opt.get("public"):
         here = urlsplit(request.headers.get("hx-current-url") or str(request.url))

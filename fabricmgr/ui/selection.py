@@ -28,7 +28,7 @@ def spell(gpus: Sequence[NodeGpus], sizes: Mapping[str, int]) -> str:
     """Whole nodes are written without indices."""
     whole = [each.node for each in gpus if len(each.indices) == sizes.get(each.node)]
     split = [each for each in gpus if len(each.indices) != sizes.get(each.node)]
-    return f"{hostlist.fold(whole).replace('],', '] ')} {hostlist.fold_gpus(split)}".strip()
+    return " ".join(sorted([*hostlist.fold(whole).replace("],", "] ").split(), *hostlist.fold_gpus(split).split()]))
 
 
 async def moved(plane: Plane, operation: Operation, tenant: Tenant | None = None) -> Moved:

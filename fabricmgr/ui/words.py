@@ -28,6 +28,11 @@ def label(code: str) -> str:
     return code.replace("_", " ").capitalize().replace("nvlink", "NVLink").replace("pkey", "PKey")
 
 
+def sentence(text: str | None) -> str:
+    """A device's error, which is written to follow a colon, standing alone."""
+    return f"{text[0].upper()}{text[1:].rstrip('.')}." if text else ""
+
+
 def look(holder: int | str) -> str:
     """The CSS class of a tenant's id or of a GPU's state."""
     return f"t{(int(holder) - 1) % LOOKS}" if str(holder).isdigit() else str(holder)
@@ -91,5 +96,5 @@ def tray(gpus: str, whole: bool) -> Markup:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (tone, label, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
+    for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
 }

@@ -20,3 +20,11 @@ async def chromium():
 
 async def sign_in(page, api, headers=None):
     await page.goto(api.url + ok(await api.post("/sign-in-links", headers=headers))["path"])
+
+
+async def settled(page):
+    if await page.locator("[data-digest]").count():
+        await page.get_by_text("Live", exact=True).wait_for()
+    if await page.locator("#preview").count():
+        await page.locator("#preview > *").first.wait_for()
+    await page.evaluate("document.fonts.ready")

@@ -14,7 +14,7 @@ TENANTS = {
 
 
 def nodes(span):
-    """ "3:1-2" is r03-n01 and r03-n02."""
+    """`3:1-2` is r03-n01 and r03-n02."""
     rack, first, last = map(int, span.replace(":", "-").split("-"))
     return [f"r{rack:02}-n{number:02}" for number in range(first, last + 1)]
 
@@ -51,7 +51,7 @@ def pages(failed):
         "fleet": "/",
         "rack": "/racks/rack07",
         "sick-rack": "/racks/rack09#node-r09-n17",
-        "allocate": "/allocate?tenant=atlas&gpus=r03-n[15-18]+r11-n[01-08]",
+        "allocate": "/allocate?tenant=atlas&gpus=r03-n[15-18]+r05-n[17-18]",
         "release": "/release?tenant=drift&gpus=r06-n[09-14]",
         "tenants": "/tenants",
         "tenant": "/tenants/cinder",

@@ -11,11 +11,11 @@ from fabricmgr.settings import Settings
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
 from tests.browser import scene
-from tests.browser.driving import chromium, sign_in
+from tests.browser.driving import chromium, settled, sign_in
 from tests.support.api import ADMIN_TOKEN, QUICK, Api
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
-IN_THE_DOCS = {"fleet": "light", "rack": "dark", "allocate": "light", "tenant": "light", "operation": "dark"}
+IN_THE_DOCS = {"fleet": "light", "allocate": "light", "tenant": "light", "operation": "dark"}
 
 
 @asynccontextmanager
@@ -31,11 +31,7 @@ async def take(page, url, file, width=1440, scheme="light", *, whole=False):
     await page.set_viewport_size({"width": width, "height": 940 if width > 600 else 844})
     await page.emulate_media(color_scheme=scheme)
     await page.goto(url)
-    if await page.locator("[data-digest]").count():
-        await page.get_by_text("Live", exact=True).wait_for()
-    if await page.locator("#preview").count():
-        await page.locator("#preview > *").first.wait_for()
-    await page.evaluate("document.fonts.ready")
+    await settled(page)
     await page.screenshot(path=file, full_page=whole)
 
 
@@ -52,7 +48,7 @@ async def main(folder):
             await review(page, api.url, folder, {"welcome": "/", "sign-in": "/sign-in"})
         paths = scene.pages(await scene.populate(api, sim))
         for name, scheme in IN_THE_DOCS.items():
-            await take(page, api.url + paths[name], IMAGES / f"{name}.png", scheme=scheme)
+            await take(page, api.url + paths[name], IMAGES / f"{name}.png", scheme=scheme, whole=name == "fleet")
         if folder:
             await scene.breach(api, sim)
             await review(page, api.url, folder, paths)

@@ -45,7 +45,10 @@ async def choose(request: Call) -> Response[str]:
     wish = forms.read(Wish, {**request.query_params, "kind": request.url.path.strip("/")})
     if not caller.may(Right.OPERATE):
         return await page(request, "resize.html", wish=wish)
-    names = await overview.rack_names(plane, shown.racks, wish.tenant if wish.kind == "release" else None)
+    if wish.kind == "allocate":
+        names = await overview.rack_names(plane, shown.racks, with_room=True)
+    else:
+        names = await overview.rack_names(plane, shown.racks, tenant=wish.tenant)
     first = (shown.page - 1) * _RACKS_ON_A_PAGE
     return await page(
         request,
@@ -54,6 +57,7 @@ async def choose(request: Call) -> Response[str]:
         shown=shown,
         ids=await overview.tenant_ids(plane),
         elevations=[await elevation.of(request, name) for name in names[first : first + _RACKS_ON_A_PAGE]],
+        places=_RACKS_ON_A_PAGE,
         pages=-(-len(names) // _RACKS_ON_A_PAGE),
     )
 

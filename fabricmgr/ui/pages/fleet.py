@@ -66,7 +66,7 @@ async def fleet(request: Call) -> Response[str]:
         audit=verdict,
         capacity=await placement.capacity(plane),
         large_segment=LARGE_SEGMENT,
-        operations=(await tenancy.history(plane, caller, Paging(4), Filters())).items,
+        operations=(await tenancy.history(plane, caller, Paging(3), Filters())).items,
     )
 
 

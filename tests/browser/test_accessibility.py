@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+
+from fabricmgr_adapters.simulator import Simulator
+from tests.browser import scene
+from tests.browser.driving import settled, sign_in
+
+pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
+AXE = next((Path(__file__).parent / "vendor").glob("axe-*.js"))
+SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .filter((rule) => ["serious", "critical"].includes(rule.impact))
+    .map((rule) => `${rule.id}: ${rule.nodes[0].html} ${rule.nodes[0].failureSummary}`)"""
+
+
+@pytest.fixture
+async def sim():
+    async with Simulator(racks=scene.RACKS) as simulator:
+        yield simulator
+
+
+async def faults_of(page, url):
+    await page.goto(url)
+    await settled(page)
+    await page.evaluate(AXE.read_text())
+    faults = []
+    for width, scheme in ((1440, "light"), (390, "dark")):
+        await page.set_viewport_size({"width": width, "height": 940})
+        await page.emulate_media(color_scheme=scheme)
+        faults += await page.evaluate(SERIOUS)
+        if await page.evaluate("document.documentElement.scrollWidth") > width:
+            faults.append(f"wider than {width}")
+    return [f"{url} {fault}" for fault in faults]
+
+
+async def test_no_page_has_a_serious_fault_or_scrolls_sideways(page, serve, sim):
+    api = await serve()
+    faults = await faults_of(page, f"{api.url}/sign-in")
+    await sign_in(page, api)
+    faults += await faults_of(page, api.url)
+    paths = scene.pages(await scene.populate(api, sim))
+    await scene.breach(api, sim)
+    for path in paths.values():
+        faults += await faults_of(page, api.url + path)
+    assert not faults, "\n".join(faults)

@@ -12,6 +12,7 @@ from pathlib import Path
 import structlog
 import uvicorn
 import uvloop
+from litestar.types import ASGIApp
 
 from fabricmgr import logs
 from fabricmgr.api.app import create_app
@@ -118,9 +119,19 @@ async def started(settings: Settings, url: str, service: Service) -> AsyncIterat
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise SettingsError(f"Cannot listen on {host} port {port}: {error}. Choose another with --port.") from None
+    # Connections inherit this. Without it, asyncio's own loop leaves each reply's body waiting 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _application(plane: Plane, service: Service) -> ASGIApp:
+    if not service.api:
+        return create_app(plane, api=False)
+    app = create_app(plane, console.handlers(plane))
+    return ones.in_front_of(app) if plane.settings.ones_fabric else app
 
 
 class _Http(uvicorn.Server):
@@ -131,9 +142,9 @@ class _Http(uvicorn.Server):
 
 @asynccontextmanager
 async def _serving(plane: Plane, service: Service, listener: socket.socket) -> AsyncIterator[str]:
-    app = create_app(plane, console.handlers(plane)) if service.api else create_app(plane, api=False)
+    app = await asyncio.to_thread(_application, plane, service)  # which is slow, and must not hold up the heartbeat
     config = uvicorn.Config(
-        logged(ones.in_front_of(app) if service.api and plane.settings.ones_fabric else app),
+        logged(app),
         interface="asgi3",
         lifespan="off",
         ws="none",

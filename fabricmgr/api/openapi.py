@@ -21,6 +21,7 @@ _PROBLEM = {
     "description": "An error.",
     "content": {PROBLEM_JSON: {"schema": {"$ref": "#/components/schemas/Problem"}}},
 }
+_JSON_STRING = {"application/json": {"schema": {"type": "string"}}}
 
 
 class _WithProblems(JsonRenderPlugin):
@@ -28,6 +29,9 @@ class _WithProblems(JsonRenderPlugin):
         for path in openapi_schema["paths"].values():
             for operation in path.values():
                 operation["responses"] |= {"400": _PROBLEM, "default": _PROBLEM}
+                # A handler that returns text names its media type as it answers, so what Litestar assumes is wrong.
+                if (reply := operation["responses"].get("200", {})).get("content") == _JSON_STRING:
+                    reply["content"] = {"*/*": {}}
         return super().render(request, openapi_schema)
 
 

@@ -87,12 +87,15 @@ async def restart(lab):
         await fleet.ready()
         return time.perf_counter() - started
 
+    async def released():
+        ok(await fleet.api.set(tenant))
+
     recovery = asyncio.create_task(recover())
     while not recovery.done() or not statuses[200]:
         reply = await fleet.api.allocate(tenant, node(random.randrange(fleet.racks), SPARE_TRAYS[0]))
         statuses[reply.status_code] += 1
         if reply.is_success:
-            ok(await fleet.api.set(tenant))
+            await eventually(released, 300)  # the rack may have been found unavailable since
         await asyncio.sleep(0.05)
     after = await sim.counts(racks)
     failed, note = statuses.total() - statuses[200] - statuses[503], f"({statuses[200]} done, {statuses[503]} refused)"

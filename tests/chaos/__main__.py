@@ -21,7 +21,12 @@ SHOWN = 5
 
 
 def chaos(
-    *, operations: int = 1000, seed: int | None = None, racks: int = 6, sabotage: Literal[tuple(BREAKS)] | None = None
+    *,
+    operations: int = 1000,
+    seed: int | None = None,
+    racks: int = 6,
+    slowdown: float = 1,
+    sabotage: Literal[tuple(BREAKS)] | None = None,
 ):
     """Change tenants while everything fails, and check that they stay apart.
 
@@ -33,6 +38,8 @@ def chaos(
         Repeats the choices of an earlier run, though not its timing.
     racks
         Fewer make tenants meet more often.
+    slowdown
+        Stretches deadlines, leases and the pauses between faults, for a slow or busy machine.
     sabotage
         Break the product, to see the run fail.
     """
@@ -42,7 +49,16 @@ def chaos(
     with Cluster(None, durable=False) as cluster, Simulator(racks) as sim:
         patch = BREAKS[sabotage][0] if sabotage else None
         report = uvloop.run(
-            run(sim, cluster.url(), folder, seed=seed, operations=operations, cluster=cluster, patch=patch)
+            run(
+                sim,
+                cluster.url(),
+                folder,
+                seed=seed,
+                operations=operations,
+                cluster=cluster,
+                patch=patch,
+                slowdown=slowdown,
+            )
         )
     rules = Counter(finding.rule for finding in report.findings)
     for title, counts in {

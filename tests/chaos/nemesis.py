@@ -27,7 +27,7 @@ class Nemesis:
         self._timeout_s, self._warmup_s = settings["device_timeout_s"], settings["warmup_s"]
         self._racks = {rack["name"]: rack["nodes"] for rack in sim.site["racks"]}
         self._database_is_up = asyncio.Lock()  # a replica refuses to start without it
-        # Each deck with its mean pause between faults. Its faults take turns; those of different decks overlap.
+        # Each deck with its mean pause, in settle times. Its faults take turns; those of different decks overlap.
         self._decks = [
             (0.4, self._call_faults()),
             (2, self._outages()),
@@ -42,7 +42,7 @@ class Nemesis:
 
     async def run(self, stop):
         """Each fault takes itself away again, so all is well when this returns."""
-        await asyncio.gather(*(self._deal(pause_s, deck, stop) for pause_s, deck in self._decks))
+        await asyncio.gather(*(self._deal(pause * self._settle_s, deck, stop) for pause, deck in self._decks))
         await self._sim.clear_faults()
 
     async def _deal(self, pause_s, deck, stop):

@@ -16,7 +16,7 @@ from tests.support import fabric
 from tests.support.api import Api
 from tests.support.processes import Process
 
-SETTINGS = {
+TIMINGS = {
     "device_timeout_s": 2,
     "settle_s": 1,
     "lease_ttl_s": 2,
@@ -55,10 +55,11 @@ class Report:
     counts: Counter
 
 
-async def run(sim, database_url, folder, *, seed, operations, cluster=None, patch=None, patience_s=30):
+async def run(sim, database_url, folder, *, seed, operations, cluster=None, patch=None, patience_s=30, slowdown=1):
     """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does."""
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
-    settings = SETTINGS | {"database_url": database_url, "ufm_token": sim.token}
+    timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
+    settings = timings | {"database_url": database_url, "ufm_token": sim.token}
     async with AsyncExitStack() as stack:
         replicas = [Process("serve", patch=patch, log=folder / f"replica-{name}.log", **settings) for name in "ab"]
         for replica in replicas:
@@ -66,7 +67,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         async with Api(replicas[0].url) as api:
             await api.set_up(sim.site, tenants=())
         balancer = Balancer(replicas)
-        nemesis = Nemesis(seed, sim, cluster, balancer, SETTINGS)
+        nemesis = Nemesis(seed, sim, cluster, balancer, timings)
         stack.callback(_keep_evidence, folder, nemesis, writes)
 
         async with asyncio.TaskGroup() as tasks:
@@ -88,9 +89,9 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             stop.set()
 
         api = await stack.enter_async_context(Api(replicas[0].url))
-        findings = await _at_rest(api, sim, ledger, patience_s)
+        findings = await _at_rest(api, sim, ledger, patience_s * slowdown)
         await _collect(sim, writes)
-        replay = checker.Replay(sim.site, ledger, SETTINGS["settle_s"]).play(writes.values(), await sim.violations())
+        replay = checker.Replay(sim.site, ledger, timings["settle_s"]).play(writes.values(), await sim.violations())
         if not findings and replay.fences() != await fabric.fences(sim):
             findings.append(Finding("checker astray", "its replay of the writes does not end as the devices do"))
         findings += await checker.forgotten(api, ledger)

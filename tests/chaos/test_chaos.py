@@ -21,5 +21,7 @@ async def test_a_short_run_meets_every_fault_and_converges(three_racks, tmp_path
 async def test_the_checker_catches_a_broken_product(three_racks, database_url, tmp_path, name):
     await three_racks.reset()
     patch, rule = BREAKS[name]
-    report = await run(three_racks, database_url, tmp_path, seed=1, operations=60, patch=patch, patience_s=0)
+    report = await run(
+        three_racks, database_url, tmp_path, seed=1, operations=60, patch=patch, patience_s=0, slowdown=3
+    )
     assert rule in {finding.rule for finding in report.findings}

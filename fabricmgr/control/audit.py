@@ -63,7 +63,8 @@ async def standing(plane: Plane) -> Audit:
 async def _judge(plane: Plane, device: DeviceRecord, delay_s: float) -> Sequence[Finding]:
     await asyncio.sleep(delay_s)
     try:
-        return await _findings(plane, device)
+        async with plane.drivers[device].audits:
+            return await _findings(plane, device)
     except DeviceError as error:
         async with plane.reading_slots, plane.database.statements() as tx:
             return [_unreadable(device.name, await allocations.tenants_on(tx, device), str(error))]

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import structlog
@@ -46,6 +47,7 @@ class Converger:
         self._claim = claim
         self._deadline = 0.0
         self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
+        self._doubts_confirmed = False
         self._unseen_since = 0.0
         self._unseen_deadline = 0.0
         self._lost_deadline: float | None = None  # of the last write that may land whatever is read
@@ -80,6 +82,8 @@ class Converger:
         return Outcome(self.fence.id, self.device.id, members, clean, settled, earlier, lands_in_s, error)
 
     async def _attempt(self, target: Target) -> None:
+        if self._doubts_confirmed:
+            target = replace(target, excused=target.excused | target.doubted)
         listing, observed = await self._read()
         if self._unseen and time.monotonic() > self._unseen_since + self._plane.settings.device_timeout_s / 2:
             self._lose(self._unseen_deadline)  # write again; that settles nothing about the attempt before
@@ -87,10 +91,19 @@ class Converger:
         if not self._unseen and (writes := diff(target, observed, self._driver.removal_limit)):
             for write in writes:
                 self._check_room(write, listing)
-                await self._write(write, observed)
+                try:
+                    await self._write(write, observed)
+                except Refused as refusal:
+                    # Some UFMs refuse a whole call for one port that they do not know.
+                    if write.verb in ("create", "add") and not write.members.isdisjoint(target.doubted):
+                        self._doubts_confirmed = True
+                        raise Temporary(str(refusal)) from None
+                    raise
             listing, observed = await self._read()
         if self._unseen or diff(target, observed):
             raise Temporary(f"it accepted a change to {self.device.spell(self.fence.number)} that does not show")
+        if lacking := (target.members & target.owed) - (observed.members if observed else frozenset()):
+            raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
 
     async def _read(self) -> tuple[Listing, Partition | None]:
         try:
@@ -111,11 +124,11 @@ class Converger:
         if write.verb in ("remove", "delete"):
             return
         for other in listing.partitions:
-            if self.fence.owns(other) or other.number in self.device.shared_pkeys:
+            if self.fence.owns(other):
                 continue
             if other.number == self.fence.number:
                 raise Refused(f"someone else has made a {self.device.spell(other.number)}, and that number is ours")
-            if taken := write.members & other.members:
+            if other.number not in self.device.shared_pkeys and (taken := write.members & other.members):
                 raise Refused(f"{min(taken)} is in {self.device.spell(other.number)}")
 
     async def _write(self, write: Write, observed: Partition | None) -> None:

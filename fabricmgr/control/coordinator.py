@@ -77,7 +77,7 @@ async def _reserve(plane: Plane, caller: Caller, change: Change, options: Option
         check_fresh(options.if_match, tenant.etag, tenant.name)
         plan = await planning.plan(plane, tx, tenant, change)
         claim_id = claim.id if plan.targets.keys() - plan.deferred else None
-        if claim_id and not await replicas.open_claim(tx, claim_id, claim.term.id):
+        if claim_id and not (claim.term.good and await replicas.open_claim(tx, claim_id, claim.term.id)):
             raise Contended("database_unavailable", "This server is renewing its lease. Retry shortly.")
         marked_at = time.monotonic()
         fences = await booking.book(tx, plan, claim_id, plane.lands_in_s)

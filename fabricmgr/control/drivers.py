@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
 from typing import cast
@@ -53,6 +53,7 @@ class Connection:
     driver: Device
     slots: asyncio.Semaphore  # bounds the calls in flight
     dialled: tuple[str | None, ...]
+    audits: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))  # any token can ask for one
 
     @property
     def controller(self) -> Controller:

@@ -23,10 +23,11 @@ async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozense
     why = trays.why_another_rack(rack.domain_uuid, known, survey)
     if other := await hardware.rack_answering_to(tx, rack.id, survey):
         why = f"the controller at its address is {other}'s"
-    elif any(before[key].location != matched.gpus[key].location for key in holders):
-        why = "the controller puts its tenants' trays in other slots"
     if why:
         raise Refused(f"{why}. Nothing is written to it: correct its address, or run `fabricmgr trust {rack.name}`")
+    if moved := sorted({key[0] for key in holders if before[key].location != matched.gpus[key].location}):
+        trays_moved = some(node.node for node in nodes if node.node_id in moved)
+        raise Refused(f"the controller puts {trays_moved} in other slots. Release them with `--abandon {rack.name}`")
 
     await hardware.set_rack(tx, rack.id, survey, matched.warnings)
     if changed := [gpu for key, gpu in matched.gpus.items() if gpu != before.get(key)]:
@@ -67,7 +68,8 @@ def _gpu_news(
     ]
 
 
-async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> None:
+async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> frozenset[Member]:
+    """Returns the ports that UFM does not list."""
     news = [
         NewEvent(
             "port.up" if row["up"] else "port.down",
@@ -80,3 +82,4 @@ async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> No
         for row in await hardware.set_ports(tx, subnet.id, survey)
     ]
     await events.append(tx, news)
+    return await hardware.unlisted_ports(tx, subnet.id)

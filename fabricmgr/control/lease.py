@@ -5,6 +5,7 @@ sooner, by counting from before each heartbeat was sent. So by the time anyone c
 starting device calls, even if it was paused and has heard nothing.
 """
 
+import asyncio
 import os
 import socket
 import time
@@ -33,6 +34,10 @@ class Term:
     id: UUID = field(default_factory=uuid4)
     good_until: float = 0
 
+    @property
+    def good(self) -> bool:
+        return time.monotonic() < self.good_until
+
 
 @dataclass(frozen=True, slots=True)
 class Claim:
@@ -40,7 +45,7 @@ class Claim:
     id: UUID = field(default_factory=uuid4)
 
     def check(self) -> None:
-        if time.monotonic() >= self.term.good_until:
+        if not self.term.good:
             raise Lapsed
 
 
@@ -49,6 +54,7 @@ class Lease:
         self._database = database
         self._ttl_s = ttl_s
         self._reconciles = reconciles
+        self._renewed = asyncio.Event()
         self.term = Term()
         self.claims: set[UUID] = set()  # a claim of ours in the database that is not in here has been given up
 
@@ -63,6 +69,12 @@ class Lease:
                 await replicas.join(tx, term.id, f"{socket.gethostname()}/{os.getpid()}", self._reconciles, self._ttl_s)
         term.good_until = sent + self._ttl_s
         self.term = term
+        self._renewed.set()
+        self._renewed.clear()
+
+    async def next_renewal(self) -> None:
+        """Wait for proof that the database is there, at no cost to it."""
+        await self._renewed.wait()
 
     @contextmanager
     def claim(self) -> Iterator[Claim]:

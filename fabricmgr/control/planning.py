@@ -50,13 +50,14 @@ class Plan:
     deferred: Set[int]  # the devices that are left to their reconcilers
     warnings: Sequence[str]
 
-    def excused(self, device_id: int) -> frozenset[Member]:
-        """Members that the tenant has and that must not be required: vanished, or in someone else's partition."""
+    def odd_members(self, device_id: int) -> tuple[frozenset[Member], frozenset[Member]]:
+        """The tenant's members on a device that are in someone else's partition, and those that it no longer lists."""
         gpus = [*self.after, *self.leaving]
         if self.devices[device_id].kind == "subnet":
-            return frozenset(port.guid for gpu in gpus for port in gpu.ports if port.external)
-        in_rack = (gpu for gpu in gpus if gpu.rack_id == device_id)
-        return frozenset(gpu.location for gpu in in_rack if gpu.location and (gpu.external or gpu.health == "missing"))
+            members = [(port.guid, port.external, not port.listed_by) for gpu in gpus for port in gpu.ports]
+        else:
+            members = [(g.location or "", g.external, g.health == "missing") for g in gpus if g.rack_id == device_id]
+        return frozenset(m for m, external, _ in members if external), frozenset(m for m, _, gone in members if gone)
 
 
 class Contended(Rejected):
@@ -111,6 +112,7 @@ async def plan(plane: Plane, tx: Tx, tenant: TenantRecord, change: Change, *, de
     if with_pkey and (joining or change.rewire or not in_pkey):
         if any(port.subnet_id is None for gpu in kept for port in gpu.ports):
             eligibility.check_writable((records[s] for s in subnets if records[s].mode == "manage"), deferred)
+        eligibility.check_watched((records[s] for s in subnets & targets.keys() - deferred), plane.stale_after_s)
         eligibility.check_ports(kept, {gpu.id for gpu in joining}, in_pkey)
     if repairing := [records[each].name for each in targets if each in fences and fences[each].claimed]:
         raise Contended("device_unavailable", f"{tenant.name}'s share of {some(repairing)} is being repaired. Retry.")

@@ -102,8 +102,10 @@ class Reconciler:
             try:
                 again_in_s = await self._pass(alarm)
             except (DatabaseUnavailable, Lapsed):  # no fault of the device's
-                again_in_s, self._survey_at = 2 * _LOOK_AGAIN_S, 0
-                await asyncio.sleep(_LOOK_AGAIN_S)
+                self._survey_at = 0
+                await self._plane.lease.next_renewal()
+                await asyncio.sleep(random.uniform(0, _LOOK_AGAIN_S))
+                continue
             # A pass over a large subnet is costly, and every operation on it asks for another.
             rest_until = time.monotonic() + min(time.monotonic() - started, 1)
             await nap(alarm, min(again_in_s, self._survey_at - time.monotonic()))

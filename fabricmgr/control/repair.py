@@ -47,12 +47,10 @@ async def repair(plane: Plane, job: Job) -> bool:
         error = None
         try:
             with timed(step):
-                target = Target(fence.members, job.excused)
+                target = Target(fence.members, job.excused, owed=job.blocked if fence.owed else frozenset())
                 await converger.converge(
                     target, deadline, insist=True, give_up=lambda: time.monotonic() > patient_until
                 )
-                if fence.owed and (blocked := fence.members & job.blocked):
-                    raise Refused(f"{min(blocked)} has been put in another partition")
         except (DeviceError, Lapsed) as failure:
             log.warning("repair failed", tenant=fence.tenant, error=str(failure))
             error = failure

@@ -37,12 +37,13 @@ class Reporter:
     async def hardware(self, survey: RackSurvey | SubnetSurvey) -> None:
         if survey is self._survey or survey == self._survey:
             return
+        self._survey = None
         async with self._as_owner() as (tx, _):
             if isinstance(survey, RackSurvey):
                 rack = await devices.get(tx, self._device.id) or self._device
                 self.vanished = await inventory.store_rack(tx, rack, survey)
             else:
-                await inventory.store_subnet(tx, self._device, survey)
+                self.vanished = await inventory.store_subnet(tx, self._device, survey)
         self._survey, self._report = survey, None  # GPUs that are new to us may be external
 
     async def partitions(self, inspection: Inspection, state: DeviceState) -> None:
@@ -67,17 +68,15 @@ class Reporter:
         ]
         report = Report(state, findings, foreign, comparison.external() | still_external)
         ailing = [(fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health]
-        unnamed = [fence for fence, seen in comparison.ours if seen and seen.name is None and not fence.unnamed]
-        if report == self._report and not ailing and not unnamed:
+        if report == self._report and not ailing:
             return
+        self._report = None  # should the commit's answer be lost, we no longer know what is stored
         async with self._as_owner() as (tx, stored):
             await devices.set_report(tx, device, report)
             news = await self._news_of(tx, findings)
             if state == "ready" and stored["state"] != "ready":
                 log.info("device ready")
                 news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
-            for fence in unnamed:
-                await partitions.set_unnamed(tx, fence.id)
             for fence, health in ailing:
                 await partitions.set_health(tx, fence.id, health)
                 detail = f"The {device.spell(fence.number)} is {health.replace('_', ' ')}."

@@ -50,13 +50,18 @@ class Leg:
     converger: Converger
     before: frozenset[Member]
     after: frozenset[Member]
-    excused: frozenset[Member]
+    external: frozenset[Member]
+    vanished: frozenset[Member]
     steps: dict[Phase, Step]
     reached: frozenset[Member] | None = None  # what it was last read back as, with no write since
     error: str | None = None
 
-    def target(self, phase: Phase) -> frozenset[Member]:
-        return {"add": self.before | self.after, "remove": self.after, "rollback": self.before}[phase]
+    def target(self, phase: Phase) -> Target:
+        members = {"add": self.before | self.after, "remove": self.after, "rollback": self.before}[phase]
+        owed = self.external & (self.before - self.after) if phase == "rollback" else frozenset()
+        if self.converger.device.kind == "subnet":  # a port that is merely down can be missing from UFM's list
+            return Target(members, self.external, owed, doubted=self.vanished)
+        return Target(members, self.external | self.vanished, owed)
 
 
 class Saga:
@@ -87,7 +92,7 @@ class Saga:
             for step in steps.values():
                 step.state = "deferred"
         return Leg(
-            Converger(self._plane, device, fence, self._claim), before, after, self._plan.excused(device.id), steps
+            Converger(self._plane, device, fence, self._claim), before, after, *self._plan.odd_members(device.id), steps
         )
 
     async def run(self) -> Operation:
@@ -120,17 +125,17 @@ class Saga:
         await asyncio.gather(*(self._converge(leg, phase, deadline) for leg in legs))
 
     async def _converge(self, leg: Leg, phase: Phase, deadline: float) -> None:
-        undoing, device = phase == "rollback", leg.converger.device.name
+        undoing, device, target = phase == "rollback", leg.converger.device.name, leg.target(phase)
         leg.reached = None
         try:
             with timed(leg.steps[phase]):
                 await leg.converger.converge(
-                    Target(leg.target(phase), leg.excused),
+                    target,
                     deadline,
                     insist=undoing,
                     give_up=lambda: not undoing and self.operation.error is not None,
                 )
-            leg.reached, leg.error = leg.target(phase), None
+            leg.reached, leg.error = target.members, None
         except Exception as error:
             log.warning("step failed", device=device, phase=phase, error=str(error), exc_info=not _expected(error))
             leg.error = str(error)

@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import asyncpg
-
 from fabricmgr.control.tasks import nap
-from fabricmgr.store.database import Database, DatabaseUnavailable
+from fabricmgr.store.database import CONNECTION_ERRORS, Database, DatabaseUnavailable
 from fabricmgr.store.replicas import CHANNEL
 
 EVENTS = "events"  # the log has grown
@@ -50,7 +48,7 @@ class Signals:
             while True:
                 await nap(lost, 30)
                 await connection.execute("SELECT 1", timeout=10)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except CONNECTION_ERRORS as error:
             raise DatabaseUnavailable(error) from error
         finally:
             connection.terminate()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from uuid import UUID
 
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.reconciler import reconcile
@@ -16,7 +17,7 @@ class Supervisor:
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
         self._tasks = Tasks()
-        self._running: dict[tuple[int, int], asyncio.Task[None]] = {}  # by device and revision
+        self._running: dict[tuple[int, int, UUID], asyncio.Task[None]] = {}  # by device, revision and term
         self._observed: dict[int, float] = {}
 
     async def run(self, every_s: float) -> None:
@@ -27,9 +28,9 @@ class Supervisor:
             await self._tasks.cancel()
 
     async def _share_out(self) -> None:
-        plane = self._plane
+        plane, term = self._plane, self._plane.lease.term.id
         async with plane.database.statements() as tx:
-            mine = (await replicas.take_share(tx, plane.lease.term.id)).items()
+            mine = dict.fromkeys((*each, term) for each in (await replicas.take_share(tx, term)).items())
             unsettled = await partitions.devices_with_work(tx)
             if ages_s := {device_id: time.monotonic() - at for device_id, at in self._observed.items()}:
                 self._observed.clear()

@@ -75,12 +75,13 @@ class Comparison:
 
         if strangers := observed - fence.tolerated:
             others = _tenants(strangers, owners)
+            # The strangers' owners are told too, so this leaves out the number, which is not theirs to know.
+            kind = "PKey" if self.device.kind == "subnet" else "partition"
             if fence.retired:
-                yield finding(
-                    "late_write", "breach", f"The deleted {name} is back, with {self._count(observed)}.", others
-                )
+                detail = f"A deleted {kind} is back, with {self._count(observed)}."
             else:
-                yield finding("extra_member", "breach", f"The {name} has {self._count(strangers)} too many.", others)
+                detail = f"A tenant's {kind} has {self._count(strangers)} too many."
+            yield finding("late_write" if fence.retired else "extra_member", "breach", detail, others)
         if fence.claimed:
             return  # it is on its way from one set of members to another
         if leftovers := observed - fence.members - strangers:

@@ -66,7 +66,7 @@ class Partition:
     """An NVLink partition or a PKey, as its device reports it."""
 
     number: int
-    name: str | None  # None where the device cannot store a name
+    name: str | None  # None where the device has stored none
     members: frozenset[Member] = frozenset()
     misflagged: frozenset[Member] = frozenset()  # ports that are not full members at index 0
     limited: frozenset[Member] = frozenset()  # ports that are limited members

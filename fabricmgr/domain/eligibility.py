@@ -20,6 +20,16 @@ def check_writable(devices: Iterable[DeviceRecord], abandoned: Set[int] = frozen
             raise Rejected("device_unavailable", f"{device.name} {why}. Nothing was tried; retry when it is ready.")
 
 
+def check_watched(subnets: Iterable[DeviceRecord], stale_after_s: float) -> None:
+    """UFM lets a port into any number of PKeys. Only its reconciler's reading tells us that a port is in no other."""
+    for subnet in subnets:
+        if (subnet.reading_age_s or 0) > stale_after_s:
+            raise Rejected(
+                "device_unavailable",
+                f"{subnet.name} was last read {subnet.reading_age_s:.0f} s ago. Is `fabricmgr reconcile` running?",
+            )
+
+
 def check_available(tenant: TenantRecord, joining: Iterable[Gpu]) -> None:
     if faults := [f"{gpu} {why}" for gpu in joining if (why := _why_unavailable(gpu, tenant))]:
         raise Rejected("gpu_unavailable", f"{some(faults)}. Choose GPUs that are free.")
@@ -62,7 +72,7 @@ def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -
         for port in (port for port in gpu.ports if port.guid not in in_pkey):
             if port.subnet_id is None or (port.up is None and gpu.id in joining):
                 raise Rejected("no_ports", f"No UFM has listed port {port.guid} of {gpu}. Check its GUID and cable.")
-            if port.repeated:
+            if port.listed_by > 1:
                 raise Rejected("no_ports", f"Two UFMs list port {port.guid} of {gpu}. Check the subnets' addresses.")
             if port.external:
                 raise Rejected("gpu_unavailable", f"Port {port.guid} of {gpu} is in another PKey. Take it out first.")

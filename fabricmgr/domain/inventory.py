@@ -33,6 +33,7 @@ class DeviceRecord:
     multicast_limit: int | None
     max_partitions: int
     shared_pkeys: Sequence[int]
+    reading_age_s: float | None = None
 
     def partition_id(self, number: int) -> int | str:
         return hex(number) if self.kind == "subnet" else number
@@ -48,7 +49,7 @@ class Port:
     subnet_id: int | None
     up: bool | None = True  # None until a UFM has listed it
     external: bool = False  # it sits in a PKey where it should not
-    repeated: bool = False  # more than one UFM lists it
+    listed_by: int = 1  # how many UFMs list it now
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +105,7 @@ class Fence:
     footprint: frozenset[Member] = frozenset()  # those, and whatever our own writes may have left there
     unsettled_until: datetime | None = None  # until when a write may land; cleared by a clean reading after it
     settles_in_s: float | None = None
-    unnamed: bool = False  # made on a UFM that could not store its name, and may since have invented one
+    unnamed: bool = False  # adopted under a name that we could not give it again
     retired: bool = False  # deleted, and remembered so that a very late write is recognised
     claimed: bool = False
     owed: bool = False  # a rollback is waiting for it

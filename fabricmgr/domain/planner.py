@@ -32,6 +32,8 @@ def desired(gpus: Collection[Gpu], policy: PKeyPolicy) -> Mapping[int, frozenset
 class Target:
     members: frozenset[Member]
     excused: Set[Member] = frozenset()  # vanished, or in another partition: welcome to stay, but never added
+    owed: Set[Member] = frozenset()  # excused, but a rollback is not complete without them
+    doubted: Set[Member] = frozenset()  # ports that UFM does not list: excused if it refuses them
 
 
 @dataclass(frozen=True, slots=True)

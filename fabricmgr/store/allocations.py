@@ -14,7 +14,7 @@ async def gpus_near(tx: Tx, tenant_id: int, nodes: Collection[str] = ()) -> list
             coalesce(g.cordon, n.cordon, (SELECT cordon FROM devices WHERE id = g.rack_id)) AS cordon,
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
             coalesce(a.committed, false) AS committed,
-            (SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by) > 1)
+            (SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by))
                 ORDER BY position), '[]') FROM ports WHERE gpu_id = g.id) AS ports
         FROM nodes n JOIN gpus g ON g.node_id = n.id LEFT JOIN allocations a ON a.gpu_id = g.id
         WHERE n.id = ANY(ARRAY(

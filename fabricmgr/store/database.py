@@ -17,6 +17,7 @@ Row: TypeAlias = Mapping[Any, Any]
 
 # SQLSTATE classes that say "not now" and nothing about the statement: connection, rollback, resources, shutdown.
 _PASSING = ("08", "25", "40", "53", "55P03", "57")
+CONNECTION_ERRORS = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 _statement = lru_cache(maxsize=1024)(text)
 
 
@@ -57,8 +58,9 @@ def matching(conditions: Mapping[str, str], **values: object) -> str:
 
 
 class Database:
-    def __init__(self, url: str, *, connections: int = 5, idle_timeout_s: float = 60) -> None:
+    def __init__(self, url: str, *, connections: int = 5, idle_timeout_s: float = 60, timeout_s: float = 120) -> None:
         self.url = url
+        self._timeout_s = timeout_s
         # A process that is paused inside a transaction must not keep its locks from whoever takes over.
         self._session = {
             "application_name": "fabricmgr",
@@ -79,8 +81,10 @@ class Database:
     async def connect(self) -> asyncpg.Connection:
         """A connection outside the pool. asyncpg reads the URL, and so takes what psql takes."""
         try:
-            return await asyncpg.connect(self.url, timeout=5, command_timeout=120, server_settings=self._session)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            return await asyncpg.connect(
+                self.url, timeout=5, command_timeout=self._timeout_s, server_settings=self._session
+            )
+        except CONNECTION_ERRORS as error:
             raise DatabaseUnavailable(error) from error
 
     def transaction(self) -> AbstractAsyncContextManager[Tx]:

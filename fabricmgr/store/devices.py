@@ -12,7 +12,8 @@ from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store.database import Row, Tx, as_json
 
 PAUSED = "coalesce((SELECT paused FROM site), d.paused)"
-_COLUMNS = ", ".join(f"{PAUSED} AS paused" if f.name == "paused" else f"d.{f.name}" for f in fields(DeviceRecord))
+_DERIVED = {"paused": PAUSED, "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)"}
+_COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name}" for each in fields(DeviceRecord))
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"
 FINDINGS = TypeAdapter(tuple[Finding, ...])
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from fabricmgr.domain.devices import RackSurvey, SubnetSurvey
 from fabricmgr.domain.trays import SeenGpu, Tray
+from fabricmgr.store import locks
 from fabricmgr.store.database import Row, Tx, as_json
 
 
@@ -13,10 +14,10 @@ async def trays(tx: Tx, rack_id: int) -> list[Tray]:
 
 
 async def gpus(tx: Tx, rack_id: int) -> tuple[list[SeenGpu], Mapping[tuple[int, int], int]]:
-    """The rack's GPUs as last seen, and the tenant that has or holds each."""
+    """The rack's GPUs as last seen, and the tenant that has each."""
     rows = await tx.rows(
         """SELECT node_id, index, location, uid, health, tenant_id
-        FROM gpus LEFT JOIN allocations ON gpu_id = id WHERE rack_id = :rack""",
+        FROM gpus LEFT JOIN allocations ON gpu_id = id AND committed WHERE rack_id = :rack""",
         rack=rack_id,
     )
     seen = [SeenGpu(row["node_id"], row["index"], row["location"], row["uid"], row["health"]) for row in rows]
@@ -86,6 +87,7 @@ async def set_tray_health(tx: Tx, health: Mapping[int, str]) -> None:
 
 async def set_ports(tx: Tx, subnet_id: int, survey: SubnetSurvey) -> Sequence[Row]:
     """A port keeps the first subnet that lists it. Returns each node's ports that have gone down or come back."""
+    await locks.take(tx, locks.Lock.PORTS)
     await tx.run("UPDATE devices SET version = :version WHERE id = :id", id=subnet_id, version=survey.version)
     return await tx.rows(
         """WITH seen AS (
@@ -113,6 +115,11 @@ async def set_ports(tx: Tx, subnet_id: int, survey: SubnetSurvey) -> Sequence[Ro
         up=[port.up for port in survey.ports],
         switches=[port.switch for port in survey.ports],
     )
+
+
+async def unlisted_ports(tx: Tx, subnet_id: int) -> frozenset[str]:
+    sql = "SELECT guid FROM ports WHERE subnet_id = :subnet AND listed_by = '{}'"
+    return frozenset(await tx.values(sql, subnet=subnet_id))
 
 
 async def repeated_ports(tx: Tx, subnet_id: int) -> Sequence[str]:

@@ -14,6 +14,7 @@ class Lock(IntEnum):
     PKEYS = 5
     EVENTS = 6  # taken by the trigger that numbers events
     FIRST_TOKEN = 7
+    PORTS = 20  # two subnets' surveys can concern the same port
 
 
 async def take(tx: Tx, lock: Lock, keys: Iterable[int] = (0,)) -> None:

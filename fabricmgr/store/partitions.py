@@ -9,7 +9,10 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import Fence
 from fabricmgr.store.database import Row, Tx, as_json
 
-_FENCE = """SELECT p.id, p.device_id, p.tenant_id, (SELECT name FROM tenants WHERE id = p.tenant_id) AS tenant,
+# Findings name their tenants, and a deleted one's must not be laid at the door of a new one with its name.
+_FENCE = """SELECT p.id, p.device_id, p.tenant_id,
+    (SELECT concat(name, CASE WHEN deleted_at IS NOT NULL THEN ' (deleted)' END) FROM tenants WHERE id = p.tenant_id)
+        AS tenant,
     p.number, p.name, p.unnamed, p.multicast_limit, p.members, nullif(p.footprint, p.members) AS footprint,
     p.unsettled_until,
     CAST(extract(epoch FROM p.unsettled_until - clock_timestamp()) AS float8) AS settles_in_s,
@@ -140,10 +143,6 @@ async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
         ids=[outcome.id for outcome in outcomes],
         outcomes=as_json(outcomes),
     )
-
-
-async def set_unnamed(tx: Tx, partition_id: int) -> None:
-    await tx.run("UPDATE partitions SET unnamed = true WHERE id = :id", id=partition_id)
 
 
 async def set_health(tx: Tx, partition_id: int, health: str) -> None:

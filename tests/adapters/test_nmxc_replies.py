@@ -242,10 +242,23 @@ async def test_a_uid_partition_with_a_stale_member(device):
     assert (list(request.gpu_uid), list(request.location_list)) == ([2**63 + 5], [])
 
 
-async def test_a_partition_listed_without_places_is_not_empty(device):
-    device.always["GetPartitionInfoList"] = {"partition_info_list": [{"gpu_uid_list": [5]}]}
-    with pytest.raises(Unreachable, match="without its GPUs"):
-        await device.driver().partitions()
+async def test_a_partition_listed_by_uid_alone_gets_its_places_from_the_gpu_list(device):
+    info = {"partition_id": {"partition_id": 7}, "gpu_uid_list": [5], "health": 1}
+    device.always["GetPartitionInfoList"] = {"partition_info_list": [info]}
+    device.always["GetGpuInfoList"] = {"gpu_info_list": [gpu(1, 1, 4), gpu(2, 3, 5)]}
+    [partition] = (await device.driver().partitions()).partitions
+    assert (partition.members, partition.health) == ({"1.2.1.3"}, "healthy")
+
+
+async def test_the_warm_up_counts_from_the_end_of_a_slow_start(device):
+    driver = device.driver()
+    device.once["GetPartitionInfoList"] = [{"partition_info_list": [{"name": "a"}]}, {}]
+    device.once["GetDomainStateInfo"] = [{"control_plane_state": 6}]
+    assert (await driver.partitions()).trusted
+    with pytest.raises(Temporary):
+        await driver.survey()
+    await driver.survey()
+    assert not (await driver.partitions()).trusted
 
 
 async def test_an_empty_list_is_doubted_only_just_after_hello(device):

@@ -305,3 +305,58 @@ def test_backoff_doubles_with_jitter_up_to_its_limit():
     for failures, longest in ((1, 0.5), (2, 1), (5, 8), (10_000, 30)):
         waits = {backoff_s(failures, 30) for _ in range(20)}
         assert len(waits) > 1 and all(longest / 2 <= wait <= longest for wait in waits)
+
+
+async def test_a_shared_pkey_that_has_taken_a_tenants_number_is_not_written_to(api, sim):
+    ok(await api.set("blue", "r00-n01", "r01-n01"))
+    ok(await api.set("blue", "r00-n01"))
+    await sim.create_pkey("compute", "0x100", ["r02-n18"], name="storage")
+    async with api.plane.database.transaction() as tx:
+        await tx.run("UPDATE devices SET shared_pkeys = '{256}' WHERE kind = 'subnet'")
+    before = await sim.state()
+    assert "someone else" in problem(await api.allocate("blue", "r01-n01"), 502, "device_failed")["detail"]
+    assert await sim.state() == before
+
+
+async def test_a_rollback_that_cannot_put_a_port_back_says_so(busy, sim):
+    before = await sim.state()
+    await sim.create_pkey("compute", "0x77", ["r01-n01"], name="storage", index0=False)
+    await busy.until_event("breach.foreign_partition")
+    await sim.fault("rack01", "refuse")
+    operation = problem(await busy.release("blue", "r01-n01"), 502, "device_failed")["operation"]
+    assert (operation["state"], operation["waiting_for"]) == ("rolling_back", ["compute"])
+    await busy.until_operation(operation, "stuck")
+    await sim.delete_pkey("compute", "0x77")
+    await busy.until_operation(operation, "rolled_back")
+    assert await sim.state() == before
+
+
+async def test_ports_that_ufm_refuses_to_know_do_not_keep_a_tenant_from_its_pkey(api, sim):
+    ok(await api.set("blue", "r00-n01", "r00-n02"))
+    await sim.configure("compute", unknown_guid="404")
+    await sim.swap_tray("r00-n02")
+    await api.until_event("port.down")
+    ok(await api.allocate("blue", "r01-n01"))
+    assert {node for node, _ in (await fabric.fences(sim))["compute", "blue"]} == {"r00-n01", "r01-n01"}
+    assert [write["outcome"] for write in await sim.writes("compute")] == ["refused", "applied"]
+
+
+async def test_no_port_is_added_while_nobody_watches_the_subnet(api, serve):
+    await api.stop()
+    api = await serve(reconcile=False)
+    async with api.plane.database.transaction() as tx:
+        await tx.run("UPDATE devices SET observed_at = now() - interval '1 hour'")
+    assert "reconcile" in problem(await api.set("blue", "r00-n01", "r01-n01"), 503, "device_unavailable")["detail"]
+    ok(await api.set("blue", "r00-n01"))
+    assert (await api.read("/tenants/blue"))["partitions"][0]["state"] == "unverified"
+
+
+async def test_a_deleted_tenants_late_write_is_not_laid_at_its_namesakes_door(serve, sim):
+    api = await (await serve(device_timeout_s=1, settle_s=0)).set_up(sim.site)
+    late = await sim.fault("rack00", "late")
+    problem(await api.allocate("blue", "r00-n01"), 502, "device_failed")
+    ok(await api.delete("/tenants/blue"))
+    await api.until_nothing_is_held()
+    ok(await api.post("/tenants", json={"name": "blue"}))
+    await late.release()
+    assert (await api.until_event("breach.late_write"))["tenant"] is None

@@ -45,7 +45,8 @@ class Session:
     channel: grpc.aio.Channel
     hello: asyncio.Task[None] = field(init=False)
     users: int = 0
-    greeted_at: float = 0
+    started_at: float = 0  # the latest sign that the controller has only just started
+    starting: bool = False
     domain_uuid: str = ""
     # What the driver has learned, which holds only until the controller may have restarted.
     listed_partitions: bool = False
@@ -191,7 +192,7 @@ class Connection:
             failure = from_status(error, self._credentials, write=False)
         else:
             if header.return_code == pb.NMX_ST_SUCCESS:
-                session.greeted_at, session.domain_uuid = time.monotonic(), header.domain_uuid
+                session.started_at, session.domain_uuid = time.monotonic(), header.domain_uuid
                 return
             failure = from_return_code(header.return_code, write=False)
         self._retire(session)

@@ -15,7 +15,6 @@ from fabricmgr.domain.devices import (
     RackSurvey,
     Refused,
     Temporary,
-    Unreachable,
 )
 from fabricmgr_adapters.messages import quote
 from fabricmgr_adapters.nmxc import wire
@@ -47,14 +46,17 @@ class NmxController:
     async def partitions(self, number: int | None = None) -> Listing:
         # Always all of them: asked for one that is missing, controllers differ on whether that is an error.
         reply, session = await self._connection.read(*_PARTITIONS)
+        if any(info.gpu_uid_list and not info.gpu_location_list for info in reply.partition_info_list):
+            _locate(reply, (await self._connection.read(*_GPUS))[0])
         parsed = {}
         for info in reply.partition_info_list:
             key = info.SerializeToString()
-            parsed[key] = self._parsed.get(key) or _partition(info)
+            parsed[key] = self._parsed.get(key) or wire.partition(info)
         self._parsed = parsed
         self._domain_uuid = reply.server_header.domain_uuid
         session.listed_partitions |= bool(parsed)
-        trusted = session.listed_partitions or time.monotonic() - session.greeted_at >= self._endpoint.warmup_s
+        warm = not session.starting and time.monotonic() - session.started_at >= self._endpoint.warmup_s
+        trusted = session.listed_partitions or warm
         found = tuple(parsed.values())
         if any(wire.NOWHERE in partition.members for partition in found):
             gpus, _ = await self._connection.read(*_GPUS)
@@ -64,7 +66,10 @@ class NmxController:
     async def survey(self) -> RackSurvey:
         state, session = await self._connection.read(*_STATE)
         self._condition = _condition(state)
-        if state.control_plane_state not in _WRITABLE:
+        was_starting, session.starting = session.starting, state.control_plane_state not in _WRITABLE
+        if was_starting or session.starting:  # A start can outlast the warm-up, which so counts from its end.
+            session.started_at, session.listed_partitions = time.monotonic(), False
+        if session.starting:
             word = wire.CONTROL_PLANE.get(state.control_plane_state, f"in state {state.control_plane_state}")
             why = quote(state.config_status_description, self._endpoint.credentials)
             raise Temporary(f"the controller's control plane is {word}" + (f": {why}" if why else ""))
@@ -164,10 +169,12 @@ class NmxController:
         return time.monotonic() + self._endpoint.write_timeout_s
 
 
-def _partition(info: pb.PartitionInfo) -> Partition:
-    if info.gpu_uid_list and not info.gpu_location_list:
-        raise Unreachable(f"the controller listed partition {info.partition_id.partition_id} without its GPUs' places")
-    return wire.partition(info)
+def _locate(listed: pb.GetPartitionInfoListResponse, gpus: pb.GetGpuInfoListResponse) -> None:
+    """Fill in the places of members that are listed by UID alone. A UID that is no GPU's is a stale member."""
+    places = {gpu.gpu_uid: pb.GpuLocation(loc=gpu.loc.location, gpu_id=gpu.gpu_id) for gpu in gpus.gpu_info_list}
+    for info in listed.partition_info_list:
+        if not info.gpu_location_list:
+            info.gpu_location_list.extend(places.get(uid or -1, pb.GpuLocation()) for uid in info.gpu_uid_list)
 
 
 def _address(partition: Partition) -> dict[str, Any]:

@@ -47,7 +47,8 @@ def _partition(body: bytes | msgspec.Raw, number: int, named: bool) -> Partition
     ports = [(guid(port.guid), port.membership.lower(), port.index0) for port in record.guids]
     return Partition(
         number=number,
-        name=record.partition if named else None,
+        # UFM makes up a name for a PKey that was given none, or whose name it did not keep.
+        name=record.partition if named and record.partition != f"api_pkey_{number:#x}" else None,
         members=frozenset(port for port, _, _ in ports),
         misflagged=frozenset(port for port, membership, index0 in ports if membership != "full" or not index0),
         limited=frozenset(port for port, membership, _ in ports if membership == "limited"),

@@ -121,7 +121,8 @@ class Ufm:
         body: dict[str, object] = {"pkey": _pkey(partition.number), "index0": True, "ip_over_ib": True}
         if members:
             body |= {"guids": _bare(members), "membership": "full"}
-        if partition.name and await self._stores_names():
+        # A PKey that was adopted can have a name that the API would not take back.
+        if re.fullmatch("[A-Za-z0-9_]+", partition.name or "") and await self._stores_names():
             body["partition_name"] = partition.name
         await self._rest.send("POST", "/resources/pkeys/" if members else "/resources/pkeys/add", deadline, body)
 

@@ -1,0 +1,193 @@
+"""Every route of the OpenAPI document: who may call it, and that no input makes it fail or stray from its schema."""
+
+import asyncio
+import os
+
+import hypothesis
+import requests
+import schemathesis
+from hypothesis import strategies
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from tests.support.api import Api, ok, problem
+
+ROLES = "admin operator viewer tenant tenant_admin"
+MAY_CALL = {
+    ROLES: """
+        GET /audit
+        GET /events
+        GET /events/history
+        GET /gpus
+        GET /operations
+        GET /operations/{id}
+        POST /sign-in-links
+        GET /tenants
+        GET /tenants/{name}
+        GET /tenants/{name}/report
+        GET /tenants/{name}/report.html
+        GET /tenants/{name}/topology
+        GET /usage
+        GET /usage.csv
+        GET /whoami
+    """,
+    "admin operator viewer": """
+        GET /adoption
+        GET /capacity
+        GET /maintenance
+        GET /nodes/{name}
+        GET /nodes/{name}/draft
+        GET /racks
+        GET /racks/{name}
+        GET /recovery
+        GET /site
+        GET /subnets
+        GET /subnets/{name}/cabling
+        POST /subnets/{name}/cabling/check
+        GET /subnets/{name}/switches
+        GET /topology
+    """,
+    "admin operator tenant_admin": """
+        POST /tenants/{name}/allocate
+        POST /tenants/{name}/release
+    """,
+    "admin operator": """
+        POST /adoption
+        POST /cordon
+        GET /doctor
+        POST /pause
+        POST /recovery
+        POST /resume
+        POST /tenants
+        DELETE /tenants/{name}
+        PATCH /tenants/{name}
+        PUT /tenants/{name}/gpus
+        POST /tenants/{name}/replace
+        POST /uncordon
+        POST /wiped
+    """,
+    "admin": """
+        POST /doctor
+        PUT /nodes/{name}
+        POST /racks/{name}/trust
+        PUT /site
+        POST /site/discover
+        POST /site/import
+        PUT /subnets/{name}/ibnetdiscover
+        GET /tokens
+        POST /tokens
+        DELETE /tokens/{id}
+    """,
+}
+ROUTES = {line.strip(): set(roles.split()) for roles, lines in MAY_CALL.items() for line in lines.strip().splitlines()}
+STREAMS = {"GET /events"}
+# The server connects to the addresses in these requests, so they are never given generated ones.
+DIALLING = {"POST /doctor", "POST /site/discover", "POST /site/import"}
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "6"))
+
+
+async def furnish(api):
+    """Returns a real value for the parameter of each family of paths, blue's where it can be a tenant's."""
+    ok(await api.allocate("gold", "r00-n02", "r01-n02"))
+    operation = ok(await api.allocate("blue", "r00-n01", "r01-n01"))["id"]
+    names = {"tenants": "blue", "racks": "rack00", "subnets": "compute", "nodes": "r00-n01"}
+    return names | {"operations": operation, "tokens": 1000}
+
+
+def filled(route, real):
+    method, path = route.split()
+    value = real.get(path.split("/")[1])
+    return method, path.format(name=value, id=value)
+
+
+async def test_each_route_admits_exactly_its_roles(api):
+    document = ok(await api.get(f"{api.url}/schema/openapi.json"))
+    served = {f"{m.upper()} {path.removeprefix('/api/v1')}" for path, item in document["paths"].items() for m in item}
+    assert served == set(ROUTES), "list each route under the roles that may call it"
+
+    real = await furnish(api)
+    tokens = {role: await api.headers_for(role, "blue" if "tenant" in role else None) for role in ROLES.split()}
+    async with Api(api.url) as stranger:
+        del stranger.headers["authorization"]
+        for route, roles in ROUTES.items():
+            method, path = filled(route, real)
+            problem(await stranger.request(method, path), 401, "unauthenticated")
+            for role, headers in tokens.items():
+                # An unknown parameter is noticed after the role is checked and before anything is done.
+                reply = await stranger.request(method, path, params={"knock": 1}, headers=headers)
+                assert reply.status_code == (400 if role in roles else 403), (route, role)
+                assert ("knock" in reply.text) == (role in roles)
+
+        for path, roles in {"/metrics": "admin operator viewer", "/schema/openapi.json": ROLES}.items():
+            problem(await stranger.get(api.url + path), 401, "unauthenticated")
+            found = [role for role in tokens if (await stranger.get(api.url + path, headers=tokens[role])).is_success]
+            assert found == roles.split()
+
+
+async def test_no_route_shows_a_tenant_anything_of_another(api):
+    real, headers = await furnish(api), await api.headers_for("tenant_admin", "blue")
+    golds = real | {"tenants": "gold", "operations": (await api.items("/operations", tenant="gold"))[0]["id"]}
+    for route in (route for route, roles in ROUTES.items() if "tenant_admin" in roles and route not in STREAMS):
+        method, own = filled(route, real)
+        asked = {"headers": headers, "params": {"format": "graph"} if "topology" in route else {}}
+        asked |= {"json": {"count": 4}} if method == "POST" else {}
+        replies = [await api.request(method, own, **asked)]
+        assert replies[0].is_success, (route, replies[0].text)
+        if (other := filled(route, golds)[1]) != own:
+            replies.append(await api.request(method, other, **asked))
+            problem(replies[-1], 404, "not_found")
+        replies.append(await api.request(method, own, headers=headers, params={"tenant": "gold"}))
+        for reply in replies:
+            assert not [word for word in ("gold", "r00-n02", "r01-n02") if word in reply.text], route
+
+
+async def test_generated_requests_get_no_500_and_no_reply_outside_the_schema(api, subtests):
+    real = await furnish(api)
+    schema = schemathesis.openapi.from_dict(ok(await api.get(f"{api.url}/schema/openapi.json")))
+    checks = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+    successes = set()
+
+    def fuzz(route, session):
+        method, path = route.split()
+        operation = schema[f"/api/v1{path}"][method]
+        takes_input = operation.body or operation.query
+        modes = [GenerationMode.POSITIVE, GenerationMode.NEGATIVE] if takes_input else [GenerationMode.POSITIVE]
+
+        @hypothesis.seed(72)
+        @hypothesis.settings(
+            max_examples=EXAMPLES,
+            deadline=None,
+            database=None,
+            phases=[hypothesis.Phase.generate],
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(
+            strategies.one_of(operation.as_strategy(generation_mode=mode) for mode in modes), strategies.integers(0, 3)
+        )
+        def send(case, turn):
+            if case.path_parameters and turn < 3:
+                case.path_parameters = dict.fromkeys(case.path_parameters, real[path.split("/")[1]])
+            if route == "PUT /site":  # or the reconcilers would connect to generated addresses
+                case.query = {"dry_run": "true"}
+            reply = case.call(
+                base_url=api.url, session=session, headers={"Authorization": api.headers["authorization"]}
+            )
+            case.validate_response(reply, checks=checks)
+            if reply.status_code < 300:
+                successes.add(route)
+
+        send()
+
+    # Reads first and deletions last, so that each meets a site with something in it.
+    routes = sorted(ROUTES.keys() - STREAMS - DIALLING, key=lambda route: ("DELETE" in route, route))
+    with requests.Session() as session:
+        session.trust_env = False
+        for route in routes:
+            with subtests.test(route):
+                await asyncio.to_thread(fuzz, route, session)
+    assert len(successes) > len(routes) / 2

@@ -1,6 +1,7 @@
 """Real parts for every test: PostgreSQL, the simulator as a process, and the server on a socket."""
 
 import asyncio
+import copy
 import os
 import secrets
 from contextlib import AsyncExitStack, contextmanager
@@ -8,8 +9,11 @@ from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
+from litestar.datastructures import State
 
 from fabricmgr import server
+from fabricmgr.api import app
+from fabricmgr.control.gate import Gate
 from fabricmgr.settings import Settings
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
@@ -95,8 +99,27 @@ async def sim(three_racks):
     assert await three_racks.violations("client") == []
 
 
+@pytest.fixture(scope="session")
+def _routes_built_once():
+    """Building the routes takes longer than most tests do, and they are the same for every replica."""
+    built = {}
+
+    def create_app(plane, beside=(), *, api=True):
+        if api not in built:
+            built[api] = app.create_app(plane, beside, api=api)
+        own = copy.copy(built[api])
+        own.state = State({"plane": plane, "gate": Gate(plane)})
+        return own
+
+    console_handlers = server.console.handlers
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(server, "create_app", create_app)
+        patch.setattr(server.console, "handlers", lambda plane: [] if True in built else console_handlers(plane))
+        yield
+
+
 @pytest.fixture
-async def serve(database_url, sim):
+async def serve(database_url, sim, _routes_built_once):
     """Starts replicas in this process. Keyword arguments are settings; `await api.stop()` stops one early."""
     async with AsyncExitStack() as all_of_them:
 

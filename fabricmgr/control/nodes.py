@@ -21,8 +21,9 @@ from fabricmgr.models.base import explain
 from fabricmgr.models.maintenance import NodeResult
 from fabricmgr.models.site import Node, Rack, Site
 from fabricmgr.models.tenants import Operation, Selector
-from fabricmgr.store import allocations, devices, events, locks, nodes, partitions, replicas, space
+from fabricmgr.store import allocations, devices, events, locks, nodes, partitions, replicas, space, tenants
 from fabricmgr.store import site as stored
+from fabricmgr.store.backup import RESTORED
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import NewEvent
 
@@ -99,6 +100,8 @@ async def _rewire(plane: Plane, caller: Caller, node: Node, gpus: Sequence[Gpu],
         for tenant, part in parts.items()
         if tenant
     ]
+    if await _noted_after_restore(plane, caller, changes, spare, dry_run=dry_run):
+        return []
     # Try every part before doing any, so that only a device's failure can leave a shared tray half changed.
     operations = [await coordinator.submit(plane, caller, change, Options(dry_run=True)) for change in changes]
     await _store_spare(plane, spare, dry_run=True)
@@ -145,17 +148,41 @@ class _NewPorts:
         await events.append(tx, [NewEvent("site.applied", detail, actor=self.actor)])
         await replicas.notify(tx, [DEVICES])
 
+    async def store_unowned(self, tx: Tx) -> None:
+        if await nodes.in_use(tx, self.node, self.ports):
+            raise Rejected("site_conflict", f"GPUs of {self.node} are changing hands. Retry when they have settled.")
+        await self.check(tx, None)
+        await self.store(tx)
 
-async def _store_spare(plane: Plane, spare: _NewPorts | None, *, dry_run: bool) -> None:
-    if spare is None:
-        return
+
+async def _noted_after_restore(
+    plane: Plane, caller: Caller, changes: Sequence[Change], spare: _NewPorts | None, *, dry_run: bool
+) -> bool:
+    """A tray swapped since the backup must be known before a side is taken, and until then nothing is written."""
     async with plane.database.transaction() as tx:
         await stored.lock(tx)
-        if await nodes.in_use(tx, spare.node, spare.ports):
-            raise Rejected("site_conflict", f"GPUs of {spare.node} are changing hands. Retry when they have settled.")
-        await spare.check(tx, None)
-        if not dry_run:
-            await spare.store(tx)
+        if await space.site_paused(tx) != RESTORED:
+            return False
+        for change in changes:
+            tenant = coordinator.visible(caller, change.tenant, await tenants.lock(tx, change.tenant))
+            await site.commit_unwritten(plane, tx, tenant, change)
+            if change.on_commit:
+                await change.on_commit(tx)
+        if spare:
+            await spare.store_unowned(tx)
+        if dry_run:
+            await tx.connection.rollback()
+    await site.await_first_readings(plane)
+    return True
+
+
+async def _store_spare(plane: Plane, spare: _NewPorts | None, *, dry_run: bool) -> None:
+    if spare:
+        async with plane.database.transaction() as tx:
+            await stored.lock(tx)
+            await spare.store_unowned(tx)
+            if dry_run:
+                await tx.connection.rollback()
 
 
 async def _surveys(plane: Plane) -> dict[int, Sequence[PortReading]]:

@@ -72,8 +72,9 @@ class _Comparison:
         owners = {}
         for each in self.fabric.sightings:
             if each.fence:
-                owners[each] = each.fence.tenant
-            elif name := stem(each.partition.name):
+                owners[each] = each.fence.tenant.removesuffix(" (deleted)")
+            # One with nothing of this site's in it may well be another installation's, on a subnet that we share.
+            elif (name := stem(each.partition.name)) and self.fabric.gpus_in([each]):
                 owners[each] = by_stem[name][0] if len(by_stem[name]) == 1 else name
         for each in self.fabric.sightings:
             if each not in owners and each.partition.name is None:
@@ -237,6 +238,9 @@ async def _claim_for_database(
         ids = {fence.id for fence in case.fences} | {each.fence.id for each in case.group if each.fence}
         holder = case.tenant.id if case.tenant else None
         if strays := [each for each in case.group if not each.fence]:
+            if unknown := [str(each) for each in strays if found.fabric.strange_members(each)]:
+                detail = f"{some(unknown)} has members that the site document lacks, and is not ours to delete"
+                raise Rejected("undecided", f"{detail}. Bring the site up to date, or delete it on its device.")
             holder, condemned = await records.condemn(tx, case.name, strays)
             ids.update(condemned)
         if holder:

@@ -13,6 +13,7 @@ from fabricmgr.control.signals import DEVICES, EVENTS
 from fabricmgr.control.tasks import nap
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.site import Rack, Site, SiteResult, Subnet
 from fabricmgr.models.sitediff import SiteDiff, address
 from fabricmgr.store import allocations, devices, events, hardware, operations, partitions, replicas, site, tenants
@@ -172,15 +173,20 @@ async def _follow_policy(plane: Plane, tx: Tx) -> None:
     """Commit the PKeys that the new policy makes or ends. The subnets' reconcilers then write them."""
     for tenant in await tenants.following_site_policy(tx):
         try:
-            plan = await planning.plan(plane, tx, tenant, planning.Change("policy", tenant.name), defer=True)
-            fences = await booking.book(tx, plan, None, 0)
+            await commit_unwritten(plane, tx, tenant, planning.Change("policy", tenant.name))
         except Rejected as error:
             raise Rejected("site_conflict", f"pkey_policy cannot change for {tenant.name}: {error.detail}") from None
-        outcomes = [
-            Outcome(fence.id, device_id, plan.targets[device_id], False, False, fence.unsettled_until)
-            for device_id, fence in fences.items()
-        ]
-        await booking.settle(tx, tenant.id, outcomes)
+
+
+async def commit_unwritten(plane: Plane, tx: Tx, tenant: TenantRecord, change: planning.Change) -> None:
+    """Record the partitions that a change calls for, and leave the devices to their reconcilers. No GPU may move."""
+    plan = await planning.plan(plane, tx, tenant, change, defer=True)
+    fences = await booking.book(tx, plan, None, 0)
+    outcomes = [
+        Outcome(fence.id, device_id, plan.targets[device_id], False, False, fence.unsettled_until)
+        for device_id, fence in fences.items()
+    ]
+    await booking.settle(tx, tenant.id, outcomes)
 
 
 async def await_first_readings(plane: Plane) -> None:

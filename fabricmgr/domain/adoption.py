@@ -76,6 +76,10 @@ class Fabric:
         places = (place for sighting in sightings for place in sighting.places() if place in self._gpu_at)
         return list({gpu.id: gpu for gpu in map(self._gpu_at.__getitem__, places)}.values())
 
+    def strange_members(self, sighting: Sighting) -> list[Member]:
+        """Those that are no GPU or port of the site document."""
+        return [member for device_id, member in sighting.places() if (device_id, member) not in self._gpu_at]
+
     def around(self, gpus: Iterable[Gpu]) -> list[Sighting]:
         """The partitions that hold any of these GPUs or their ports."""
         return list(dict.fromkeys(sighting for gpu in gpus for sighting in self._around[gpu.id]))
@@ -137,7 +141,7 @@ class Fabric:
         if not partition.members:
             yield f"{sighting} is empty"
         if not sighting.is_pkey:
-            if nameless := [member for rack, member in sighting.places() if (rack, member) not in self._gpu_at]:
+            if nameless := self.strange_members(sighting):
                 yield f"{sighting} has GPUs that no node of the site document names: {some(nameless)}"
             return
         if outside := sorted(partition.members - ports):

@@ -22,7 +22,7 @@ async def lived_in(sim):
         await sim.delete_partition(rack, 32766)
     await sim.create_partition("rack00", "llm", ["r00-n01", "r00-n02"], id=7)
     await sim.create_partition("rack01", "llm b", ["r01-n01"], id=1, by="uid")
-    await sim.create_pkey("compute", "0x20", ["r00-n01", "r00-n02", "r01-n01"], name="llm_ib")
+    await sim.create_pkey("compute", "0x20", ["r00-n01", "r00-n02", "r01-n01"], name="llm-ib")
     await sim.create_partition("rack00", "solo", ["r00-n05"], id=2)
     await sim.create_pkey("compute", "0x100", ["r00-n05"], name="solo")
     await sim.create_partition("rack01", "lab", [("r01-n09", 0), ("r01-n09", 1)], id=3)

@@ -167,6 +167,10 @@ async def test_released_gpus_wait_for_their_wipe(serve, sim):
     problem(await api.post("/wiped", json=gpus("r00-n01") | {"started_at": too_early}), 412, "stale")
     assert await api.states("r00-n01") == ["held", "held", "allocated", "allocated"]
 
+    new = await sim.swap_tray("r00-n01")  # half in use without a PKey, and half waiting
+    assert [each["steps"] for each in ok(await api.put("/nodes/r00-n01", json=new))["operations"]] == [[]]
+    assert (await api.read("/nodes/r00-n01"))["hcas"] == new["hcas"]
+
     wipe = gpus("r00-n01") | {"started_at": datetime.now(UTC).isoformat()}
     assert ok(await api.post("/wiped", json=wipe))["gpus"] == [{"node": "r00-n01", "indices": [0, 1]}]
     assert ok(await api.post("/wiped", json=wipe))["gpus"] == []

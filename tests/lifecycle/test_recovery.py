@@ -133,10 +133,35 @@ async def test_each_tenant_can_take_its_own_side_once_its_devices_answer(disaste
     assert await sim.violations() == []
 
 
+async def test_a_tray_swapped_since_the_backup_and_another_installations_pkey(api, sim, serve, database_url, tmp_path):
+    ok(await api.set("blue", "r00-n01", "r01-n01"))
+    await backup.backup(database_url, tmp_path / "dump")
+    new = await sim.swap_tray("r00-n01")
+    ok(await api.put("/nodes/r00-n01", json=new))
+    await sim.create_pkey("compute", "0x500", guids=["0x946dae0000001111"], name="fm_blue_0123abcd")
+    await sim.create_pkey("compute", "0x501", ["r02-n01"], guids=["0x946dae0000002222"], name="fm_half_0123abcd")
+    await api.stop()
+    await backup.restore(database_url, tmp_path / "dump", "operator", replace=True)
+    since, api = await fabric.last_write(sim), await serve()
+    await api.ready()
+
+    found = await api.read("/recovery")
+    assert [each["id"] for each in found["foreign"]] == ["0x500"]
+    assert "ports outside" in found["tenants"][0]["obstacles"][0]
+    refusal = problem(await api.post("/recovery", json={"side": "database", "tenants": ["half"]}), 409, "undecided")
+    assert "not ours to delete" in refusal["detail"]
+    assert ok(await api.put("/nodes/r00-n01", json=new))["operations"] == []
+    assert [each["tenant"] for each in (await api.read("/recovery"))["tenants"]] == ["half"]
+    ok(await api.post("/resume", json={"force": True}))
+    assert await sim.writes(since=since) == []
+    ok(await api.allocate("blue", "r01-n02"))
+    assert len((await sim.pkeys())["0x100"]["members"]) == 12
+
+
 async def test_a_backup_from_the_middle_of_an_operation_is_restored_over_the_database(
     serve, sim, database_url, tmp_path
 ):
-    api, file = await (await serve(device_timeout_s=2)).set_up(sim.site), tmp_path / "dump"
+    api, file = await (await serve(device_timeout_s=60)).set_up(sim.site), tmp_path / "dump"
     gate = await sim.fault("rack00", "gate_after")
     allocating = asyncio.create_task(api.allocate("blue", "r00-n01"))
     await gate.wait_held()
@@ -158,9 +183,11 @@ async def test_a_backup_from_the_middle_of_an_operation_is_restored_over_the_dat
     since, api = await fabric.last_write(sim), await serve()
     await api.ready()
     await api.until_operation(operation, "rolling_back")
-    while (reply := await api.post("/recovery", json={"side": "fabric", "tenants": ["blue"]})).is_error:
-        problem(reply, 409, "tenant_busy")  # until the write that the backup knew of can no longer land
-        await asyncio.sleep(0.1)
+    decision = {"side": "fabric", "tenants": ["blue"]}
+    problem(await api.post("/recovery", json=decision), 409, "tenant_busy")  # the backup knows of a write in flight
+    async with api.plane.database.statements() as tx:
+        await tx.run("UPDATE partitions SET unsettled_until = now()")
+    ok(await api.post("/recovery", json=decision))
     ok(await api.post("/resume", json={}))
     assert (await api.states("r00-n01"), await sim.writes(since=since)) == (["allocated"] * 4, [])
     ok(await api.allocate("blue", "r00-n02"))

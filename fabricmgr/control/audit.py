@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from fabricmgr.control.coordinator import visible
 from fabricmgr.control.inspection import Inspection, inspect
+from fabricmgr.control.pacing import Pacer
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Finding, verdict
@@ -15,7 +16,6 @@ from fabricmgr.models.fleet import Audit
 from fabricmgr.store import allocations, devices, partitions, tenants
 
 _READINGS = 5  # of a device whose partitions keep changing while it is read
-_STAGGER_S = 0.002
 
 
 async def live(plane: Plane, caller: Caller, tenant_name: str | None = None) -> Audit:
@@ -34,7 +34,8 @@ async def live(plane: Plane, caller: Caller, tenant_name: str | None = None) -> 
             records = await devices.everything(tx)
         shared = await allocations.shared_nodes(tx, tenant.id if tenant else None)
     readable = [device for device in records if device.address]
-    readings = (_judge(plane, device, turn * _STAGGER_S) for turn, device in enumerate(readable))
+    pacer = Pacer(plane.reading_slots)  # its own, so that no audit queues behind another
+    readings = (_judge(plane, device, pacer) for device in readable)
     findings = [finding for each in await asyncio.gather(*readings) for finding in each]
     for row in shared:
         detail = "Tenants share a host, which the fabric cannot divide."
@@ -60,8 +61,8 @@ async def standing(plane: Plane) -> Audit:
     return _audit(findings, oldest, [row["name"] for row in rows])
 
 
-async def _judge(plane: Plane, device: DeviceRecord, delay_s: float) -> Sequence[Finding]:
-    await asyncio.sleep(delay_s)
+async def _judge(plane: Plane, device: DeviceRecord, pacer: Pacer) -> Sequence[Finding]:
+    await pacer.turn()
     try:
         async with plane.drivers[device].audits:
             return await _findings(plane, device)

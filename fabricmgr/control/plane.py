@@ -2,9 +2,11 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from fabricmgr.control.drivers import Drivers
 from fabricmgr.control.lease import Lease
+from fabricmgr.control.pacing import Pacer
 from fabricmgr.control.signals import Signals
 from fabricmgr.control.tasks import Tasks
 from fabricmgr.domain.inventory import DeviceRecord
@@ -14,7 +16,7 @@ from fabricmgr.store.database import Database
 PAUSED_BY_SETTING = "the server runs with FABRICMGR_PAUSED"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plane:
     settings: Settings
     database: Database
@@ -25,6 +27,10 @@ class Plane:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)  # set when a shutdown begins; streams end on it
     # However many devices are being read at once, requests still find a database connection.
     reading_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
+
+    @cached_property
+    def pacer(self) -> Pacer:
+        return Pacer(self.reading_slots)
 
     @property
     def stale_after_s(self) -> float:

@@ -76,6 +76,8 @@ class Reconciler:
 
     async def _serve(self, alarm: asyncio.Event) -> None:
         """One connection's life. It ends only by raising."""
+        if self._device.kind == "rack":  # subnets are few, and most allocations need them
+            await self._plane.pacer.turn()
         async with aclosing(self._plane.drivers[self._device].driver.changes()) as changes:
             await anext(changes)  # listen before the first reading, so that no change falls between the two
             self._survey_at = 0

@@ -10,8 +10,6 @@ from fabricmgr.control.signals import DEVICES, device_topic
 from fabricmgr.control.tasks import Tasks, repeat
 from fabricmgr.store import devices, partitions, replicas
 
-_STAGGER_S = 0.005  # between first connections, so that a large fleet leaves room for requests
-
 
 class Supervisor:
     def __init__(self, plane: Plane) -> None:
@@ -38,11 +36,7 @@ class Supervisor:
         for key, task in list(self._running.items()):
             if key not in mine or task.done():
                 self._running.pop(key).cancel()
-        for turn, key in enumerate(key for key in mine if key not in self._running):
-            self._running[key] = self._tasks.start(self._reconcile(key[0], turn * _STAGGER_S))
+        for key in [key for key in mine if key not in self._running]:
+            self._running[key] = self._tasks.start(reconcile(plane, key[0], self._observed))
         for device_id in unsettled:  # in case a wake-up was lost, or a dead replica never sent one
             plane.signals.ring(device_topic(device_id))
-
-    async def _reconcile(self, device_id: int, delay_s: float) -> None:
-        await asyncio.sleep(delay_s)
-        await reconcile(self._plane, device_id, self._observed)

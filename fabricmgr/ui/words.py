@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from markupsafe import Markup
@@ -86,6 +87,7 @@ def action(step: Step) -> str:
     return f"{label(step.effect)} {fence} with {members}"
 
 
+@lru_cache(maxsize=4096)
 def tray(gpus: str, whole: bool) -> Markup:
     """A row of a rack's picture. With `whole`, like GPUs are drawn as one, which keeps a large fleet light."""
     classes = [look(word.removesuffix("!")) + " ailing" * word.endswith("!") for word in gpus.split()]

@@ -14,7 +14,7 @@ TENANTS = 50
 
 
 async def main(racks, picture):
-    async with serving(racks, resync_s=600) as (api, sim), Visitor(api.url) as visitor:
+    async with serving(racks, resync_s=600, lease_ttl_s=120) as (api, sim), Visitor(api.url) as visitor:
         api.timeout = 600
         ok(await api.put("/site", json=sim.site))
         await visitor.sign_in(ADMIN_TOKEN)

@@ -48,7 +48,7 @@ async function refresh() {
   const began = performance.now();
   const headers = { "X-Regions": all("[data-digest]").map((region) => region.dataset.digest).join(" ") };
   await htmx.ajax("GET", location.href, { source: "#pulse", swap: "none", headers }).catch(() => {});
-  // However busy the site, one page takes no more than a fifth of a server's time.
+  // However busy the site, one page must not keep a server to itself.
   notBefore = performance.now() + Math.max(250, 4 * Math.min(performance.now() - began, 2500));
   refreshing = false;
   schedule();

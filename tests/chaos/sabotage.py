@@ -1,5 +1,7 @@
 """Ways to break the product, each with the rule that must then be reported. They run inside a replica's process."""
 
+from dataclasses import replace
+
 from fabricmgr.control import converge, reconciler, saga
 from fabricmgr.domain import planner
 from fabricmgr.store import allocations
@@ -26,8 +28,11 @@ def leave_ports_behind():
 
 @breaks("removed what is kept")
 def rebuild_to_grow():
-    target = saga.Leg.target
-    saga.Leg.target = lambda leg, phase: leg.after - leg.before if phase == "add" else target(leg, phase)
+    def target(leg, phase):
+        sound = sound_target(leg, phase)
+        return replace(sound, members=leg.after - leg.before) if phase == "add" else sound
+
+    sound_target, saga.Leg.target = saga.Leg.target, target
 
 
 @breaks("acknowledged change lost")

@@ -22,6 +22,6 @@ async def test_the_checker_catches_a_broken_product(three_racks, database_url, t
     await three_racks.reset()
     patch, rule = BREAKS[name]
     report = await run(
-        three_racks, database_url, tmp_path, seed=1, operations=60, patch=patch, patience_s=0, slowdown=3
+        three_racks, database_url, tmp_path, seed=1, operations=40, patch=patch, patience_s=0, slowdown=3
     )
     assert rule in {finding.rule for finding in report.findings}

@@ -1,11 +1,12 @@
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
-from litestar import get
 
-from fabricmgr.api.call import needs
+from fabricmgr.api.call import OPEN, needs
+from fabricmgr.control import access, sessions
 from fabricmgr.domain.access import Right
-from fabricmgr.ui.pages import stream
+from fabricmgr.ui import security
 from tests.support.api import ADMIN_TOKEN, ok
 from tests.support.provider import identity_provider
 
@@ -85,14 +86,12 @@ async def test_a_form_needs_its_own_sessions_csrf_token(api, visit):
     assert (await visitor.submit("/tenants", name="blue")).status_code == 303
 
 
-async def test_a_page_that_states_no_right_is_shut(serve, visit, monkeypatch):
-    async def secret() -> str:
-        return "secret"
-
-    monkeypatch.setattr(stream, "stated", get("/stated", opt=needs(Right.READ_OWN))(secret), raising=False)
-    monkeypatch.setattr(stream, "forgotten", get("/forgotten")(secret), raising=False)
-    admin = await visit(await serve(reconcile=False), "admin")
-    assert [(await admin.get(path)).status_code for path in ("/stated", "/forgotten")] == [200, 500]
+async def test_a_page_that_states_no_right_is_shut(api):
+    cookies = {security.COOKIE: await sessions.start(api.plane, access.ADMIN)}
+    request = SimpleNamespace(method="GET", cookies=cookies, plane=api.plane, scope={})
+    await security.guard(request, SimpleNamespace(opt=OPEN | needs(Right.READ_OWN)))
+    with pytest.raises(KeyError, match="right"):
+        await security.guard(request, SimpleNamespace(opt=OPEN))
 
 
 async def test_single_sign_on_lasts_as_long_as_the_providers_token(serve, visit, tmp_path):

@@ -168,7 +168,10 @@ class Nemesis:
     async def _foreign_partition(self, rack, _id, _name, _member, gpu):
         number = await self._sim.create_partition(rack, "theirs", [gpu], id=30_000)
         await asyncio.sleep(1)
-        await self._sim.delete_partition(rack, number)
+        while any(each["id"] == number for each in await self._sim.partitions(rack)):
+            with suppress(SimulatorError):  # refused while the controller is on standby
+                await self._sim.delete_partition(rack, number)
+            await asyncio.sleep(0.1)
 
     async def _foreign_pkey(self, subnet, _id, _name, _member, gpu):
         await self._sim.create_pkey(subnet, "0x6000", [gpu], name="theirs")

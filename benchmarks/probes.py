@@ -4,9 +4,9 @@ import asyncio
 import gc
 from collections import Counter
 
-from sqlalchemy import Engine, event
 from structlog.contextvars import get_contextvars
 
+from fabricmgr.store.database import Tx
 from fabricmgr_adapters.nmxc import NmxController
 from fabricmgr_adapters.ufm import Ufm
 
@@ -16,20 +16,17 @@ _counts = Counter()
 def count_work():
     """Only what a request causes, which leaves out heartbeats and the like."""
 
-    def count(what):
-        _counts[what] += "request" in get_contextvars()
-
-    def counted(method):
+    def counted(what, method):
         def call(*arguments):
-            count("device calls")
+            _counts[what] += "request" in get_contextvars()
             return method(*arguments)
 
         return call
 
-    event.listen(Engine, "before_cursor_execute", lambda *_: count("SQL statements"))
+    Tx.bind = staticmethod(counted("SQL statements", Tx.bind))
     for driver in (NmxController, Ufm):
         for name in ("partitions", "survey", "create", "add", "remove", "delete"):
-            setattr(driver, name, counted(getattr(driver, name)))
+            setattr(driver, name, counted("device calls", getattr(driver, name)))
 
 
 def work_done():

@@ -1,6 +1,7 @@
 """One fabricmgr process: its database, its control plane and its HTTP server."""
 
 import asyncio
+import gc
 import resource
 import signal
 import socket
@@ -97,6 +98,9 @@ async def _until_signalled(settings: Settings, url: str, service: Service) -> No
             print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
         if settings.admin_token and len(settings.admin_token) < _GUESSABLE_BELOW:
             log.warning("FABRICMGR_ADMIN_TOKEN is short enough to guess; make one with `openssl rand -hex 32`")
+        # A full collection stalls every request, and the defaults would run one for each reading of a large subnet.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
         log.info("serving", url=address, reconciling=service.reconcile, paused=settings.paused)
         await stop.wait()
         log.info("stopping once running operations have ended")

@@ -69,7 +69,7 @@ async def _run(saga: Saga, claim: ExitStack) -> Operation:
 async def _reserve(plane: Plane, caller: Caller, change: Change, options: Options, claim: Claim) -> Saga | Operation:
     """One transaction. Returns a saga to run, or an operation that needs none: planned, repeated, or already done."""
     origin = _origin(caller, change, options)
-    async with plane.database.transaction() as tx:
+    async with plane.database.transaction(by_index=not change.choose) as tx:
         found = await tenants.lock(tx, change.tenant)
         if earlier := await _repeat_of(tx, origin):
             return earlier
@@ -96,7 +96,7 @@ async def _reserve(plane: Plane, caller: Caller, change: Change, options: Option
         )
         saga = Saga(plane, plan, fences, operation, claim, marked_at)
         if options.dry_run:  # it has passed every check that the real thing must pass, the database's own included
-            await tx.connection.rollback()
+            await tx.rollback()
             return operation
         if not await operations.insert(
             tx, operation, origin, len(plan.after), claim_id, [f.id for f in fences.values()]

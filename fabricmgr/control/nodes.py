@@ -171,7 +171,7 @@ async def _noted_after_restore(
         if spare:
             await spare.store_unowned(tx)
         if dry_run:
-            await tx.connection.rollback()
+            await tx.rollback()
     await site.await_first_readings(plane)
     return True
 
@@ -182,7 +182,7 @@ async def _store_spare(plane: Plane, spare: _NewPorts | None, *, dry_run: bool) 
             await stored.lock(tx)
             await spare.store_unowned(tx)
             if dry_run:
-                await tx.connection.rollback()
+                await tx.rollback()
 
 
 async def _surveys(plane: Plane) -> dict[int, Sequence[PortReading]]:

@@ -180,7 +180,7 @@ async def _decide(plane: Plane, caller: Caller, decision: Decision, dry_run: boo
                 legs = await _claim_for_database(plane, tx, claim, found, cases)
             await events.append(tx, [_news(caller, decision, case) for case in cases])
             if dry_run:
-                await tx.connection.rollback()
+                await tx.rollback()
                 return result
         if legs:
             await _impose(plane, claim, legs)

@@ -55,7 +55,7 @@ async def repair(plane: Plane, job: Job) -> bool:
             log.warning("repair failed", tenant=fence.tenant, error=str(failure))
             error = failure
 
-        async with plane.database.transaction() as tx:
+        async with plane.database.transaction(by_index=True) as tx:
             await tenants.lock_id(tx, fence.tenant_id)
             if not await replicas.close_claims(tx, [claim.id]):
                 return False
@@ -70,7 +70,7 @@ async def repair(plane: Plane, job: Job) -> bool:
 
 
 async def _claim(plane: Plane, stale: Fence, claim: Claim) -> Converger | None:
-    async with plane.database.transaction() as tx:
+    async with plane.database.transaction(by_index=True) as tx:
         await tenants.lock_id(tx, stale.tenant_id)
         fence, device = await partitions.get(tx, stale.id), await devices.get(tx, stale.device_id)
         if not fence or not device or fence.claimed or not await replicas.open_claim(tx, claim.id, claim.term.id):
@@ -96,6 +96,6 @@ async def remove_default_partition(plane: Plane, rack: DeviceRecord, default: Pa
     with plane.lease.claim() as claim:
         converger = Converger(plane, rack, replace(fence, members=default.members), claim)
         await converger.converge(Target(frozenset()), time.monotonic() + plane.settings.device_timeout_s, insist=True)
-    async with plane.database.transaction() as tx:
+    async with plane.database.transaction(by_index=True) as tx:
         news = NewEvent("repair.default_partition", "The factory default partition was deleted.", device=rack.name)
         await events.append(tx, [news])

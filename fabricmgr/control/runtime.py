@@ -22,7 +22,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
     ttl_s, tick_s = settings.lease_ttl_s, min(settings.lease_ttl_s / 4, 5)
     database = Database(database_url, connections=settings.database_connections, idle_timeout_s=max(ttl_s, 2))
     # The heartbeat has a connection of its own: a busy replica must not look like a dead one.
-    heartbeats = Database(database_url, connections=1)
+    heartbeats = Database(database_url, connections=1, timeout_s=max(ttl_s / 3, 2))
     lease = Lease(heartbeats, ttl_s, reconciles=reconcile)
     plane = Plane(settings, database, lease, Drivers(settings), Signals(database))
     receivers = webhooks.receivers(settings)

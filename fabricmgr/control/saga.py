@@ -223,7 +223,7 @@ class Saga:
         """A transaction that outlasts a restart of the database."""
 
         async def attempt() -> T:
-            async with self._plane.database.transaction() as tx:
+            async with self._plane.database.transaction(by_index=True) as tx:
                 return await work(tx)
 
         return await AsyncRetrying(

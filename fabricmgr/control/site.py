@@ -57,7 +57,7 @@ async def apply(
         await _check_conflicts(tx, diff, ours, {name.lower() for name in readdress})
         await _write(plane, tx, diff, ours)
         if dry_run:
-            await tx.connection.rollback()
+            await tx.rollback()
             return result, etag
         news = NewEvent("site.applied", f"The site changed: {some(changes) or 'its order only'}.", actor=caller.name)
         await events.append(tx, [news])

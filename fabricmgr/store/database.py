@@ -1,24 +1,28 @@
-"""Connections and transactions. Queries are plain SQL, in named functions in the modules beside this one."""
+"""Connections and transactions. Queries are plain SQL, in named functions in the modules beside this one.
+
+SQLAlchemy compiles each statement once, and asyncpg runs it. An operation makes some twenty statements, and running
+them through SQLAlchemy too would take a large share of its CPU time.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import asyncpg
-from pydantic_core import to_json
-from sqlalchemy import exc, text
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from pydantic_core import from_json, to_json
+from sqlalchemy import make_url, text
 
 from fabricmgr.domain.errors import Rejected
 
 Row: TypeAlias = Mapping[Any, Any]
 
+CONNECTION_ERRORS = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 # SQLSTATE classes that say "not now" and nothing about the statement: connection, rollback, resources, shutdown.
 _PASSING = ("08", "25", "40", "53", "55P03", "57")
-CONNECTION_ERRORS = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
-_statement = lru_cache(maxsize=1024)(text)
+_DIALECT = make_url("postgresql+asyncpg://").get_dialect()(paramstyle="numeric_dollar")  # type: ignore[call-arg]
+_BY_INDEX = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
 
 
 class DatabaseUnavailable(Rejected):
@@ -31,25 +35,41 @@ def as_json(value: object) -> str:
     return to_json(value).decode()
 
 
+@lru_cache(maxsize=1024)
+def _compiled(sql: str) -> tuple[str, Sequence[str]]:
+    statement = text(sql).compile(dialect=_DIALECT)
+    return statement.string, statement.positiontup or ()
+
+
 class Tx:
-    def __init__(self, connection: AsyncConnection) -> None:
-        self.connection = connection
+    def __init__(self, connection: asyncpg.Connection) -> None:
+        self._connection = connection
 
     async def run(self, sql: str, /, **parameters: object) -> int:
         """The number of rows changed."""
-        return (await self.connection.execute(_statement(sql), parameters)).rowcount
+        count = (await self._connection.execute(*self.bind(sql, parameters))).rpartition(" ")[2]
+        return int(count) if count.isdigit() else 0
 
     async def rows(self, sql: str, /, **parameters: object) -> Sequence[Row]:
-        return (await self.connection.execute(_statement(sql), parameters)).mappings().all()
+        return [dict(row) for row in await self._connection.fetch(*self.bind(sql, parameters))]
 
     async def row(self, sql: str, /, **parameters: object) -> Row | None:
-        return (await self.connection.execute(_statement(sql), parameters)).mappings().first()
-
-    async def value(self, sql: str, /, **parameters: object) -> Any:
-        return (await self.connection.execute(_statement(sql), parameters)).scalar()
+        return next(iter(await self.rows(sql, **parameters)), None)
 
     async def values(self, sql: str, /, **parameters: object) -> Sequence[Any]:
-        return (await self.connection.execute(_statement(sql), parameters)).scalars().all()
+        return [row[0] for row in await self._connection.fetch(*self.bind(sql, parameters))]
+
+    async def value(self, sql: str, /, **parameters: object) -> Any:
+        return next(iter(await self.values(sql, **parameters)), None)
+
+    async def rollback(self) -> None:
+        """Undo the transaction, as a dry run does. Nothing more may be written in it."""
+        await self._connection.execute("ROLLBACK")
+
+    @staticmethod
+    def bind(sql: str, parameters: Mapping[str, object]) -> list[object]:
+        statement, names = _compiled(sql)
+        return [statement, *(parameters[name] for name in names)]
 
 
 def matching(conditions: Mapping[str, str], **values: object) -> str:
@@ -67,48 +87,63 @@ class Database:
             "idle_in_transaction_session_timeout": str(int(idle_timeout_s * 1000)),
             "jit": "off",
         }
-        self.engine = create_async_engine(
-            "postgresql+asyncpg://",
-            async_creator=self.connect,
-            pool_size=connections,
-            max_overflow=0,
-            pool_timeout=10,
-            pool_use_lifo=True,
-            hide_parameters=True,
+        self._pool = asyncpg.create_pool(
+            connect=lambda *_, **__: self.connect(),
+            init=_read_json,
+            reset=_nothing_to_reset,
+            min_size=0,
+            max_size=connections,
+            max_inactive_connection_lifetime=0,
         )
-        self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     async def connect(self) -> asyncpg.Connection:
         """A connection outside the pool. asyncpg reads the URL, and so takes what psql takes."""
         try:
             return await asyncpg.connect(
-                self.url, timeout=5, command_timeout=self._timeout_s, server_settings=self._session
+                self.url,
+                timeout=5,
+                command_timeout=self._timeout_s,
+                statement_cache_size=500,
+                max_cached_statement_lifetime=0,
+                server_settings=self._session,
             )
         except CONNECTION_ERRORS as error:
             raise DatabaseUnavailable(error) from error
 
-    def transaction(self) -> AbstractAsyncContextManager[Tx]:
-        """Never hold one across a device call. If it raises `DatabaseUnavailable`, it may yet have committed."""
-        return self._use(self.engine)
+    def transaction(self, *, by_index: bool = False) -> AbstractAsyncContextManager[Tx]:
+        """Never hold one across a device call. If it raises `DatabaseUnavailable`, it may yet have committed.
+
+        `by_index` is for one that touches few rows however large the site: each of its statements is planned once, with
+        indexes, whatever the statistics said at the time.
+        """
+        return self._use(_BY_INDEX if by_index else "BEGIN")
 
     def statements(self) -> AbstractAsyncContextManager[Tx]:
         """For statements that each stand alone, which saves two round trips."""
-        return self._use(self._autocommit)
+        return self._use(None)
 
     @asynccontextmanager
-    async def _use(self, engine: AsyncEngine) -> AsyncIterator[Tx]:
+    async def _use(self, begin: str | None) -> AsyncIterator[Tx]:
         try:
-            async with engine.begin() as connection:
-                yield Tx(connection)
-        except (OSError, exc.TimeoutError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            await self._pool
+            async with self._pool.acquire(timeout=10) as connection:
+                try:
+                    if begin:
+                        await connection.execute(begin)
+                    yield Tx(connection)
+                    if connection.is_in_transaction():
+                        await connection.execute("COMMIT")
+                except BaseException as error:
+                    with suppress(*CONNECTION_ERRORS):
+                        if isinstance(error, OSError | asyncio.CancelledError):
+                            connection.terminate()  # it may be dead, or in the middle of a statement
+                        elif connection.is_in_transaction():
+                            await connection.execute("ROLLBACK")
+                    raise
+        except CONNECTION_ERRORS as error:
+            if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(_PASSING):
+                raise
             raise DatabaseUnavailable(error) from error
-        except (exc.DBAPIError, asyncpg.PostgresError) as error:
-            cause = getattr(error, "orig", error)
-            if getattr(error, "connection_invalidated", False) or str(getattr(cause, "sqlstate", "")).startswith(
-                _PASSING
-            ):
-                raise DatabaseUnavailable(cause) from error
-            raise
 
     async def ping(self) -> None:
         try:
@@ -118,4 +153,13 @@ class Database:
             raise DatabaseUnavailable(error) from error
 
     async def close(self) -> None:
-        await self.engine.dispose()
+        await (await self._pool).close()
+
+
+async def _read_json(connection: asyncpg.Connection) -> None:
+    for name in ("json", "jsonb"):
+        await connection.set_type_codec(name, schema="pg_catalog", encoder=str, decoder=from_json)
+
+
+async def _nothing_to_reset(connection: asyncpg.Connection) -> None:
+    """No statement changes its session, so the pool need not spend a round trip on that."""

@@ -1,15 +1,18 @@
 """Bring a database up to this release's schema."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, NullPool
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from fabricmgr.store import locks
 from fabricmgr.store.database import Database
+from fabricmgr.store.locks import Lock
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the migrations inside the package; a checkout has them beside it.
@@ -30,16 +33,24 @@ def _pending(connection: Connection) -> bool:
     return current is None or (current in known and current != scripts.get_current_head())
 
 
+@asynccontextmanager
+async def connected(database: Database) -> AsyncIterator[AsyncConnection]:
+    """A transaction of SQLAlchemy's own, which is what Alembic works in."""
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=database.connect, poolclass=NullPool)
+    async with engine.begin() as connection:
+        yield connection
+
+
 async def is_behind(database: Database) -> bool:
-    async with database.transaction() as tx:
-        return await tx.connection.run_sync(_pending)
+    async with connected(database) as connection:
+        return await connection.run_sync(_pending)
 
 
 async def migrate(database: Database) -> bool:
     """Whether there was anything to do. Of replicas that start together, one migrates and the others wait."""
-    async with database.transaction() as tx:
-        await tx.run("SET LOCAL idle_in_transaction_session_timeout = '5min'")
-        await locks.take(tx, locks.Lock.MIGRATION)
-        if pending := await tx.connection.run_sync(_pending):
-            await tx.connection.run_sync(lambda connection: command.upgrade(configuration(connection), "head"))
+    async with connected(database) as connection:
+        await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
+        await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({Lock.MIGRATION}, 0)")
+        if pending := await connection.run_sync(_pending):
+            await connection.run_sync(lambda sync: command.upgrade(configuration(sync), "head"))
         return pending

@@ -2,15 +2,16 @@ import base64
 import json
 import time
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from joserfc.jwk import OctKey, RSAKey
-from sqlalchemy import event
 
 from fabricmgr.control import oidc
 from fabricmgr.control.gate import Throttle
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.settings import Settings, SettingsError
+from fabricmgr.store.database import Tx
 from tests.support.api import ok, problem
 from tests.support.provider import identity_provider, new_key
 
@@ -150,10 +151,9 @@ async def test_failures_are_limited_by_address_and_lock_out_no_valid_token(serve
     assert problem(replies[-1], 429, "rate_limited") and replies[-1].headers["retry-after"] == "60"
     problem(await whoami(api, "wrong", "198.51.100.8"), 401, "unauthenticated")
 
-    statements = []
-    event.listen(api.plane.database.engine.sync_engine, "before_cursor_execute", lambda *it: statements.append(it[2]))
-    ok(await api.get("/whoami", headers=viewer | {"X-Forwarded-For": "198.51.100.7"}))
-    assert sum("tokens" in sql for sql in statements) == 1
+    with mock.patch.object(Tx, "bind", side_effect=Tx.bind) as statements:
+        ok(await api.get("/whoami", headers=viewer | {"X-Forwarded-For": "198.51.100.7"}))
+    assert sum("tokens" in call.args[0] for call in statements.call_args_list) == 1
 
 
 async def test_a_forwarded_address_counts_only_from_a_trusted_proxy(serve):

@@ -41,9 +41,9 @@ def watch(stops):
         return call
 
     @asynccontextmanager
-    async def watched_transaction(database):
+    async def watched_transaction(database, **options):
         await cross("before", "transaction")
-        async with transaction(database) as tx:
+        async with transaction(database, **options) as tx:
             yield tx
         await cross("after", "transaction")
 

@@ -12,8 +12,8 @@ async def test_migrations_from_empty_give_exactly_the_tables_and_run_once(new_da
     database = Database(await new_database("template0"))
     assert await migrate.is_behind(database)
     assert sorted(await asyncio.gather(migrate.migrate(database), migrate.migrate(database))) == [False, True]
-    async with database.transaction() as tx:
-        differences = await tx.connection.run_sync(
+    async with migrate.connected(database) as transaction:
+        differences = await transaction.run_sync(
             lambda connection: compare_metadata(
                 MigrationContext.configure(connection, opts={"compare_server_default": True}), metadata
             )

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from fabricmgr.control import coordinator, site
 from fabricmgr.control.coordinator import Options, check_fresh
+from fabricmgr.control.inspection import inspect
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Change
 from fabricmgr.control.signals import DEVICES
@@ -16,7 +19,7 @@ from fabricmgr.domain import onboarding
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.devices import DeviceError, PortReading
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import Gpu, Port, TenantRecord
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRecord
 from fabricmgr.models.base import explain
 from fabricmgr.models.maintenance import NodeResult
 from fabricmgr.models.site import Node, Rack, Site
@@ -26,6 +29,8 @@ from fabricmgr.store import site as stored
 from fabricmgr.store.backup import RESTORED
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import NewEvent
+
+T = TypeVar("T")
 
 
 async def get(plane: Plane, name: str) -> tuple[Node, str]:
@@ -104,6 +109,9 @@ async def _rewire(plane: Plane, caller: Caller, node: Node, gpus: Sequence[Gpu],
         return []
     # Try every part before doing any, so that only a device's failure can leave a shared tray half changed.
     operations = [await coordinator.submit(plane, caller, change, Options(dry_run=True)) for change in changes]
+    for change, planned in zip(changes, operations, strict=True):
+        if any(step.phase == "add" for step in planned.steps):
+            await _check_in_no_other_pkey(plane, planned.tenant_id, parts[change.tenant].guids)
     await _store_spare(plane, spare, dry_run=True)
     if dry_run:
         return operations
@@ -185,13 +193,29 @@ async def _store_spare(plane: Plane, spare: _NewPorts | None, *, dry_run: bool) 
                 await tx.rollback()
 
 
+async def _check_in_no_other_pkey(plane: Plane, tenant_id: int, guids: Collection[str]) -> None:
+    """UFM would let them into a second one, and a reconciler cannot mark a port as external before the site has it."""
+    for subnet, inspection in await _ask_subnets(plane, partial(inspect, plane)):
+        found = inspection.comparison
+        others = (seen for fence, seen in (*found.ours, *found.changed) if seen and fence.tenant_id != tenant_id)
+        for pkey in (*found.foreign, *others):
+            if taken := sorted(pkey.members.intersection(guids)):
+                where = f"{subnet.spell(pkey.number)} of {subnet.name}"
+                raise Rejected("site_conflict", f"Port {some(taken)} is in {where}. Take it out first.")
+
+
 async def _surveys(plane: Plane) -> dict[int, Sequence[PortReading]]:
+    surveys = await _ask_subnets(plane, lambda subnet: plane.drivers[subnet].subnet_manager.survey())
+    return {subnet.id: survey.ports for subnet, survey in surveys}
+
+
+async def _ask_subnets(plane: Plane, ask: Callable[[DeviceRecord], Awaitable[T]]) -> list[tuple[DeviceRecord, T]]:
     async with plane.database.statements() as tx:
         subnets = await devices.with_subnets(tx, [])
-    found = {}
+    found = []
     for subnet in sorted(subnets.values(), key=lambda subnet: subnet.name):
         try:
-            found[subnet.id] = (await plane.drivers[subnet].subnet_manager.survey()).ports
+            found.append((subnet, await ask(subnet)))
         except DeviceError as error:
             raise Rejected("device_unavailable", f"{subnet.name} cannot be asked for the ports: {error}") from None
     return found

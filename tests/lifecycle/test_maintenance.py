@@ -180,3 +180,19 @@ async def test_released_gpus_wait_for_their_wipe(serve, sim):
     assert await api.states("r00-n01") == ["allocated", "free", "held", "held"]
     ok(await api.post("/wiped", json=gpus("r00-n01")))
     assert await api.states("r00-n01") == ["allocated", "free", "free", "free"]
+
+
+async def test_new_ports_that_are_in_someone_elses_pkey_stay_out_of_a_tenants(api, sim):
+    ok(await api.allocate("blue", "r00-n01", "r01-n01"))
+    new = await sim.swap_tray("r00-n01")
+    await sim.create_pkey("compute", "0x7000", ["r00-n01"], name="storage", membership="limited")
+    await sim.create_pkey("compute", "0x20", [("r00-n01", 2)], name="burn_in")
+    since = await fabric.last_write(sim)
+    for dry_run in (True, False):
+        refusal = problem(await api.put("/nodes/r00-n01", json=new, params={"dry_run": dry_run}), 409, "site_conflict")
+        assert f"{new['hcas'][2][0]} is in PKey 0x20" in refusal["detail"]
+    assert await sim.writes(since=since) == []
+
+    await sim.delete_pkey("compute", "0x20")
+    ok(await api.put("/nodes/r00-n01", json=new))
+    assert {guid for (guid,) in new["hcas"]} < (await sim.pkeys())["0x100"]["members"].keys()

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from uuid import uuid4
@@ -56,9 +56,12 @@ class Scene:
 
     def rivals(self, group: Sequence[Sighting]) -> set[str]:
         """The tenants to which our records give any of these partitions' GPUs or numbers."""
-        keys = ((None if each.is_pkey else each.device.id, each.partition.number) for each in group)
         holders = {gpu.holder for gpu in self.fabric.tenant_gpus(group) if gpu.holder}
-        return holders | {self.numbers[key] for key in keys if key in self.numbers}
+        return holders | {self.numbers[key] for key in map(_number, group) if key in self.numbers}
+
+
+def _number(sighting: Sighting) -> tuple[int | None, int]:
+    return None if sighting.is_pkey else sighting.device.id, sighting.partition.number
 
 
 async def read(plane: Plane, racks: Collection[str] | None = None) -> Reading:
@@ -104,12 +107,12 @@ async def preview(plane: Plane) -> Candidates:
     async with plane.database.statements() as tx:
         scene = await Scene.of(tx, reading)
         taken = {tenant.name.lower() for tenant in await adoption.living(tx)}
-    found = []
+    groups = {}
     for group in scene.fabric.foreign_groups():
         name = next(name for name in _names_for(group) if name.lower() not in taken)
         taken.add(name.lower())
-        found.append(_candidate(scene, name, group))
-    return Candidates(tenants=found, unreadable=reading.failures())
+        groups[name] = group
+    return Candidates(tenants=_candidates(scene, groups), unreadable=reading.failures())
 
 
 async def adopt(plane: Plane, caller: Caller, request: Adoption, *, dry_run: bool = False) -> Candidates:
@@ -123,9 +126,7 @@ async def adopt(plane: Plane, caller: Caller, request: Adoption, *, dry_run: boo
     async with plane.database.transaction() as tx:
         await site.lock(tx)
         scene = await Scene.of(tx, reading)
-        result = Candidates(
-            tenants=[_candidate(scene, *each) for each in groups.items()], unreadable=reading.failures()
-        )
+        result = Candidates(tenants=_candidates(scene, groups), unreadable=reading.failures())
         if existing := [name for name in groups if await tenants.find(tx, name)]:
             raise Rejected("tenant_exists", f"There is already a tenant called {some(existing)}. Choose another name.")
         if dry_run:
@@ -185,6 +186,16 @@ def described(sighting: Sighting) -> SeenPartition:
     device, partition = sighting.device, sighting.partition
     number = device.partition_id(partition.number)
     return SeenPartition(device=device.name, id=number, name=partition.name, size=len(partition.members))
+
+
+def _candidates(scene: Scene, groups: Mapping[str, Sequence[Sighting]]) -> list[Candidate]:
+    """Each is judged as if those before it were tenants: a PKey's number is one tenant's on every subnet."""
+    found, numbers = [], dict(scene.numbers)
+    for name, group in groups.items():
+        found.append(_candidate(replace(scene, numbers=numbers), name, group))
+        if not found[-1].obstacles:
+            numbers |= dict.fromkeys(map(_number, group), name)
+    return found
 
 
 def _candidate(scene: Scene, name: str, group: Sequence[Sighting]) -> Candidate:

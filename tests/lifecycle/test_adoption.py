@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+from fabricmgr_adapters.simulator import Simulator
 from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 
@@ -147,3 +148,22 @@ async def test_a_pkey_that_an_old_ufm_cannot_name_is_adopted_and_stays_ours(serv
     ok(await api.post("/adoption", json=one("llm", *LLM)))
     ok(await api.release("llm", "r00-n02"))
     assert len((await sim.pkeys())["0x20"]["members"]) == 8
+
+
+async def test_two_tenants_cannot_be_adopted_with_one_pkey_number_on_different_subnets(serve):
+    async with Simulator(racks=2, planes=2, subnets=2, default_partition="none") as sim:
+        site = viewed(sim.site)
+        for plane, (rack, subnet) in enumerate(zip(site["racks"], site["subnets"], strict=True)):
+            for node in rack["nodes"]:
+                node["hcas"] = [[ports[plane]] for ports in node["hcas"]]
+            tray = [rack["nodes"][0]["name"]]
+            await sim.create_partition(rack["name"], f"job{plane}", tray, id=1)
+            await sim.create_pkey(subnet["name"], "0x20", tray, name=f"job{plane}")
+        api = await (await serve(ufm_token=sim.token)).set_up(site, tenants=())
+
+        found = (await api.read("/adoption"))["tenants"]
+        assert [each["obstacles"] for each in found] == [[], ["its GPUs or partition numbers belong to job0"]]
+        problem(await api.post("/adoption", json=request(found)), 409, "not_adoptable")
+        ok(await api.post("/adoption", json=request(found[:1])))
+        assert [(each["name"], each["pkey"]) for each in await api.items("/tenants")] == [("job0", "0x20")]
+        await api.stop()

@@ -9,13 +9,19 @@ from fabricmgr.store.database import Tx
 async def between(
     tx: Tx, since: datetime, until: datetime, tenant_id: int | None, name: str | None
 ) -> list[TenantUsage]:
-    """A tenant has an operation's GPUs from its end until the end of its next."""
+    """A tenant has an operation's GPUs from its end until the end of its next.
+
+    Each end is by the clock of the replica that ran it, so only `position` says which came first.
+    """
     rows = await tx.rows(
-        """WITH spells AS (
-            SELECT tenant_id, gpus_after AS gpus, greatest(ended_at, :since) AS start,
-                least(lead(ended_at) OVER (PARTITION BY tenant_id ORDER BY ended_at, position), :until) AS stop
-            FROM operations WHERE state = 'succeeded' AND ended_at < :until AND tenant_id IN (
+        """WITH ends AS (
+            SELECT tenant_id, position, gpus_after, max(ended_at) OVER (PARTITION BY tenant_id ORDER BY position) AS at
+            FROM operations WHERE state = 'succeeded' AND tenant_id IN (
                 SELECT id FROM tenants WHERE coalesce(id = :id, true) AND coalesce(lower(name) = lower(:name), true))),
+        spells AS (
+            SELECT tenant_id, gpus_after AS gpus, greatest(at, :since) AS start,
+                least(lead(at) OVER (PARTITION BY tenant_id ORDER BY position), :until) AS stop
+            FROM ends),
         totals AS (
             SELECT tenant_id, sum(gpus * extract(epoch FROM stop - start)) AS gpu_seconds, max(gpus) AS peak_gpus
             FROM spells WHERE gpus > 0 AND start < stop GROUP BY tenant_id)

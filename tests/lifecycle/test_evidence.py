@@ -105,3 +105,13 @@ async def test_usage_is_exact_and_outlives_the_tenant_and_the_log(api, sim):
     assert datetime.fromisoformat(future["until"]) <= datetime.now(UTC)
     assert future["tenants"][0]["gpu_seconds"] == pytest.approx(elapsed.total_seconds(), abs=1e-3)
     problem(await api.get("/usage", params=period(4, 2)), 400, "invalid_request")
+
+
+async def test_a_release_ends_usage_although_its_replicas_clock_is_behind(api):
+    allocation, release = ok(await api.allocate("blue", "r00-n01")), ok(await api.release("blue", "r00-n01:0,1,2"))
+    noon = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    async with api.plane.database.transaction() as tx:
+        for operation, at in ((allocation, noon), (release, noon - timedelta(seconds=2))):
+            await tx.run("UPDATE operations SET ended_at = :at WHERE CAST(id AS text) = :id", at=at, id=operation["id"])
+    (blue,) = (await api.read("/usage", since="2026-03-01T00:00:00Z", until="2026-03-02T00:00:00Z"))["tenants"]
+    assert (blue["gpu_hours"], blue["peak_gpus"]) == (12, 1)

@@ -78,7 +78,8 @@ async def _read(
         device=device.name, kind=device.kind, read_at=None, partition=None, members=[], strangers=0, shared_pkeys=[]
     )
     try:
-        inspection = await inspect(plane, device)
+        async with plane.drivers[device].audits:
+            inspection = await inspect(plane, device)
         if inspection.doubtful:
             raise Temporary(STARTING)
     except DeviceError:  # its words could name anyone

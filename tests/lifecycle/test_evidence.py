@@ -3,10 +3,12 @@
 import asyncio
 import csv
 import re
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fabricmgr.control import evidence
 from tests.support import fabric
 from tests.support.api import ok, problem
 
@@ -115,3 +117,22 @@ async def test_a_release_ends_usage_although_its_replicas_clock_is_behind(api):
             await tx.run("UPDATE operations SET ended_at = :at WHERE CAST(id AS text) = :id", at=at, id=operation["id"])
     (blue,) = (await api.read("/usage", since="2026-03-01T00:00:00Z", until="2026-03-02T00:00:00Z"))["tenants"]
     assert (blue["gpu_hours"], blue["peak_gpus"]) == (12, 1)
+
+
+async def test_many_reports_take_turns_at_a_device(api, sim, monkeypatch):
+    ok(await api.allocate("blue", "r00-n01"))
+    await sim.latency("rack00", read_s=0.2)
+    inspect, reading, most = evidence.inspect, Counter(), Counter()
+
+    async def counted(plane, device):
+        reading[device.name] += 1
+        most[device.name] = max(most[device.name], reading[device.name])
+        try:
+            return await inspect(plane, device)
+        finally:
+            reading[device.name] -= 1
+
+    monkeypatch.setattr(evidence, "inspect", counted)
+    reports = await asyncio.gather(*(api.read("/tenants/blue/report") for _ in range(6)))
+    assert {report["verdict"] for report in reports} == {"isolated"}
+    assert 1 <= most["rack00"] <= 2

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from fabricmgr.domain.errors import some
 
@@ -74,11 +75,19 @@ def _not_bool(value: object) -> object:
     return value
 
 
+def _in_utc(value: datetime) -> datetime:
+    try:
+        return value.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("in UTC, this time is not within the years 1 to 9999") from None
+
+
 Name = Annotated[str, _name(63), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$", "maxLength": 63})]
 HostName = Annotated[str, _name(253), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$", "maxLength": 253})]
 Text = Annotated[str, Field(max_length=1000), AfterValidator(_text)]
 Guid = Annotated[str, BeforeValidator(_quoted), AfterValidator(_guid)]
 PKey = Annotated[str, BeforeValidator(_quoted), AfterValidator(_pkey)]
+Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 NOT_BOOL = BeforeValidator(_not_bool)
 Count = Annotated[int, Field(ge=0, le=1_000_000), NOT_BOOL]
 

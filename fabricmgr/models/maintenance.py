@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import Field, model_validator
 
-from fabricmgr.models.base import HostName, Input, Name, Output, Text
+from fabricmgr.models.base import HostName, Input, Moment, Name, Output, Text
 from fabricmgr.models.site import Node
 from fabricmgr.models.tenants import NodeGpus, Operation, Selector
 
@@ -45,7 +45,7 @@ class Replacement(Input):
 
 class Wipe(Input):
     gpus: list[Selector] = Field(min_length=1)
-    started_at: AwareDatetime | None = Field(
+    started_at: Moment | None = Field(
         None, description="When the wipe began. It is refused if the node has been released again since."
     )
 

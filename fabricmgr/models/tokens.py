@@ -3,17 +3,17 @@
 from datetime import datetime
 from typing import Self
 
-from pydantic import AwareDatetime, model_validator
+from pydantic import model_validator
 
 from fabricmgr.domain.access import TENANT_ROLES, Role
-from fabricmgr.models.base import Input, Name, Output
+from fabricmgr.models.base import Input, Moment, Name, Output
 
 
 class NewToken(Input):
     name: Name
     role: Role
     tenant: Name | None = None
-    expires_at: AwareDatetime | None = None
+    expires_at: Moment | None = None
 
     @model_validator(mode="after")
     def _tenant_goes_with_its_roles(self) -> Self:

@@ -106,3 +106,14 @@ async def test_guids_in_upper_case_or_without_0x_are_the_same_site(api, sim):
 
     assert ok(await api.put("/site", json=edited(sim.site, respell)))["changes"] == []
     assert ok(await api.put("/site", json=await api.read("/site")))["changes"] == []
+
+
+async def test_a_time_at_the_edge_of_the_calendar_is_refused(serve, sim):
+    api = await (await serve()).set_up(sim.site | {"require_wipe": True})
+    ok(await api.allocate("blue", "r00-n01"))
+    ok(await api.release("blue", "r00-n01"))
+    token = {"name": "forever", "role": "viewer", "expires_at": "9999-12-31T23:59:59-08:00"}
+    assert "expires_at" in problem(await api.post("/tokens", json=token), 400, "invalid_request")["detail"]
+    wipe = {"gpus": [{"node": "r00-n01"}], "started_at": "0001-01-01T00:00:00+01:00"}
+    assert "started_at" in problem(await api.post("/wiped", json=wipe), 400, "invalid_request")["detail"]
+    ok(await api.post("/tokens", json=token | {"expires_at": "9999-12-31T23:59:59Z"}))

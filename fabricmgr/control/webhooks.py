@@ -59,11 +59,17 @@ def receivers(settings: Settings) -> list[Receiver]:
     # A comma may be part of a URL, so it divides two only where another begins.
     urls = dict.fromkeys(re.sub(r",(?=\s|https?://|$)", " ", reveal(settings.webhook_urls) or "").split())
     for number, url in enumerate(urls, 1):
-        try:
-            HttpUrl(url)
-        except ValueError:
-            raise SettingsError(f"FABRICMGR_WEBHOOK_URLS: entry {number} is not an http:// or https:// URL.") from None
+        if not _is_url(url):
+            raise SettingsError(f"FABRICMGR_WEBHOOK_URLS: entry {number} is not an http:// or https:// URL.")
     return [Receiver(url, _keys(settings)) for url in urls]
+
+
+def _is_url(text: str) -> bool:
+    """Pydantic forgives a missing slash, as a browser does. httpx, which will dial it, does not."""
+    try:
+        return bool(HttpUrl(text) and httpx.URL(text).host)
+    except (ValueError, httpx.InvalidURL):
+        return False
 
 
 def _keys(settings: Settings) -> tuple[bytes, ...]:

@@ -182,6 +182,7 @@ async def test_the_receivers_certificate_is_verified(inbox, sender, tmp_path):
         ("https://a.example", "whsec_c2hvcnQ=", "24 or more bytes"),
         ("https://a.example", "a pass-phrase, which is not base64", "base64"),
         ("https://a.example/?tags=x,y, b.example/hush", SECRET, "entry 2 is not"),
+        ("https:/a.example/hush", SECRET, "entry 1 is not"),
     ],
 )
 def test_a_bad_setting_is_named_and_not_quoted(urls, secret, message):

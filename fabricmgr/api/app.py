@@ -1,8 +1,7 @@
 """Put the application together."""
 
-import pkgutil
 from collections.abc import Sequence
-from importlib import import_module
+from types import ModuleType
 
 from litestar import Litestar, Router
 from litestar.datastructures import State
@@ -13,19 +12,19 @@ from fabricmgr.api import metrics, openapi, params, probes, problems, routes
 from fabricmgr.api.call import Call, guard
 from fabricmgr.control.gate import Gate
 from fabricmgr.control.plane import Plane
+from fabricmgr.discovery import import_all
 
 MIB = 1024 * 1024
 
 
-def _handlers() -> list[HTTPRouteHandler]:
-    """Every handler in the `routes` package."""
-    modules = (import_module(each.name) for each in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."))
+def handlers_in(package: ModuleType) -> list[HTTPRouteHandler]:
+    modules = import_all(package)
     return [each for module in modules for each in vars(module).values() if isinstance(each, HTTPRouteHandler)]
 
 
 def create_app(plane: Plane, beside: Sequence[ControllerRouterHandler] = (), *, api: bool = True) -> Litestar:
     """The API, the probes and the metrics, and whatever is served `beside` them."""
-    versioned = Router("/api/v1", route_handlers=_handlers() if api else [], dependencies=params.DEPENDENCIES)
+    versioned = Router("/api/v1", route_handlers=handlers_in(routes) if api else [], dependencies=params.DEPENDENCIES)
     return Litestar(
         route_handlers=[versioned, *probes.HANDLERS, metrics.scrape, *beside],
         state=State({"plane": plane, "gate": Gate(plane)}),

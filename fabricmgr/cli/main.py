@@ -1,9 +1,7 @@
 """The `fabricmgr` program."""
 
-import importlib
 import io
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -12,14 +10,14 @@ from cyclopts import CycloptsError
 from fabricmgr.cli import commands, output
 from fabricmgr.cli.app import Failed, app
 from fabricmgr.client import ApiError, ClientError
+from fabricmgr.discovery import import_all
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.settings import SettingsError
 from fabricmgr.store.programs import ClusterError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}")
+    import_all(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a change must not look failed because its report cannot be encoded
     as_json = False

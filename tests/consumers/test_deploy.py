@@ -2,10 +2,8 @@
 
 import json
 import os
-import pkgutil
 import subprocess
 import sys
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from ruamel.yaml import YAML
 
 from fabricmgr.cli import commands
 from fabricmgr.cli.app import app
+from fabricmgr.discovery import import_all
 from fabricmgr.settings import Settings
 from fabricmgr_adapters.simulator.main import app as simulator
 from tests.consumers.programs import KUBERNETES, kube_apiserver
@@ -34,8 +33,7 @@ def run(*command, stdin=None, **environment):
 
 
 def assert_is_taken(program, arguments):
-    for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-        import_module(module.name)
+    import_all(commands)
     {"fabricmgr": app, "fabricmgr-sim": simulator}[program].parse_args(list(arguments), exit_on_error=False)
 
 

@@ -36,9 +36,7 @@ async def report(plane: Plane, caller: Caller, name: str) -> IsolationReport:
 async def _report(plane: Plane, caller: Caller, name: str) -> IsolationReport:
     async with plane.database.statements() as tx:
         tenant = visible(caller, name, await tenants.find(tx, name))
-        gpus = [
-            gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.holder_id == tenant.id and gpu.committed
-        ]
+        gpus = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
         fences = await partitions.of_tenant(tx, tenant.id)
         ids = {device_id for gpu in gpus for device_id, _ in gpu.places()}
         ids |= {fence.device_id for fence in fences.values() if not fence.retired}

@@ -143,7 +143,7 @@ class _Spare:
 
     async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
         tray = [Selector(node=self.request.node)]
-        failed = [gpu for gpu in await _named(tx, tray) if gpu.committed and gpu.holder_id == tenant.id]
+        failed = [gpu for gpu in await _named(tx, tray) if gpu.belongs_to(tenant.id)]
         if not failed:
             raise Rejected("gpu_unavailable", f"{tenant.name} has no GPU on {self.request.node}: nothing to replace.")
         await locks.take(tx, locks.Lock.PLACEMENT)
@@ -154,7 +154,7 @@ class _Spare:
         if not self.request.spare:
             return await _free_like(tx, tenant, failed), leaving
         spare = [Selector(node=self.request.spare, indices=indices)]
-        if own := [str(gpu) for gpu in await _named(tx, spare) if gpu.committed and gpu.holder_id == tenant.id]:
+        if own := [str(gpu) for gpu in await _named(tx, spare) if gpu.belongs_to(tenant.id)]:
             raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
         return spare, leaving
 

@@ -52,13 +52,11 @@ class Shrink:
     count: int
 
     async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
-        held = [
-            gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.committed and gpu.holder_id == tenant.id
-        ]
-        racks = await devices.with_subnets(tx, {gpu.rack_id for gpu in held})
+        own = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
+        racks = await devices.with_subnets(tx, {gpu.rack_id for gpu in own})
         down = {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}
         try:
-            leaving = placement.choose_release(held, self.count, down)
+            leaving = placement.choose_release(own, self.count, down)
         except BadCount as error:
             raise Rejected("invalid_request", str(error)) from None
         return [], [Selector(node=node, indices=sorted(indices)) for node, indices in by_node(leaving).items()]

@@ -60,7 +60,7 @@ async def update(plane: Plane, caller: Caller, name: str, patch: TenantPatch, if
 class _OnlyIfEmpty:
     async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[list[Selector], list[Selector]]:
         near = await allocations.gpus_near(tx, tenant.id)
-        if count := sum(gpu.committed and gpu.holder_id == tenant.id for gpu in near):
+        if count := sum(gpu.belongs_to(tenant.id) for gpu in near):
             raise Rejected("tenant_not_empty", f"{tenant.name} has {count} GPUs. Release them, or force the deletion.")
         return [], []
 

@@ -71,6 +71,10 @@ class Gpu:
     def __str__(self) -> str:
         return f"{self.node}:{self.index}"
 
+    def belongs_to(self, tenant_id: int) -> bool:
+        """False for one that is only held for that tenant."""
+        return self.committed and self.holder_id == tenant_id
+
     def places(self) -> list[tuple[int, Member]]:
         """Each device that can fence this GPU, with what that device calls it."""
         places = [(port.subnet_id, port.guid) for port in self.ports if port.subnet_id is not None]

@@ -106,14 +106,14 @@ def choose_gpus(trays: Sequence[Tray], count: int, tray_gpus: int) -> dict[str, 
     return chosen
 
 
-def choose_release(held: Sequence[Gpu], count: int, down: Set[int] = frozenset()) -> list[Gpu]:
+def choose_release(own: Sequence[Gpu], count: int, down: Set[int] = frozenset()) -> list[Gpu]:
     """Which of a tenant's GPUs to give back. Faulty trays go first, then its smallest racks, and racks `down` last."""
-    if count > len(held):
-        raise BadCount(f"The tenant has {len(held)} GPUs, so it cannot release {count}.")
+    if count > len(own):
+        raise BadCount(f"The tenant has {len(own)} GPUs, so it cannot release {count}.")
     trays: dict[str, list[Gpu]] = defaultdict(list)
-    for gpu in held:
+    for gpu in own:
         trays[gpu.node].append(gpu)
-    rack_sizes = Counter(gpu.rack_id for gpu in held)
+    rack_sizes = Counter(gpu.rack_id for gpu in own)
     full = max(map(len, trays.values()))
 
     def keenness(tray: list[Gpu]) -> tuple[object, ...]:

@@ -16,7 +16,7 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord
 from fabricmgr.models.maintenance import Cordon, Maintenance, Pause, Replacement, Resume, Uncordon, Wipe, Wiped
 from fabricmgr.models.tenants import NodeGpus, Selector
-from fabricmgr.store import allocations, devices, events, locks, maintenance, replicas, site, space, tenants
+from fabricmgr.store import allocations, devices, events, locks, maintenance, nodes, replicas, site, space, tenants
 from fabricmgr.store.backup import RESTORED
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import NewEvent
@@ -121,11 +121,11 @@ async def confirm_wipe(plane: Plane, caller: Caller, wipe: Wipe) -> Wiped:
             await allocations.let_go(tx, tenant_id)
             wiped += [gpu for gpu in gpus if gpu.id in waiting]
         result = Wiped(gpus=NodeGpus.of(wiped))
-        nodes = [each.node for each in result.gpus]
-        if wipe.started_at and (again := await maintenance.released_since(tx, nodes, wipe.started_at)):
+        names = [each.node for each in result.gpus]
+        if wipe.started_at and (again := await maintenance.released_since(tx, names, wipe.started_at)):
             raise Rejected("stale", f"{some(again)}: released after this wipe began. Wipe again, then confirm.")
         if wiped:
-            news = NewEvent("maintenance.wiped", f"Wiped: {some(nodes)}.", actor=caller.name, data=result.model_dump())
+            news = NewEvent("maintenance.wiped", f"Wiped: {some(names)}.", actor=caller.name, data=result.model_dump())
             await events.append(tx, [news])
     return result
 
@@ -193,10 +193,10 @@ async def _check_nodes(tx: Tx, selectors: Sequence[Selector]) -> None:
 
 async def _named(tx: Tx, selectors: Sequence[Selector]) -> list[Gpu]:
     await _check_nodes(tx, selectors)
-    nodes: dict[str, dict[int, Gpu]] = defaultdict(dict)
-    for gpu in await allocations.gpus_near(tx, space.NOBODY, [each.node for each in selectors]):
-        nodes[gpu.node.lower()][gpu.index] = gpu
-    named = [(each.node, index) for each in selectors for index in each.indices or nodes[each.node.lower()]]
-    if absent := [f"{node}:{index}" for node, index in named if index not in nodes[node.lower()]]:
+    on_node: dict[str, dict[int, Gpu]] = defaultdict(dict)
+    for gpu in await nodes.gpus(tx, [each.node for each in selectors]):
+        on_node[gpu.node.lower()][gpu.index] = gpu
+    named = [(each.node, index) for each in selectors for index in each.indices or on_node[each.node.lower()]]
+    if absent := [f"{node}:{index}" for node, index in named if index not in on_node[node.lower()]]:
         raise Rejected("unknown_gpu", f"There is no GPU {some(absent)}.")
-    return [nodes[node.lower()][index] for node, index in named]
+    return [on_node[node.lower()][index] for node, index in named]

@@ -24,7 +24,7 @@ from fabricmgr.models.base import explain
 from fabricmgr.models.maintenance import NodeResult
 from fabricmgr.models.site import Node, Rack, Site
 from fabricmgr.models.tenants import Operation, Selector
-from fabricmgr.store import allocations, devices, events, locks, nodes, partitions, replicas, space, tenants
+from fabricmgr.store import devices, events, locks, nodes, partitions, replicas, space, tenants
 from fabricmgr.store import site as stored
 from fabricmgr.store.backup import RESTORED
 from fabricmgr.store.database import Tx
@@ -45,7 +45,7 @@ async def draft(plane: Plane, name: str) -> Node:
     """The node with the ports that UFM now lists under its name. Hosts choose those names, so a person checks it."""
     node, _ = await get(plane, name)
     async with plane.database.statements() as tx:
-        gpus = len(await allocations.gpus_near(tx, space.NOBODY, [name])) or len(node.hcas) or onboarding.TRAY_GPUS
+        gpus = len(await nodes.gpus(tx, [name])) or len(node.hcas) or onboarding.TRAY_GPUS
     hosts = onboarding.Hosts((await _surveys(plane)).values())
     try:
         return node.model_copy(update={"hcas": hosts.hcas(node.name, gpus)})
@@ -68,7 +68,7 @@ async def put(
     home, old = _find(document, node.name) or (None, None)
     changed = await asyncio.to_thread(_with_node, document, rack or (home.name if home else None), node)
     async with plane.database.statements() as tx:
-        gpus = await allocations.gpus_near(tx, space.NOBODY, [node.name])
+        gpus = await nodes.gpus(tx, [node.name])
     stays = home and old and (rack or home.name).lower() == home.name.lower()
     if not (stays and old and old.model_copy(update={"hcas": node.hcas}) == node and any(g.holder_id for g in gpus)):
         result, _ = await site.apply(plane, caller, changed, dry_run=dry_run, if_match=etag)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fabricmgr.domain.adoption import Sighting
 from fabricmgr.domain.inventory import Gpu, PKeyPolicy, TenantRecord
 from fabricmgr.domain.planner import fence_name
-from fabricmgr.store import allocations, space
+from fabricmgr.store import nodes
 from fabricmgr.store.database import Row, Tx, as_json
 
 _OF_SUBNETS = "device_id IN (SELECT id FROM devices WHERE kind = 'subnet')"
@@ -15,7 +15,7 @@ _OF_SUBNETS = "device_id IN (SELECT id FROM devices WHERE kind = 'subnet')"
 async def gpus_touched(tx: Tx, sightings: Sequence[Sighting], *, and_allocated: bool) -> list[Gpu]:
     """The GPUs of each node that has a member. One that only waits for a wipe has no holder: it has moved on."""
     places = [place for sighting in sightings for place in sighting.places()]
-    nodes = await tx.values(
+    names = await tx.values(
         """WITH seen AS (SELECT * FROM unnest(CAST(:devices AS int[]), CAST(:members AS text[])) s(device_id, member))
         SELECT name FROM nodes WHERE id IN (
             SELECT node_id FROM gpus JOIN seen ON (rack_id, location) = (device_id, member)
@@ -26,7 +26,7 @@ async def gpus_touched(tx: Tx, sightings: Sequence[Sighting], *, and_allocated: 
         allocated=and_allocated,
     )
     idle = set(await tx.values("SELECT gpu_id FROM allocations WHERE awaiting_wipe AND held_by = '{}'"))
-    gpus = await allocations.gpus_near(tx, space.NOBODY, nodes)
+    gpus = await nodes.gpus(tx, names)
     return [replace(gpu, holder_id=None, holder=None) if gpu.id in idle else gpu for gpu in gpus]
 
 

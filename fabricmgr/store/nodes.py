@@ -1,9 +1,14 @@
-"""Change the ports of some of a node's GPUs, in the site document and in its rows alike."""
+"""A node's GPUs and ports. A change of ports goes into the site document and its rows alike."""
 
 from collections.abc import Collection, Mapping, Sequence
 
-from fabricmgr.domain.inventory import Port
+from fabricmgr.domain.inventory import Gpu, Port
+from fabricmgr.store import allocations, space
 from fabricmgr.store.database import Row, Tx, as_json
+
+
+async def gpus(tx: Tx, names: Collection[str]) -> list[Gpu]:
+    return await allocations.gpus_near(tx, space.NOBODY, names)
 
 
 async def places_of(tx: Tx, guids: Collection[str]) -> Sequence[Row]:

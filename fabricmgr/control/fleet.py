@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
@@ -14,8 +14,7 @@ D = TypeVar("D", bound=Device)
 
 
 def _here(plane: Plane, device: D) -> D:
-    if plane.settings.paused:
-        device.paused = PAUSED_BY_SETTING
+    device.paused = plane.own_pause or device.paused
     return device
 
 

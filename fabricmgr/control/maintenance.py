@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fabricmgr.control import recovering
-from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Change, Contended
 from fabricmgr.control.signals import device_topic
 from fabricmgr.domain import placement
@@ -25,7 +25,7 @@ from fabricmgr.store.events import NewEvent
 async def overview(plane: Plane) -> Maintenance:
     async with plane.database.statements() as tx:
         found = await maintenance.overview(tx)
-    found.paused = found.paused or (PAUSED_BY_SETTING if plane.settings.paused else None)
+    found.paused = found.paused or plane.own_pause
     return found
 
 
@@ -86,8 +86,8 @@ async def _busy(plane: Plane, device: str | None) -> bool:
 
 
 async def resume(plane: Plane, caller: Caller, request: Resume) -> Maintenance:
-    if plane.settings.paused:
-        raise Rejected("paused", f"Writes cannot resume while {PAUSED_BY_SETTING}. Restart it without that setting.")
+    if plane.own_pause:
+        raise Rejected("paused", f"Writes cannot resume while {plane.own_pause}. Restart it without that setting.")
     if not request.device and not request.force and (await overview(plane)).paused == RESTORED:
         await recovering.check_agreed(plane)
     async with plane.database.transaction() as tx:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.control.plane import Plane
 from fabricmgr.domain.audit import Finding
 from fabricmgr.store import overview
 from fabricmgr.store.database import Row
@@ -54,7 +54,7 @@ async def fleet(plane: Plane) -> Fleet:
         devices, tenants = await overview.devices(tx), await overview.holders(tx)
     racks = [RackSummary.of(device) for device in devices if device.kind == "rack"]
     subnets = [device for device in devices if device.kind == "subnet"]
-    return Fleet(racks, subnets, tenants, PAUSED_BY_SETTING if plane.settings.paused else None)
+    return Fleet(racks, subnets, tenants, plane.own_pause)
 
 
 async def holders(plane: Plane) -> list[Holder]:

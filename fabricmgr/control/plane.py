@@ -42,6 +42,11 @@ class Plane:
         """How long from now a write of a step that starts now may still land."""
         return self.settings.device_timeout_s + self.settings.settle_s
 
+    @property
+    def own_pause(self) -> str | None:
+        """Why this process writes nothing, whatever the database says."""
+        return PAUSED_BY_SETTING if self.settings.paused else None
+
     def here(self, device: DeviceRecord) -> DeviceRecord:
         """The device as this process may treat it."""
-        return replace(device, paused=PAUSED_BY_SETTING) if self.settings.paused else device
+        return replace(device, paused=self.own_pause) if self.own_pause else device

@@ -13,7 +13,7 @@ from fabricmgr.control import adoption, booking
 from fabricmgr.control.adoption import Reading, Scene
 from fabricmgr.control.converge import Converger
 from fabricmgr.control.lease import Claim, Lapsed
-from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.control.plane import Plane
 from fabricmgr.domain import eligibility
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.adoption import Sighting, stem, stem_of_tenant
@@ -136,7 +136,7 @@ async def differences(plane: Plane) -> Differences:
         await tx.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         found, paused = await _compare(tx, reading), await space.site_paused(tx)
     return Differences(
-        paused=paused or (PAUSED_BY_SETTING if plane.settings.paused else None),
+        paused=paused or plane.own_pause,
         tenants=[found.difference(case) for _, case in sorted(found.cases.items()) if any(found.details(case))],
         foreign=[adoption.described(each) for each in reading.sightings if each not in found.owners],
         unreadable=reading.failures(),
@@ -166,7 +166,7 @@ async def _decide(plane: Plane, caller: Caller, decision: Decision, dry_run: boo
     with plane.lease.claim() as claim:
         async with plane.database.transaction() as tx:
             await site.lock(tx)
-            if await space.site_paused(tx) is None and not plane.settings.paused:
+            if await space.site_paused(tx) is None and not plane.own_pause:
                 raise Rejected("undecided", "A side can only be taken while the site is paused. Pause it first.")
             found = await _compare(tx, reading)
             if set(revisions) != {case.tenant for case in found.cases.values() if case.tenant}:

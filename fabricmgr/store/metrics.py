@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import BigInteger, Column, Double, Table, Text
 
 from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.devices import PAUSED
 from fabricmgr.store.tables import metadata, required
 
 BUCKETS_S = (0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 1800.0, math.inf)
@@ -49,9 +50,9 @@ async def totals(tx: Tx) -> Sequence[Row]:
 
 async def devices(tx: Tx, stale_after_s: float) -> Sequence[Row]:
     return await tx.rows(
-        """SELECT name, kind, state, coalesce((SELECT paused FROM site), paused) IS NOT NULL AS paused,
+        f"""SELECT name, kind, state, {PAUSED} IS NOT NULL AS paused,
             coalesce(state = 'ready' AND observed_at > now() - make_interval(secs => :stale_after_s), false) AS up
-        FROM devices WHERE address IS NOT NULL""",
+        FROM devices d WHERE address IS NOT NULL""",
         stale_after_s=stale_after_s,
     )
 

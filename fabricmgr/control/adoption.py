@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from itertools import count
 from uuid import uuid4
 
+from fabricmgr.control import tenancy
 from fabricmgr.control.inspection import Inspection, inspect
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.signals import device_topic
@@ -21,7 +22,6 @@ from fabricmgr.models.adoption import Adoption, Candidate, Candidates, Partition
 from fabricmgr.models.tenants import NewTenant, NodeGpus, Operation
 from fabricmgr.store import adoption, devices, events, operations, replicas, site, tenants
 from fabricmgr.store.database import Tx
-from fabricmgr.store.events import NewEvent
 from fabricmgr.store.operations import Origin
 
 _READINGS_AT_ONCE = 64
@@ -134,17 +134,9 @@ async def adopt(plane: Plane, caller: Caller, request: Adoption, *, dry_run: boo
         if faults := [f"{each.name}: {obstacle}" for each in result.tenants for obstacle in each.obstacles]:
             raise Rejected("not_adoptable", f"Nothing was adopted. {some(faults)}.")
         for name, group in groups.items():
-            await record(tx, caller, "adopt", await create(tx, caller, name), scene, group)
+            tenant = await tenancy.create_in(tx, caller, NewTenant(name=name))
+            await record(tx, caller, "adopt", tenant, scene, group)
     return result
-
-
-async def create(tx: Tx, caller: Caller, name: str) -> TenantRecord:
-    if (tenant_id := await tenants.create(tx, NewTenant(name=name))) is None:
-        raise Rejected("tenant_exists", f"There is already a tenant called {name}. Choose another name.")
-    await events.append(
-        tx, [NewEvent("tenant.created", f"{name} was created.", tenant_id=tenant_id, actor=caller.name)]
-    )
-    return TenantRecord(tenant_id, name, None, None, 0)
 
 
 async def record(

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from fabricmgr.control import adoption, booking
+from fabricmgr.control import adoption, booking, tenancy
 from fabricmgr.control.adoption import Reading, Scene
 from fabricmgr.control.converge import Converger
 from fabricmgr.control.lease import Claim, Lapsed
@@ -22,7 +22,7 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import Fence, Gpu, TenantRecord
 from fabricmgr.domain.planner import Target
 from fabricmgr.models.adoption import Decided, Decision, Difference, Differences
-from fabricmgr.models.tenants import NodeGpus
+from fabricmgr.models.tenants import NewTenant, NodeGpus
 from fabricmgr.store import adoption as records
 from fabricmgr.store import events, maintenance, operations, partitions, replicas, site, space
 from fabricmgr.store.database import Tx
@@ -212,7 +212,7 @@ async def _follow_fabric(tx: Tx, caller: Caller, found: _Comparison, cases: Sequ
         ended = await operations.stop_waiting(tx, tenant_id, await records.clear(tx, tenant_id))
         await events.append(tx, [events.about(operation) for operation in ended])
     for case in cases:
-        case.tenant = case.tenant or await adoption.create(tx, caller, case.name)
+        case.tenant = case.tenant or await tenancy.create_in(tx, caller, NewTenant(name=case.name))
         await adoption.record(tx, caller, "recover", case.tenant, found.scene, case.group, case.gpus)
         await records.hold_for_wipe(tx, case.tenant.id, case.gpus)
 

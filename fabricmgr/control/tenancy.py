@@ -21,11 +21,16 @@ _HIDDEN = "The device reported an error. Your operator can see it."
 
 async def create(plane: Plane, caller: Caller, tenant: NewTenant) -> Tenant:
     async with plane.database.transaction() as tx:
-        if (tenant_id := await tenants.create(tx, tenant)) is None:
-            raise Rejected("tenant_exists", f"There is already a tenant called {tenant.name}, whatever the case.")
-        news = NewEvent("tenant.created", f"{tenant.name} was created.", tenant_id=tenant_id, actor=caller.name)
-        await events.append(tx, [news])
-        return (await tenants.page(tx, Paging(1), plane.stale_after_s, tenant_id=tenant_id)).items[0]
+        created = await create_in(tx, caller, tenant)
+        return (await tenants.page(tx, Paging(1), plane.stale_after_s, tenant_id=created.id)).items[0]
+
+
+async def create_in(tx: Tx, caller: Caller, tenant: NewTenant) -> TenantRecord:
+    if (tenant_id := await tenants.create(tx, tenant)) is None:
+        raise Rejected("tenant_exists", f"There is already a tenant called {tenant.name}, whatever the case.")
+    news = NewEvent("tenant.created", f"{tenant.name} was created.", tenant_id=tenant_id, actor=caller.name)
+    await events.append(tx, [news])
+    return TenantRecord(tenant_id, tenant.name, tenant.pkey_policy, tenant.gpu_limit, revision=0)
 
 
 async def page(plane: Plane, caller: Caller, paging: Paging, name: str | None = None) -> Page[Tenant]:

@@ -1,4 +1,4 @@
-"""What the ONES routes show and our own lists do not."""
+"""The queries behind the ONES routes."""
 
 from collections.abc import Sequence
 

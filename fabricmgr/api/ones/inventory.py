@@ -8,20 +8,15 @@ from litestar.params import FromPath, QueryParameter
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.ones import views
 from fabricmgr.api.ones.wire import Json
+from fabricmgr.control import ones
 from fabricmgr.domain.access import Right
-from fabricmgr.store import ones
 
 _FABRIC = {"id": 1, "description": "Managed by fabricmgr"}
 
 
-async def _racks(request: Call) -> int:
-    async with request.plane.database.statements() as tx:
-        return await ones.rack_count(tx)
-
-
 @get("/fabrics", opt=needs(Right.READ_ALL))
 async def list_fabrics(request: Call) -> Json:
-    name, racks = request.plane.settings.ones_fabric, await _racks(request)
+    name, racks = request.plane.settings.ones_fabric, await ones.rack_count(request.plane)
     return {"fabrics": [_FABRIC | {"fabricName": name, "numOfSUs": racks, "maxNumOfSUs": racks}]}
 
 
@@ -36,14 +31,13 @@ async def fabric_by_name(request: Call) -> Json:
 
 
 async def _fabric(request: Call) -> Json:
-    name, racks = request.plane.settings.ones_fabric, await _racks(request)
+    name, racks = request.plane.settings.ones_fabric, await ones.rack_count(request.plane)
     return _FABRIC | {"name": name, "numOfSus": racks, "isOnesControlled": True}
 
 
 @get("/fabrics/{fabric:str}/available_servers", opt=needs(Right.READ_ALL))
 async def available_servers(request: Call) -> Json:
-    async with request.plane.database.statements() as tx:
-        return {"availableGPUs": await ones.free_nodes(tx)}
+    return {"availableGPUs": await ones.free_nodes(request.plane)}
 
 
 @get("/fabrics/{fabric:str}/gpuTenantMappings", opt=needs(Right.READ_OWN))

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from fabricmgr.api.call import Call
 from fabricmgr.api.ones.wire import Json
-from fabricmgr.control import tenancy
+from fabricmgr.control import ones, tenancy
 from fabricmgr.control.plane import Plane
 from fabricmgr.models.tenants import Operation, Tenant
-from fabricmgr.store import ones
-from fabricmgr.store.database import Row
 from fabricmgr.store.paging import Paging
 
 FAILED, APPLIED, UNDER_WAY = "0", "1", "3"
@@ -26,8 +24,7 @@ async def visible_tenants(request: Call, name: str | None = None) -> list[Tenant
 
 
 async def tenants(plane: Plane, found: Sequence[Tenant]) -> list[Json]:
-    async with plane.database.statements() as tx:
-        shares = await ones.rack_shares(tx, [tenant.id for tenant in found])
+    shares = await ones.rack_shares(plane, [tenant.id for tenant in found])
     return [_tenant(plane, tenant, shares) for tenant in found]
 
 
@@ -36,7 +33,7 @@ def config_status(tenant: Tenant) -> str:
     return FAILED if states - {"changing"} else UNDER_WAY if states else APPLIED
 
 
-def _tenant(plane: Plane, tenant: Tenant, shares: dict[tuple[int, str], Row]) -> Json:
+def _tenant(plane: Plane, tenant: Tenant, shares: ones.Shares) -> Json:
     pkeys = [partition for partition in tenant.partitions if partition.kind == "subnet"]
     racks = [(each, share) for each in tenant.partitions if (share := shares.get((tenant.id, each.device)))]
     view = {

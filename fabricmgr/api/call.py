@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from litestar import Request
 from litestar.connection import ASGIConnection
@@ -15,6 +16,8 @@ from fabricmgr.control.gate import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller, Right
 from fabricmgr.domain.errors import Rejected, some
+
+Connection: TypeAlias = ASGIConnection[Any, Any, Any, Any]
 
 OPEN = {"open": True}
 """For a route that needs no token, or that has a guard of its own."""
@@ -64,35 +67,37 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def address_of(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
+def address_of(connection: Connection) -> str:
     """The server has already put the forwarded address here, if a trusted proxy sent one."""
     return connection.client.host if connection.client else ""
 
 
-def bearer(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
+def bearer(connection: Connection) -> str:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Rejected("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`.")
     return token.strip()
 
 
-async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+async def guard(
+    connection: Connection, handler: BaseRouteHandler, token_of: Callable[[Connection], str] = bearer
+) -> None:
     check_url(connection)
     if handler.opt.get("open"):
         return
     connection.scope["user"] = caller = await connection.app.state.gate.admit(
-        bearer(connection), address_of(connection)
+        token_of(connection), address_of(connection)
     )
     caller.require(handler.opt["right"])
     check_query(connection, handler)
 
 
-def check_url(connection: ASGIConnection[Any, Any, Any, Any]) -> None:
+def check_url(connection: Connection) -> None:
     if "\0" in connection.scope["path"] or b"%00" in connection.scope["query_string"]:
         raise Rejected("invalid_request", "A URL cannot hold a NUL character.")
 
 
-def check_query(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+def check_query(connection: Connection, handler: BaseRouteHandler) -> None:
     """A misspelt `dry_run` must not do the real thing."""
     if unknown := [name[:80] for name in connection.query_params if name not in _query_names(handler)]:
         known = some(sorted(_query_names(handler)), 20) or "none"

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from litestar import Litestar, Request, Response, Router
-from litestar.connection import ASGIConnection
 from litestar.datastructures import Headers
 from litestar.exceptions import NotFoundException
 from litestar.handlers import BaseRouteHandler
@@ -12,7 +11,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from fabricmgr.api import problems
 from fabricmgr.api.app import MIB
-from fabricmgr.api.call import Call, address_of, check_query, check_url
+from fabricmgr.api.call import Call, Connection, guard
 from fabricmgr.api.ones import inventory, login, tenants
 from fabricmgr.api.ones.wire import Fault
 
@@ -46,15 +45,9 @@ def _is_ours(scope: Scope) -> bool:
     return bool(_OURS.match(scope["path"]))
 
 
-async def _guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-    check_url(connection)
-    if handler.opt.get("open"):
-        return
-    state = connection.app.state
-    connection.scope["user"] = caller = await state.gate.admit(login.token_of(connection), address_of(connection))
-    caller.require(handler.opt["right"])
-    check_query(connection, handler)
-    fabric = state.plane.settings.ones_fabric
+async def _guard(connection: Connection, handler: BaseRouteHandler) -> None:
+    await guard(connection, handler, login.token_of)
+    fabric = connection.app.state.plane.settings.ones_fabric
     if connection.path_params.get("fabric", fabric) != fabric:
         raise Fault(404, "INVALID_FABRIC", f"The only fabric here is {fabric}.")
 

@@ -1,13 +1,10 @@
 """The password is a fabricmgr token, and logging in hands it back. So there is no session to store, or to end."""
 
-from typing import Any
-
 from litestar import post
-from litestar.connection import ASGIConnection
 from litestar.params import JSONBody
 from pydantic import BaseModel
 
-from fabricmgr.api.call import OPEN, Call, needs
+from fabricmgr.api.call import OPEN, Call, Connection, needs
 from fabricmgr.api.ones.wire import Json, success
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
@@ -23,7 +20,7 @@ class Refresh(BaseModel):
     refresh_token: str
 
 
-def token_of(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
+def token_of(connection: Connection) -> str:
     scheme, _, rest = (header := connection.headers.get("authorization", "")).partition(" ")
     if token := (rest if scheme.lower() == "bearer" else header).strip():
         return token

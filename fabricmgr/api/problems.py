@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.models.base import explain
-from fabricmgr.models.problems import PROBLEM_JSON, Problem
+from fabricmgr.models.problems import PROBLEM_JSON, Problem, device_failed
 from fabricmgr.models.tenants import Operation
 
 log = structlog.get_logger()
@@ -28,7 +28,6 @@ _STATUS = {
     "too_large": 413,
     "rate_limited": 429,
     "internal_error": 500,
-    "device_failed": 502,
     "device_unavailable": 503,
     "database_unavailable": 503,
     "provider_unavailable": 503,
@@ -41,10 +40,10 @@ class OperationFailed(Exception):
         self.operation = operation
 
 
-def _problem(code: str, detail: str, operation: Operation | None = None) -> Problem:
+def _problem(code: str, detail: str) -> Problem:
     status = HTTPStatus(_STATUS.get(code, 409))
     printable = detail.encode(errors="replace").decode()
-    return Problem(title=status.phrase, status=status, code=code, detail=printable, operation=operation)
+    return Problem(title=status.phrase, status=status, code=code, detail=printable)
 
 
 def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
@@ -52,7 +51,7 @@ def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
         case Rejected():
             return _problem(error.code, error.detail)
         case OperationFailed(operation=operation):
-            return _problem("device_failed", _what_happened(operation), operation)
+            return device_failed(operation)
         case ValidationException():
             return _problem("invalid_request", _what_is_wrong(error))
         case HTTPException(status_code=404):
@@ -72,13 +71,6 @@ def respond(request: Request[Any, Any, Any], error: Exception) -> Response[bytes
     body = problem.model_dump_json(exclude=None if problem.operation else {"operation"}).encode()
     headers = {**HEADERS.get(problem.status, {}), **(getattr(error, "headers", None) or {})}
     return Response(body, status_code=problem.status, media_type=PROBLEM_JSON, headers=headers)
-
-
-def _what_happened(operation: Operation) -> str:
-    cause = operation.error.detail.rstrip(".") if operation.error else "It failed"
-    if operation.state == "rolled_back":
-        return f"{cause}. Everything was rolled back, so it is safe to try again."
-    return f"{cause}. The rollback is waiting for {some(operation.waiting_for)}, and will be finished for you."
 
 
 def _what_is_wrong(error: ValidationException) -> str:

@@ -12,8 +12,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
 
 from fabricmgr.client.base import Connection, Params, route
 from fabricmgr.client.errors import ApiError, Unreachable
-from fabricmgr.domain.errors import some
-from fabricmgr.models.problems import Problem
+from fabricmgr.models.problems import device_failed
 from fabricmgr.models.tenants import Operation
 
 Progress: TypeAlias = Callable[[Operation], None]
@@ -65,7 +64,7 @@ class Operations(Connection):
             delay_s = min(delay_s * 1.5, 0.5)
             operation = patiently(self.operation, operation.id)
         if operation.state not in ("succeeded", "planned"):
-            raise ApiError(_failure(operation))
+            raise ApiError(device_failed(operation))
         return operation
 
     def _change(
@@ -106,15 +105,3 @@ def is_outage(error: BaseException) -> bool:
 
 def _is_moving(operation: Operation) -> bool:
     return operation.state == "running" or (operation.state == "rolling_back" and not operation.waiting_for)
-
-
-def _failure(operation: Operation) -> Problem:
-    cause = operation.error.detail.rstrip(".") if operation.error else "It failed"
-    sequel = (
-        "Everything was rolled back, so it is safe to try again."
-        if operation.state == "rolled_back"
-        else f"The rollback is waiting for {some(operation.waiting_for)}, and will be finished for you."
-    )
-    return Problem(
-        title="Bad Gateway", status=502, code="device_failed", detail=f"{cause}. {sequel}", operation=operation
-    )

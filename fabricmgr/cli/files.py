@@ -8,7 +8,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fabricmgr.cli.app import Failed
-from fabricmgr.models.site import MAX_DOCUMENT_BYTES
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.models import sitefile
+from fabricmgr.models.site import MAX_DOCUMENT_BYTES, Site
 
 File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 
@@ -23,3 +25,10 @@ def read(path: Path) -> bytes:
     if len(content) > MAX_DOCUMENT_BYTES:
         raise Failed(f"{path} is over the limit of 64 MiB.")
     return content
+
+
+def read_site(path: Path) -> Site:
+    try:
+        return sitefile.load(read(path))
+    except Rejected as error:
+        raise Failed(f"{path}: {error}") from None

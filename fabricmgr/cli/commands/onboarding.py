@@ -10,7 +10,6 @@ from fabricmgr.cli.app import FABRIC, DryRun, Failed, Json, Yes, app, site
 from fabricmgr.client import Client
 from fabricmgr.client.base import checked
 from fabricmgr.client.hostlist import fold_gpus
-from fabricmgr.domain.errors import Rejected
 from fabricmgr.models import sitefile
 from fabricmgr.models.adoption import Candidates
 from fabricmgr.models.onboarding import Draft
@@ -33,7 +32,9 @@ def discover(
     racks = [_named(each, "controller", f"rack{number:02}") for number, each in enumerate(controllers)]
     subnets = [_named(each, "url", f"compute{number if number > 1 else ''}") for number, each in enumerate(ufm, 1)]
     with Client() as client:
-        draft = client.discover_site(_load(outline) if outline else checked(Site, racks=racks, subnets=subnets))
+        draft = client.discover_site(
+            files.read_site(outline) if outline else checked(Site, racks=racks, subnets=subnets)
+        )
     if sheet:
         try:
             with sheet.open("x", encoding="utf-8", newline="") as file:
@@ -58,7 +59,7 @@ def import_sheet(
     except UnicodeDecodeError:
         raise Failed(f"{sheet} is not UTF-8 text. Save it as CSV UTF-8.") from None
     with Client() as client:
-        _print_draft(client.import_sheet(_load(into) if into else client.site().document, text), json)
+        _print_draft(client.import_sheet(files.read_site(into) if into else client.site().document, text), json)
 
 
 @app.command(group=FABRIC)
@@ -71,7 +72,7 @@ def doctor(
 ) -> int:
     """Check each device, and say how to fix what is wrong. Exits with 1 if anything is an error."""
     with Client() as client:
-        diagnosis = client.doctor(_load(draft) if draft else None)
+        diagnosis = client.doctor(files.read_site(draft) if draft else None)
     if json:
         output.print_json(diagnosis)
     else:
@@ -138,13 +139,6 @@ def _partition(text: str) -> tuple[str, int | str]:
 def _named(text: str, field: str, default: str) -> dict[str, str]:
     name, equals, address = text.partition("=")
     return {"name": name, field: address} if equals else {"name": default, field: text}
-
-
-def _load(file: Path) -> Site:
-    try:
-        return sitefile.load(files.read(file))
-    except Rejected as error:
-        raise Failed(f"{file}: {error}") from None
 
 
 def _print_draft(draft: Draft, json: bool) -> None:

@@ -5,9 +5,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fabricmgr.cli import files, output
-from fabricmgr.cli.app import FABRIC, DryRun, Failed, Json, Yes, app, site
+from fabricmgr.cli.app import FABRIC, DryRun, Json, Yes, app, site
 from fabricmgr.client import Client
-from fabricmgr.domain.errors import Rejected
 from fabricmgr.models import sitefile
 
 
@@ -22,10 +21,7 @@ def apply(
     json: Json = False,
 ) -> None:
     """Replace the site with a file's, all or nothing. Asks before a default partition is given up."""
-    try:
-        document = sitefile.load(files.read(file))
-    except Rejected as error:
-        raise Failed(f"{file}: {error}") from None
+    document = files.read_site(file)
     with Client() as client:
         result = client.apply_site(document, dry_run=True, readdress=readdress)
         if not json:

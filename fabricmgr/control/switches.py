@@ -23,7 +23,8 @@ from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.sheets import SheetError
-from fabricmgr.domain.switches import TIERS, SwitchTree, natural_order, port_switches, switch_tree
+from fabricmgr.domain.sorting import natural_order
+from fabricmgr.domain.switches import TIERS, SwitchTree, port_switches, switch_tree
 from fabricmgr.models.topology import CablingReport, Switch, SwitchFabric
 from fabricmgr.store import devices, events, topology
 from fabricmgr.store.database import Row

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from fabricmgr.domain.devices import Link, LinkEnd
 from fabricmgr.domain.sheets import Column, Row, SheetError, read_sheet, whole_number, write_sheet
-from fabricmgr.domain.switches import natural_order
+from fabricmgr.domain.sorting import natural_order
 
 SPEEDS = ("SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR", "XDR", "GDR")
 _LIKE_A_GUID = re.compile(r"(?i)0x[0-9a-f]+|[0-9a-f]{16}|[0-9a-f]{2,4}(:[0-9a-f]{2,4}){3,7}|[\d.,]{12,}|[\d.,]+e\+\d+")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fabricmgr.domain.devices import PortReading
 from fabricmgr.domain.sheets import Column, Row, parse_guid, read_sheet
+from fabricmgr.domain.sorting import natural_order
 
 TRAY_GPUS = 4
 HGX_GPUS = 8
@@ -81,14 +82,10 @@ class Hosts:
                 raise Unclear("several ports have the same description, so another host may be using its name")
             if len(ports) % gpus:
                 raise Unclear(f"UFM lists {len(ports)} ports under its name, which do not divide among {gpus} GPUs")
-            for turn, (_, guid) in enumerate(sorted(ports, key=lambda port: _natural(port[0]))):
+            for turn, (_, guid) in enumerate(sorted(ports, key=lambda port: natural_order(port[0]))):
                 hcas[turn % gpus].append(guid)
         return hcas
 
 
 def _short(host: str) -> str:
     return host.lower().partition(".")[0]
-
-
-def _natural(text: str) -> str:
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(8), text)

@@ -13,7 +13,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from fabricmgr.domain.inventory import Gpu
-from fabricmgr.domain.switches import natural_order
+from fabricmgr.domain.sorting import natural_order
 
 MAX_SEGMENT = 18
 LARGE_SEGMENT = 16

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from fabricmgr.domain.devices import Link
+from fabricmgr.domain.sorting import natural_order
 
 TIERS = ("leaf", "spine", "core")
 
@@ -77,11 +78,6 @@ def switch_tree(links: Iterable[Link], leaves_of: Mapping[str, Collection[str]])
         return tuple(groups)
 
     return SwitchTree(switches, {node: path(node) for node in leaves_of})
-
-
-def natural_order(name: str) -> tuple[list[str], str]:
-    """A sort key that puts leaf2 before leaf10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)], name
 
 
 def _unique_names(descriptions: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """IMEX's nodes_config.cfg, which must be the same, byte for byte, on every node of one NVLink partition."""
 
-from fabricmgr.domain.switches import natural_order
+from fabricmgr.domain.sorting import natural_order
 from fabricmgr.topology.view import Options, Topology, Unrenderable, host_name
 
 

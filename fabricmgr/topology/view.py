@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from fabricmgr.domain.switches import natural_order
+from fabricmgr.domain.sorting import natural_order
 
 Key = TypeVar("Key")
 

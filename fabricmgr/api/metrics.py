@@ -1,16 +1,13 @@
 """The route that Prometheus scrapes."""
 
-import secrets
 from dataclasses import dataclass
 
 from litestar import Response, get
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 
 from fabricmgr.api.call import OPEN, Call, bearer
-from fabricmgr.control import metrics
-from fabricmgr.control.access import digest
+from fabricmgr.control import access, metrics
 from fabricmgr.domain.access import Right
-from fabricmgr.settings import reveal
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +21,8 @@ class _Collected:
 @get("/metrics", opt=OPEN, include_in_schema=False)
 async def scrape(request: Call) -> Response[bytes]:
     """The metrics token opens this route alone. It needs no database, so a scrape can tell when that is down."""
-    token, own = bearer(request), reveal(request.plane.settings.metrics_token)
-    if not (own and secrets.compare_digest(digest(token), digest(own))):
+    token = bearer(request)
+    if not access.matches(token, request.plane.settings.metrics_token):
         (await request.gate.admit(token, request.address)).require(Right.READ_ALL)
     families = [*await metrics.collect(request.plane), *PROCESS_COLLECTOR.collect()]
     return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")

@@ -4,6 +4,8 @@ import hashlib
 import secrets
 from datetime import UTC, datetime
 
+from pydantic import SecretStr
+
 from fabricmgr.control.coordinator import visible
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
@@ -24,9 +26,14 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
 
 
+def matches(secret: str, setting: SecretStr | None) -> bool:
+    """Nothing matches a token that is not set."""
+    expected = reveal(setting)
+    return secrets.compare_digest(digest(secret), digest(expected)) if expected else False
+
+
 async def authenticate(plane: Plane, secret: str) -> Caller:
-    admin = reveal(plane.settings.admin_token)
-    if admin and secrets.compare_digest(digest(secret), digest(admin)):
+    if matches(secret, plane.settings.admin_token):
         return ADMIN
     async with plane.database.statements() as tx:
         if caller := await tokens.caller(tx, digest(secret)):

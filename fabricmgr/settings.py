@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -166,3 +167,11 @@ class Settings(DeviceSecrets):
 
 def reveal(secret: SecretStr | None) -> str | None:
     return None if secret is None else secret.get_secret_value()
+
+
+def trusting(ca_file: Path | None, variable: str) -> ssl.SSLContext:
+    """With no file, the system's authorities."""
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise SettingsError(f"{PREFIX}{variable} cannot be used: {error}") from None

@@ -17,7 +17,6 @@ import base64
 import hashlib
 import math
 import secrets
-import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -36,7 +35,7 @@ from pydantic import AfterValidator, BaseModel
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import TENANT_ROLES, Caller, Role
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.settings import SettingsError, protected_url, reveal
+from fabricmgr.settings import protected_url, reveal, trusting
 from fabricmgr.store import tenants
 
 log = structlog.get_logger()
@@ -102,10 +101,7 @@ class Provider:
         self._plane = plane
         self._settings = settings = plane.settings
         self._issuer, self._client_id = settings.oidc_issuer or "", settings.oidc_client_id or ""
-        try:
-            self._tls = ssl.create_default_context(cafile=settings.oidc_ca_file)
-        except OSError as error:
-            raise SettingsError(f"FABRICMGR_OIDC_CA_FILE cannot be used: {error}") from None
+        self._tls = trusting(settings.oidc_ca_file, "OIDC_CA_FILE")
         self._published: _Published | None = None
         self._asked_at = -math.inf
         self._asking = asyncio.Lock()

@@ -9,7 +9,6 @@ import base64
 import hashlib
 import hmac
 import re
-import ssl
 import time
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from fabricmgr.control import eventlog
 from fabricmgr.control.lease import Claim, Lapsed
 from fabricmgr.control.plane import Plane
 from fabricmgr.models.fleet import Event
-from fabricmgr.settings import Settings, SettingsError, reveal
+from fabricmgr.settings import Settings, SettingsError, reveal, trusting
 from fabricmgr.store import cursors, events
 from fabricmgr.store.events import NewEvent
 
@@ -90,10 +89,7 @@ class Courier:
     def __init__(self, plane: Plane, receiver: Receiver) -> None:
         self._plane = plane
         self._receiver = receiver
-        try:
-            self._tls = ssl.create_default_context(cafile=plane.settings.webhook_ca_file)
-        except OSError as error:
-            raise SettingsError(f"FABRICMGR_WEBHOOK_CA_FILE cannot be used: {error}") from None
+        self._tls = trusting(plane.settings.webhook_ca_file, "WEBHOOK_CA_FILE")
 
     async def register(self) -> None:
         """A new receiver gets what happens from now on."""

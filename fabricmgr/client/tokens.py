@@ -5,7 +5,7 @@ from datetime import datetime
 
 from fabricmgr.client.base import Connection, checked, route
 from fabricmgr.domain.access import Role
-from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, Token
+from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, SignInLink, Token
 
 
 class Tokens(Connection):
@@ -27,4 +27,4 @@ class Tokens(Connection):
 
     def sign_in_link(self) -> str:
         """An address that signs a browser in to the console as this token, once."""
-        return f"{self.url}{self.request('POST', '/sign-in-links').json()['path']}"
+        return self.url + self._call(SignInLink, "POST", "/sign-in-links").path

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fabricmgr.domain.access import TENANT_ROLES, Role
 from fabricmgr.models.base import Input, Moment, Name, Output
@@ -40,3 +40,7 @@ class Identity(Output):
     name: str
     role: str
     tenant: str | None
+
+
+class SignInLink(Output):
+    path: str = Field(description="Open it on this server within an hour.")

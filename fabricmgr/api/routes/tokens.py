@@ -1,4 +1,4 @@
-"""Bearer tokens."""
+"""Bearer tokens, and the links that sign a browser in with one."""
 
 from typing import Annotated
 
@@ -7,10 +7,10 @@ from litestar.params import FromQuery, JSONBody, PathParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import access
+from fabricmgr.control import access, sessions
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
-from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, Token
+from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, SignInLink, Token
 
 TAGS = ["tokens"]
 
@@ -34,3 +34,12 @@ async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=
 @get("/whoami", opt=needs(Right.READ_OWN), tags=TAGS)
 async def whoami(request: Call) -> Identity:
     return Identity(name=request.caller.name, role=request.caller.role, tenant=request.caller.tenant)
+
+
+@post("/sign-in-links", opt=needs(Right.READ_OWN), tags=TAGS)
+async def create_sign_in_link(request: Call) -> SignInLink:
+    """A link that signs one browser in to the console, once, as the caller."""
+    until = None
+    if request.gate.oidc and sessions.by_sso(request.caller):  # a JWT must not buy a session that outlives it
+        until = (await request.gate.oidc.bearer(request.headers["authorization"].split()[-1])).expires_at
+    return SignInLink(path=await sessions.link(request.plane, request.caller, until))

@@ -25,7 +25,8 @@ from pathlib import Path
 from typing import IO, NamedTuple, Self
 from urllib.parse import quote
 
-from fabricmgr.store.programs import ClusterError, find_program, server_account
+from fabricmgr.store.accounts import server_account
+from fabricmgr.store.programs import ClusterError, find_program
 
 __all__ = ["Cluster", "ClusterError", "find_program", "running_url"]
 

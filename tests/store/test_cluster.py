@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
-from fabricmgr.store import programs
+from fabricmgr.store import accounts, programs
 from fabricmgr.store.cluster import Cluster, ClusterError, find_program, running_url
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root runs the server as another account")
@@ -165,8 +165,8 @@ def test_finds_the_newest_version_or_the_one_asked_for(tmp_path, monkeypatch):
 
 @as_root
 def test_root_needs_no_postgres_account(data_dir, monkeypatch):
-    others = [account for account in programs.pwd.getpwall() if account.pw_name != "postgres"]
-    monkeypatch.setattr(programs.pwd, "getpwall", lambda: others)
+    others = [account for account in accounts.pwd.getpwall() if account.pw_name != "postgres"]
+    monkeypatch.setattr(accounts.pwd, "getpwall", lambda: others)
     with Cluster(data_dir, durable=False) as cluster:
         assert sql(cluster.url(), "select to_regclass('kept')") == "kept"
         assert stat.S_IMODE(socket_folder(cluster.url()).parent.stat().st_mode) == 0o700

@@ -1,4 +1,4 @@
-"""Liveness and readiness, the only routes that need no token."""
+"""Liveness and readiness, which need no token."""
 
 from litestar import get
 

@@ -1,14 +1,5 @@
 """Sign-in through an OpenID Connect provider: bearer JWTs for the API, and the code flow for the console.
 
-The console takes the provider from `request.gate.oidc`, which is None unless one is configured:
-
-    flow = Flow.new(redirect_uri)               # keep it with the browser, in an HttpOnly cookie
-    redirect to await provider.authorization_url(flow)
-    ...
-    request.gate.throttle.check(request.address)
-    with request.gate.throttle.attempt(request.address):
-        signed_in = await provider.exchange(flow, code, state)
-
 Whatever goes wrong is raised as `Rejected`.
 """
 

@@ -8,6 +8,7 @@ from uuid import UUID
 from pydantic import Field, model_validator
 
 from fabricmgr.domain.inventory import DeviceKind, Gpu, PKeyPolicy, by_node
+from fabricmgr.domain.placement import MAX_SEGMENT
 from fabricmgr.models.base import NOT_BOOL, Count, HostName, Input, Name, Output, Text
 
 Labels = Annotated[dict[Annotated[Text, Field(min_length=1)], Text], Field(max_length=64)]
@@ -58,7 +59,7 @@ class Resize(Input):
 
 
 class Allocation(Resize):
-    segment: Annotated[int, Field(ge=1, le=18), NOT_BOOL] | None = Field(
+    segment: Annotated[int, Field(ge=1, le=MAX_SEGMENT), NOT_BOOL] | None = Field(
         None, description="How many trays must share a rack."
     )
 

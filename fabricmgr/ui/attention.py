@@ -49,7 +49,7 @@ def _operations(unfinished: Sequence[Operation]) -> Iterator[Concern]:
 def _pauses(fleet: Fleet) -> Iterator[Concern]:
     paused = [device for device in fleet.devices if device.paused is not None]
     if fleet.paused or (len(paused) == len(fleet.devices) > 1):
-        yield Concern("warn", "All writes are paused", fleet.paused or paused[0].paused or "", "/site")
+        yield Concern("warn", "All writes are paused", fleet.paused or paused[0].paused or "", "/maintenance")
     else:
         for each in paused:
             yield Concern("warn", f"Writes to {each.name} are paused", each.paused or "", _link(each), each.name)

@@ -7,6 +7,7 @@ from litestar import Request, Response
 
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.ui import security
 from fabricmgr.ui.live import HELD
 from fabricmgr.ui.render import go, html, is_htmx
@@ -30,3 +31,11 @@ def respond(connection: Request[Any, Any, Any], error: Exception) -> Response[st
         reply.status_code = problem.status
     reply.headers.update(security.HEADERS)
     return reply
+
+
+def not_found(connection: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    """For a URL that no route takes. Programs, and anything under /api, keep the API's answer."""
+    request = cast(Call, connection)
+    if f"{request.url.path}/".startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
+        return problems.respond(request, error)
+    return respond(request, Rejected("not_found", "There is no page at this address."))

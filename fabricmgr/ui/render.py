@@ -10,8 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import MediaType, Response
 
 from fabricmgr.api.call import Call
+from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import some
+from fabricmgr.store import space
+from fabricmgr.store.backup import RESTORED
 from fabricmgr.ui import security, words
 from fabricmgr.ui.live import HELD, Regions
 
@@ -28,13 +31,14 @@ _templates = Environment(
 _templates.filters |= {"some": some, **words.FILTERS}
 _templates.globals |= {
     "Right": Right,
+    "RESTORED": RESTORED,
     "assets": hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.glob("*.*")))).hexdigest()[:8],
 }
 
 
 async def page(request: Call, template: str, /, **context: object) -> Response[str]:
     """A whole page or, for a browser that already shows it, the regions that have changed."""
-    regions = Regions()
+    regions, context["pause"] = Regions(), await _pause(request.plane)
     reply = await asyncio.to_thread(html, request, template, live=regions, **context)
     if HELD not in request.headers:
         return reply
@@ -42,6 +46,11 @@ async def page(request: Call, template: str, /, **context: object) -> Response[s
         reply.headers.update({"HX-Retarget": "#content", "HX-Reselect": "#content", "HX-Reswap": "outerHTML"})
         return reply
     return Response(regions.changes(held), media_type=MediaType.HTML)
+
+
+async def _pause(plane: Plane) -> str | None:
+    async with plane.database.statements() as tx:
+        return await space.site_paused(tx) or (PAUSED_BY_SETTING if plane.settings.paused else None)
 
 
 def html(request: Call, template: str, /, **context: object) -> Response[str]:
@@ -56,6 +65,7 @@ def html(request: Call, template: str, /, **context: object) -> Response[str]:
         "csrf": security.csrf_token(request),
         "here": here,
         "live": Regions(),
+        "pause": None,
     }
     text = _templates.get_template(template).render(shared | context, path=request.url.path)
     return Response(text, status_code=200, media_type=MediaType.HTML)

@@ -1,23 +1,26 @@
 """Template filters: how the console says and colours things."""
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.models.tenants import NodeGpus, Operation, Step
 
 LOOKS = 56  # the stylesheet's eight hues in seven textures
 
 _TONES = {
-    "good": ("ready", "isolated", "succeeded", "done", "verified", "healthy"),
+    "good": ("ready", "isolated", "succeeded", "done", "verified", "healthy", "ok"),
     "busy": ("running", "connecting", "changing", "planned"),
     "warn": ("unverified", "warning", "rolled_back", "rolling_back", "drifted", "paused", "cordoned", "deferred"),
     "idle": ("info", "pending", "skipped", "view_only", "unknown", "foreign", "free", "held", "external", "expired"),
 }
 _TONE = {state: tone for tone, states in _TONES.items() for state in states} | {"degraded": "warn"}
+_SPELT = {"nvlink": "NVLink", "pkey": "PKey", "tls": "TLS", "gpus": "GPUs"}
 
 
 def tone(state: str) -> str:
@@ -26,7 +29,13 @@ def tone(state: str) -> str:
 
 
 def label(code: str) -> str:
-    return code.replace("_", " ").capitalize().replace("nvlink", "NVLink").replace("pkey", "PKey")
+    first, *rest = code.split("_")
+    return " ".join([_SPELT.get(first) or first.capitalize(), *(_SPELT.get(word, word) for word in rest)])
+
+
+def ticks(text: str) -> Markup:
+    """Sets what a message has in backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def sentence(text: str | None) -> str:
@@ -99,4 +108,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-}
+} | {"ticks": ticks, "hostlist": fold_gpus}

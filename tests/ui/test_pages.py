@@ -6,22 +6,32 @@ import httpx
 
 from tests.support import fabric
 from tests.support.api import ok
-from tests.ui.visitor import held, hidden, regions, words
+from tests.ui.visitor import consent, held, hidden, regions, words
 
 MARKUP = "<img src=x onerror=alert(1)>"
 EVERYONE = ("admin", "operator", "viewer", "tenant_admin", "tenant")
 WHO_MAY = {
-    EVERYONE: "/operations /events /audit /tenants/blue /tenants/blue/topology/slurm-block",
-    EVERYONE[:3]: "/ /racks/rack00 /search?q=r00 /tenants /tenants/gold /site /site/site.yaml /audit?tenant=gold",
+    EVERYONE: """/operations /events /audit /tenants/blue /tenants/blue/topology/slurm-block /tenants/blue/report
+        /usage /usage.csv""",
+    EVERYONE[:3]: """/ /racks/rack00 /racks/rack02 /search?q=r00 /tenants /tenants/gold /site /site/site.yaml
+        /audit?tenant=gold /tenants/gold/report /maintenance /adoption /recovery""",
     ("admin", "operator", "tenant_admin"): "/allocate /release?tenant=blue",
-    EVERYONE[:2]: "/tenants/blue/edit /tenants/blue/delete",
-    EVERYONE[:1]: "/tokens",
+    EVERYONE[:2]: "/tenants/blue/edit /tenants/blue/delete /tenants/blue/replace /cordon /pause /wiped /doctor",
+    EVERYONE[:1]: "/tokens /site/draft /nodes/r00-n01",
+}
+WHO_MAY_POST = {
+    ("admin", "operator", "tenant_admin"): "/changes /changes/preview",
+    EVERYONE[:2]: """/tenants /tenants/blue /tenants/blue/delete /tenants/blue/replace /cordon /uncordon /pause /resume
+        /wiped /adoption /recovery""",
+    EVERYONE[:1]: "/site /site/discover /site/draft /nodes/r00-n01 /racks/rack00/trust /tokens /tokens/1/revoke",
 }
 
 
 async def test_each_role_gets_its_pages_and_no_link_or_form_that_it_cannot_use(api, visit):
     ok(await api.allocate("blue", "r00-n01:0,1", "r01-n01"))
     golds = ok(await api.allocate("gold", "r00-n01:2", "r02-n07"))
+    ok(await api.post("/cordon", json={"gpus": [{"node": "r00-n01"}], "racks": ["rack00"], "reason": "for gold"}))
+    ok(await api.post("/pause", json={"device": "rack02", "reason": "for gold"}))
     for role in EVERYONE:
         visitor, seen = await visit(api, role, "blue" if "tenant" in role else None), ""
         for roles, paths in WHO_MAY.items():
@@ -34,11 +44,8 @@ async def test_each_role_gets_its_pages_and_no_link_or_form_that_it_cannot_use(a
         assert set(re.findall('href="([^"?#]+)', seen)) & shut <= {"/", "/audit"}, role
         if role in ("viewer", "tenant"):
             assert set(re.findall('method="post" action="([^"]+)"', seen)) == {"/sign-out"}
-            for path in ("/changes", "/changes/preview", "/tenants", "/tenants/blue", "/tenants/blue/delete"):
-                assert (await visitor.submit(path)).status_code == 403
-        if role != "admin":
-            for path in ("/site", "/tokens", "/tokens/1/revoke"):
-                assert (await visitor.submit(path)).status_code == 403
+        for path in " ".join(paths for roles, paths in WHO_MAY_POST.items() if role not in roles).split():
+            assert (await visitor.submit(path)).status_code == 403, (role, path)
         if "tenant" in role:
             assert "gold" not in seen and "r02-n07" not in seen
             assert (await visitor.get(f"/operations/{golds['id']}")).status_code == 404
@@ -103,7 +110,7 @@ async def test_a_site_file_is_applied_only_as_previewed_and_with_consent(serve, 
     admin, content = await visit(api, "admin"), Path(sim.site_file).read_bytes()
     assert "Add your racks" in await admin.page("/")
     preview = (await admin.submit("/site", files={"file": content})).text
-    form = hidden(preview) | {"previewed": re.search('name="previewed" value="(\\w+)"', preview)[1]}
+    form = consent(preview)
     await admin.submit("/site", files={"file": content}, **form)
     other = json.dumps(sim.site | {"share_nodes": False}).encode()
     await admin.submit("/site", files={"file": other}, manage="true", **form)
@@ -139,7 +146,7 @@ async def test_the_audit_sets_intended_beside_observed(api, sim, visit):
     viewer = await visit(api, "viewer")
     for path in ("/audit", "/audit?now=1"):
         assert re.search(
-            "Intended: 0 Nothing Observed: 1 r00-n01:3 0x\\w+ Not intended", words(await viewer.page(path))
+            "PKey 0x20 .* Intended: 0 Nothing Observed: 1 r00-n01:3 0x\\w+ Not intended", words(await viewer.page(path))
         )
     assert "Isolation is breached on compute" in await viewer.page("/")
 
@@ -165,6 +172,11 @@ async def test_a_token_is_shown_once_and_can_be_revoked(api, visit):
     issued = (await admin.submit("/tokens", name="ci", role="tenant", tenant="blue", days="30")).text
     secret, (token,) = re.search("fmt_[\\w-]+", issued)[0], await api.items("/tokens", tenant="blue")
     assert token["expires_at"] and secret not in await admin.page("/tenants/blue")
+    async with api.plane.database.statements() as tx:
+        await tx.run(
+            "INSERT INTO tokens (digest, name, role, created_by, expires_at) VALUES ('x', 'old', 'viewer', 'a', now())"
+        )
+    assert words(await admin.page("/tokens")).count("Expired") == 1
     holder = await (await visit(api)).sign_in(secret)
     await admin.submit(f"/tokens/{token['id']}/revoke")
     assert not await holder.signed_in()

@@ -13,6 +13,19 @@ def hidden(page):
     return {name: html.unescape(value) for name, value in re.findall(r'"hidden" name="(\w+)" value="([^"]*)"', page)}
 
 
+def filled(page):
+    """What a page's fields would send, untouched."""
+    inputs = re.findall(r'<input name="([\w-]+)" value="([^"]*)"', page)
+    ticked = re.findall(r'name="([\w-]+)" value="([^"]*)" checked', page)
+    chosen = re.findall(r'(?s)<select name="(\w+)"(?:(?!</select).)*?value="([^"]*)" selected', page)
+    areas = re.findall(r'<textarea name="(\w+)"[^>]*>([^<]*)', page)
+    return hidden(page) | {name: html.unescape(value) for name, value in inputs + ticked + chosen + areas}
+
+
+def consent(preview):
+    return hidden(preview) | {"previewed": re.search('name="previewed" value="(\\w+)"', preview)[1]}
+
+
 def words(page):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
 
@@ -45,3 +58,9 @@ class Visitor(httpx.AsyncClient):
 
     async def submit(self, path, files=None, **fields):
         return await self.post(path, data={"csrf": self.csrf} | fields, files=files)
+
+    async def agree(self, path, **fields):
+        """Preview, then confirm. Returns the preview's words and the last reply."""
+        preview = await self.submit(path, **fields)
+        assert preview.status_code == 200, words(preview.text)
+        return words(preview.text), await self.submit(path, **fields | consent(preview.text))

@@ -4,9 +4,10 @@ from litestar import Response, get
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import audit, overview
+from fabricmgr.control import audit, fleet, overview
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
+from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms
 from fabricmgr.ui.render import page
 
@@ -26,4 +27,7 @@ async def show_audit(request: Call) -> Response[str]:
     found = await (audit.live(request.plane, request.caller, scope.tenant) if fresh else audit.standing(request.plane))
     shown = found.findings[:_MOST_FINDINGS]
     names = await overview.member_names(request.plane, shown)
-    return await page(request, "audit.html", audit=found, findings=shown, names=names, fresh=fresh, scope=scope)
+    subnets = {each.name for each in (await fleet.subnets(request.plane, Paging())).items}
+    return await page(
+        request, "audit.html", audit=found, findings=shown, names=names, subnets=subnets, fresh=fresh, scope=scope
+    )

@@ -44,7 +44,9 @@ async def choose(request: Call) -> Response[str]:
     plane, caller, shown = request.plane, request.caller, forms.query(request, Shown)
     wish = forms.read(Wish, {**request.query_params, "kind": request.url.path.strip("/")})
     if not caller.may(Right.OPERATE):
-        return await page(request, "resize.html", wish=wish)
+        return await page(
+            request, "resize.html", wish=wish, tenant=await tenancy.get(plane, caller, caller.tenant or "")
+        )
     if wish.kind == "allocate":
         names = await overview.rack_names(plane, shown.racks, with_room=True)
     else:

@@ -1,12 +1,12 @@
 """Operations and events."""
 
-from datetime import UTC, date, datetime, time
-from typing import Annotated, get_args
+from datetime import UTC, datetime, time
+from typing import get_args
 from uuid import UUID
 
 from litestar import Response, get
 from litestar.params import FromPath
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control import eventlog, tenancy
@@ -17,10 +17,10 @@ from fabricmgr.store.events import Severity
 from fabricmgr.store.operations import Filters
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms, selection
+from fabricmgr.ui.forms import Day
 from fabricmgr.ui.render import page
 
 _ROWS = 50
-Day = Annotated[date, Field(ge=date(1970, 1, 1), lt=date(9999, 1, 1))]
 
 
 class OperationQuery(BaseModel):

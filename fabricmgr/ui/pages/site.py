@@ -1,16 +1,14 @@
 """The site: its subnets, and a new site file, which is previewed before it is applied."""
 
 import asyncio
-import hashlib
 
 from litestar import Response, get, post
-from litestar.datastructures import UploadFile
+from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control import fleet, overview, site
 from fabricmgr.domain.access import Right
-from fabricmgr.domain.errors import Rejected
 from fabricmgr.models import sitefile
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES
 from fabricmgr.store.paging import Paging
@@ -19,8 +17,6 @@ from fabricmgr.ui.render import go, html, page
 
 
 class Consent(BaseModel):
-    previewed: str | None = None  # the digest of the file whose changes were shown
-    etag: str | None = None
     manage: bool = False
 
 
@@ -38,13 +34,20 @@ async def download_site(request: Call) -> Response[str]:
 
 @post("/site", opt=needs(Right.ADMINISTER), request_max_body_size=MAX_DOCUMENT_BYTES)
 async def apply_site(request: Call) -> Response[str]:
-    consent, upload = await forms.form(request, Consent), (await request.form()).get("file")
-    if not isinstance(upload, UploadFile):
-        raise Rejected("invalid_request", "Choose a site file first.")
-    content = await upload.read()
-    document, digest = await asyncio.to_thread(sitefile.load, content), hashlib.sha256(content).hexdigest()
+    return await preview_or_apply(request, await forms.upload(request, "file", "a site file"))
+
+
+async def preview_or_apply(request: Call, content: bytes) -> Response[str]:
+    document, consent = await asyncio.to_thread(sitefile.load, content), await forms.form(request, Consent)
     result, etag = await site.apply(request.plane, request.caller, document, dry_run=True)
-    if (consent.previewed, consent.etag) != (digest, etag) or (result.newly_managed and not consent.manage):
-        return html(request, "parts/site_preview.html", result=result, digest=digest, etag=etag)
+    seal = forms.seal(content, etag)
+    if not await forms.confirmed(request, seal) or (result.newly_managed and not consent.manage):
+        return html(request, "parts/site_preview.html", result=result, seal=seal)
     await site.apply(request.plane, request.caller, document, if_match=etag)
     return go(request, "/")
+
+
+@post("/racks/{name:str}/trust", opt=needs(Right.ADMINISTER))
+async def trust_rack(request: Call, name: FromPath[str]) -> Response[str]:
+    await site.trust(request.plane, request.caller, name)
+    return go(request, f"/racks/{name}")

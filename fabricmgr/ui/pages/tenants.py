@@ -11,15 +11,17 @@ from pydantic import BaseModel
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control import access, coordinator, overview, tenancy, topology
 from fabricmgr.control.coordinator import Options
+from fabricmgr.control.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Count, Name, Text
-from fabricmgr.models.tenants import NewTenant, NodeGpus, TenantPatch
+from fabricmgr.models.tenants import NewTenant, NodeGpus, Tenant, TenantPatch
 from fabricmgr.store.operations import Filters
 from fabricmgr.store.paging import Paging
 from fabricmgr.topology.formats import FORMATS
 from fabricmgr.ui import forms, selection
-from fabricmgr.ui.render import go, page
+from fabricmgr.ui.render import go, html, page
 
 ONE = "/tenants/{name:str}"
 
@@ -27,6 +29,8 @@ ONE = "/tenants/{name:str}"
 class Edit(BaseModel):
     description: Text = ""
     gpu_limit: Count | None = None
+    labels: str = ""
+    pkey_policy: PKeyPolicy | None = None
     etag: str
 
 
@@ -70,15 +74,39 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
 
 @post(ONE, opt=needs(Right.OPERATE))
 async def edit_tenant(request: Call, name: FromPath[str]) -> Response[str]:
-    edit = await forms.form(request, Edit)
-    patch = TenantPatch(description=edit.description, gpu_limit=edit.gpu_limit)
-    await tenancy.update(request.plane, request.caller, name, patch, edit.etag)
-    return go(request, f"/tenants/{name}")
+    plane, caller, edit = request.plane, request.caller, await forms.form(request, Edit)
+    tenant = await tenancy.get(plane, caller, name)
+    fields = edit.model_dump(exclude={"etag"}) | {"labels": _read_labels(edit.labels, tenant)}
+    patch, seal = forms.checked(TenantPatch, **fields), forms.seal(edit)
+    if patch.pkey_policy != tenant.pkey_policy and not await forms.confirmed(request, seal):
+        change = Change("policy", name, patch=fields)
+        plan = await coordinator.submit(plane, caller, change, Options(dry_run=True, if_match=edit.etag))
+        moved, action = await selection.moved(plane, plan), "Save, with this policy"
+        return html(request, "parts/plan.html", plan=plan, moved=moved, action=action, seal=seal, note=None, fields={})
+    operation = await tenancy.update(plane, caller, name, patch, edit.etag)
+    return go(request, f"/operations/{operation.id}" if operation else f"/tenants/{name}")
 
 
 @get(f"{ONE}/edit", opt=needs(Right.OPERATE))
 async def edit_page(request: Call, name: FromPath[str]) -> Response[str]:
-    return await page(request, "tenant_edit.html", tenant=await tenancy.get(request.plane, request.caller, name))
+    tenant = await tenancy.get(request.plane, request.caller, name)
+    return await page(request, "tenant_edit.html", tenant=tenant, labels=_label_lines(tenant))
+
+
+def _label_lines(tenant: Tenant) -> dict[str, tuple[str, str]]:
+    return {" ".join(f"{key}={value}".split()): (key, value) for key, value in tenant.labels.items()}
+
+
+def _read_labels(text: str, tenant: Tenant) -> dict[str, str]:
+    """A line that was left alone keeps its label exactly, though the API allows line breaks, and `=` in a key."""
+    shown, labels = _label_lines(tenant), {}
+    for line in filter(None, map(str.strip, text.splitlines())):
+        key, equals, value = map(str.strip, line.partition("="))
+        key, value = shown.get(line, (key, value))
+        if not equals or not key or key in labels:
+            raise Rejected("invalid_request", f"Labels: write {line[:80]!r} as key=value, and give each key once.")
+        labels[key] = value
+    return labels
 
 
 @get(f"{ONE}/topology/{{format:str}}", opt=needs(Right.READ_OWN))

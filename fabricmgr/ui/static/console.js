@@ -114,7 +114,7 @@ for (const failure of ["htmx:sendError", "htmx:responseError"]) {
 // A plan cannot be confirmed once the fields above it have changed.
 let edits = 0;
 document.addEventListener("input", ({ target }) => {
-  if (target.matches("[data-previews]")) target.form.querySelector(".outcome").replaceChildren();
+  if (target.closest("[data-previews]") && !target.closest(".outcome")) target.form.querySelector(".outcome").replaceChildren();
   if (target.closest("#wish")) [edits, $("#preview").inert] = [edits + 1, true];
 });
 document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
@@ -136,6 +136,15 @@ document.addEventListener("keydown", (event) => {
   }
 });
 document.addEventListener("click", ({ target }) => target.closest(".menu") || $(".menu")?.removeAttribute("open"));
+
+// A draft is stored nowhere, so it is saved from the page.
+document.addEventListener("click", ({ target }) => {
+  const { saves, savesField, as } = target.dataset;
+  if (!as) return;
+  const href = URL.createObjectURL(new Blob([saves ?? target.form.elements[savesField].value]));
+  Object.assign(document.createElement("a"), { href, download: as }).click();
+  URL.revokeObjectURL(href);
+});
 
 const openNamedTray = () => document.getElementById(location.hash.slice(1))?.closest("details")?.setAttribute("open", "");
 addEventListener("hashchange", openNamedTray);

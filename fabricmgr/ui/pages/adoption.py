@@ -1,0 +1,58 @@
+"""Make tenants of what the fabric holds: at first, or after a restore."""
+
+from litestar import Response, get, post
+
+from fabricmgr.api.call import Call, needs
+from fabricmgr.control import adoption, recovering
+from fabricmgr.domain.access import Right
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.models.adoption import Adoption, Decision
+from fabricmgr.ui import forms
+from fabricmgr.ui.render import go, html, page
+
+
+@get("/adoption", opt=needs(Right.READ_ALL))
+async def show_candidates(request: Call) -> Response[str]:
+    return await page(request, "adoption.html", found=await adoption.preview(request.plane))
+
+
+@post("/adoption", opt=needs(Right.OPERATE))
+async def adopt(request: Call) -> Response[str]:
+    fields = {name: str(value).strip() for name, value in (await request.form()).items()}
+    tenants = [
+        {"name": fields.get(f"name-{row}"), "partitions": _partitions(fields.get(f"partitions-{row}", ""))}
+        for row in (name.removeprefix("take-") for name in fields if name.startswith("take-"))
+    ]
+    if not tenants:
+        raise Rejected("invalid_request", "Tick the tenants to adopt.")
+    asked = forms.checked(Adoption, tenants=tenants)
+    found = await adoption.adopt(request.plane, request.caller, asked, dry_run=True)
+    if not await forms.confirmed(request, seal := forms.seal(found.tenants)):
+        return html(request, "parts/adoption.html", found=found, seal=seal)
+    await adoption.adopt(request.plane, request.caller, asked)
+    return go(request, "/tenants")
+
+
+def _partitions(text: str) -> list[dict[str, object]]:
+    parts = [word.partition(":") for word in text.replace(",", " ").split()]
+    if not parts or not all(number for _, _, number in parts):
+        raise Rejected("invalid_request", "Write each partition as rack00:3, and a PKey as compute:0x20.")
+    return [{"device": device, "id": int(id) if id.isdecimal() and len(id) < 10 else id} for device, _, id in parts]
+
+
+@get("/recovery", opt=needs(Right.READ_ALL))
+async def show_differences(request: Call) -> Response[str]:
+    return await page(request, "recovery.html", found=await recovering.differences(request.plane))
+
+
+@post("/recovery", opt=needs(Right.OPERATE))
+async def take_side(request: Call) -> Response[str]:
+    fields = await request.form()
+    if not (names := fields.getall("tenant", [])):
+        raise Rejected("invalid_request", "Tick the tenants to decide.")
+    decision = forms.checked(Decision, side=fields.get("side"), tenants=names)
+    tenants = (await recovering.decide(request.plane, request.caller, decision, dry_run=True)).tenants
+    if not await forms.confirmed(request, seal := forms.seal(decision, tenants)):
+        return html(request, "parts/decision.html", side=decision.side, tenants=tenants, seal=seal)
+    await recovering.decide(request.plane, request.caller, decision)
+    return go(request, "/recovery")

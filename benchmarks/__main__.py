@@ -72,6 +72,7 @@ async def _measure(names, cluster, sizes, quick, rows):
         for name in names:
             progress.print(f"Measuring {name}")
             async for row in SECTIONS[name](lab):
+                progress.print(f"  {row.measure}: {row.result}", markup=False, soft_wrap=True)
                 rows.append(row)
 
 

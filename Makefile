@@ -2,13 +2,15 @@
 
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
-WORKERS ?= 2
+WORKERS ?= 4
+# Tests start many processes, and each would otherwise compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 NEED = $(or $(PYTHON),$(error Python 3.11 or later is not on PATH; name it with PYTHON=/path/to/python)) scripts/bootstrap.py
 PIN := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --custom-compile-command 'make pins'
 
-.PHONY: help demo test test-browser test-consumers test-wheel lint format chaos bench soak screenshots schema pins
+.PHONY: help demo test test-slow test-browser test-consumers test-wheel lint format chaos bench soak screenshots schema pins
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -19,7 +21,11 @@ demo: ## Play the tour on simulated racks and stay up; ARGS=--once exits after i
 
 test: ## Run the tests; ARGS goes to pytest
 	@$(NEED) dev postgres
-	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-slow: ## Run the tests that take too long for every edit
+	@$(NEED) dev postgres
+	$(BIN)/pytest -m slow $(ARGS)
 
 test-browser: ## Test the web UI in Chromium
 	@$(NEED) dev postgres chromium

@@ -4,6 +4,7 @@ import asyncio
 import os
 
 import hypothesis
+import pytest
 import requests
 import schemathesis
 from hypothesis import strategies
@@ -146,6 +147,7 @@ async def test_no_route_shows_a_tenant_anything_of_another(api):
             assert not [word for word in ("gold", "r00-n02", "r01-n02") if word in reply.text], route
 
 
+@pytest.mark.slow
 async def test_generated_requests_get_no_500_and_no_reply_outside_the_schema(api, subtests):
     real = await furnish(api)
     schema = schemathesis.openapi.from_dict(ok(await api.get(f"{api.url}/schema/openapi.json")))

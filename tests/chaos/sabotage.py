@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fabricmgr.control import converge, reconciler, saga
-from fabricmgr.domain import planner
+from fabricmgr.domain import audit, planner
 from fabricmgr.store import allocations
 
 BREAKS = {}
@@ -24,6 +24,7 @@ def leave_ports_behind():
         return [each for each in writes if each.verb in ("create", "add") or not min(each.members).startswith("0x")]
 
     converge.diff = reconciler.diff = diff
+    audit.Comparison.external = lambda _: frozenset()  # or we would notice them, and not hand their GPUs out
 
 
 @breaks("removed what is kept")

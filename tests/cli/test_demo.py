@@ -64,6 +64,7 @@ def test_the_tour_leaves_a_site_to_explore(tmp_path):
     assert (alive(children), list(tmp_path.iterdir())) == ([], [])
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_demo_that_is_killed():
     with demo() as process:
         read_until(process, "2/4")
@@ -73,6 +74,7 @@ def test_nothing_outlives_a_demo_that_is_killed():
     until("its processes to end", lambda: not alive(children))
 
 
+@pytest.mark.slow
 def test_the_tour_fails_when_the_devices_are_wrong():
     with staged(port=0) as stage:
         tour = Tour(stage)

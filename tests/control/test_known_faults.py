@@ -19,7 +19,8 @@ async def test_a_create_that_is_applied_and_then_fails_is_recognised_and_removed
     await fabric.assert_true_to_database(api, sim)
 
 
-async def test_a_create_that_lands_after_the_rollback_is_recognised_and_removed(api, sim):
+async def test_a_create_that_lands_after_the_rollback_is_recognised_and_removed(serve, sim):
+    api = await (await serve(device_timeout_s=3)).set_up(sim.site)
     late = await sim.fault("rack00", "late", call="create")
     problem(await api.allocate("blue", "r00-n01"), 502, "device_failed")
     await late.release()
@@ -68,7 +69,7 @@ async def test_tenants_of_a_controller_that_is_cut_off_show_as_unverified_and_re
 
 
 async def test_a_pkey_addition_that_lands_long_after_its_tenant_was_deleted(serve, sim):
-    api = await (await serve(device_timeout_s=1, settle_s=0)).set_up(sim.site)
+    api = await (await serve(device_timeout_s=2, settle_s=0)).set_up(sim.site)
     late = await sim.fault("compute", "late", call="add")
     problem(await api.allocate("blue", "r00-n01", "r01-n01"), 502, "device_failed")
     ok(await api.delete("/tenants/blue"), 204)

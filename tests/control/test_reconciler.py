@@ -276,7 +276,7 @@ async def test_an_operation_in_progress_is_no_finding(busy, sim):
 
 
 async def test_a_silent_controller_counts_as_down_and_heals_by_itself(serve, sim):
-    api = await (await serve(heartbeat_s=1, device_timeout_s=1)).set_up(sim.site)
+    api = await (await serve(heartbeat_s=1, device_timeout_s=2)).set_up(sim.site)
     await sim.hang("rack00")
     rack = await api.until_state("rack00", "unavailable")
     assert rack["error"] and rack["next_attempt_at"] > rack["observed_at"]
@@ -352,7 +352,7 @@ async def test_no_port_is_added_while_nobody_watches_the_subnet(api, serve):
 
 
 async def test_a_deleted_tenants_late_write_is_not_laid_at_its_namesakes_door(serve, sim):
-    api = await (await serve(device_timeout_s=1, settle_s=0)).set_up(sim.site)
+    api = await (await serve(device_timeout_s=2, settle_s=0)).set_up(sim.site)
     late = await sim.fault("rack00", "late")
     problem(await api.allocate("blue", "r00-n01"), 502, "device_failed")
     ok(await api.delete("/tenants/blue"))

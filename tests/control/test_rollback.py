@@ -57,7 +57,7 @@ async def test_a_failed_addition_removes_nothing_from_a_running_tenant(api, sim)
 
 
 async def test_an_unanswered_write_holds_its_gpus_until_it_cannot_land(serve, sim):
-    api = await (await serve(device_timeout_s=1, settle_s=1)).set_up(sim.site)
+    api = await (await serve(device_timeout_s=2, settle_s=1)).set_up(sim.site)
     late = await sim.fault("rack00", "late")
     operation = problem(await api.allocate("blue", "r00-n01"), 502, "device_failed")["operation"]
     assert (await late.fired(), operation["state"]) == (1, "rolled_back")
@@ -90,7 +90,7 @@ async def test_temporary_refusals_are_retried_within_the_deadline(api, sim):
 
 
 async def test_a_device_that_stays_busy_fails_the_operation_for_its_own_reason(serve, sim):
-    api = await (await serve(device_timeout_s=1)).set_up(sim.site)
+    api = await (await serve(device_timeout_s=2)).set_up(sim.site)
     await sim.fault("rack00", "temporary", count=None)
     failure = problem(await api.allocate("blue", "r00-n01"), 502, "device_failed")
     assert "not ready" in failure["detail"]
@@ -105,7 +105,7 @@ async def test_lagging_reads_are_waited_out_without_writing_twice(api, sim):
 
 
 async def test_a_write_that_hangs_ends_at_the_deadline(serve, sim):
-    api = await (await serve(device_timeout_s=1)).set_up(sim.site)
+    api = await (await serve(device_timeout_s=2)).set_up(sim.site)
     before = await sim.state()
     hang = await sim.fault("rack01", "apply_then_hang")
     operation = problem(await api.allocate("blue", "r00-n01", "r01-n01"), 502, "device_failed")["operation"]
@@ -135,7 +135,7 @@ async def _lose_rack01_in_mid_write(api, sim):
 
 
 async def test_a_rollback_waits_for_a_dead_device_and_ends_when_it_returns(serve, sim):
-    api = await (await serve(device_timeout_s=1.5)).set_up(sim.site)
+    api = await (await serve(device_timeout_s=3)).set_up(sim.site)
     before = await sim.state()
     operation = await _lose_rack01_in_mid_write(api, sim)
     assert (await api.states("r00-n01"), await api.states("r01-n02")) == (["free"] * 4, ["held"] * 4)

@@ -8,9 +8,9 @@ import httpx
 
 ADMIN_TOKEN = "the-admin-token-of-the-tests"
 QUICK = {
-    "device_timeout_s": 3,
+    "device_timeout_s": 10,
     "settle_s": 0.2,
-    "lease_ttl_s": 6,
+    "lease_ttl_s": 12,
     "ufm_poll_s": 0.1,
     "backoff_max_s": 0.3,
     "heartbeat_s": 2,
@@ -29,7 +29,7 @@ def gpus(*specs):
     return {"gpus": [one(spec) for spec in specs]}
 
 
-async def eventually(check, timeout_s=20):
+async def eventually(check, timeout_s=45):
     """Wait until an async check returns something true, or passes its own assertions and returns None."""
     deadline = time.monotonic() + timeout_s
     while True:

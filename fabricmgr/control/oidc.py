@@ -20,7 +20,7 @@ import httpx
 import structlog
 from joserfc import jws, jwt
 from joserfc.errors import InvalidKeyIdError, JoseError
-from joserfc.jwk import KeySet
+from joserfc.jwk import KeySet, import_key
 from pydantic import AfterValidator, BaseModel
 
 from fabricmgr.control.plane import Plane
@@ -188,7 +188,7 @@ class Provider:
                 discovery = _Discovery.model_validate_json(reply.raise_for_status().content)
                 if discovery.issuer != self._issuer:
                     raise ValueError(f"it calls itself {discovery.issuer!r}, which FABRICMGR_OIDC_ISSUER must match")
-                keys = KeySet.import_key_set((await http.get(discovery.jwks_uri)).raise_for_status().json())
+                keys = _usable_keys((await http.get(discovery.jwks_uri)).raise_for_status().json())
             self._published = _Published(discovery, keys, time.monotonic())
         self._asked_at = time.monotonic()
 
@@ -213,6 +213,17 @@ class Provider:
             if names:
                 return role, names[0]
         raise Rejected("forbidden", f"{name} is in no group that has a role here. Ask whoever runs this site.")
+
+
+def _usable_keys(published: Mapping[str, Any]) -> KeySet:
+    """RFC 7517 has a key that cannot be read passed over. `import_key_set` gives up at an unknown curve."""
+    keys = []
+    for key in published["keys"]:
+        with suppress(JoseError, LookupError, ValueError):
+            keys.append(import_key(key))
+    if not keys:
+        raise ValueError("it publishes no key that we can use")
+    return KeySet(keys)
 
 
 def _groups(claims: Mapping[str, Any], claim: str) -> list[object]:

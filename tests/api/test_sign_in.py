@@ -107,6 +107,15 @@ async def test_keys_rotate_and_outlast_an_outage(api, provider, monkeypatch):
     ok(await api.get("/whoami"))
 
 
+async def test_a_published_key_that_we_cannot_read_spoils_no_other(api, provider):
+    provider.other_keys = [
+        {"kty": "EC", "crv": "BP-256", "x": "AA", "y": "AA", "kid": "another curve"},
+        {"kty": "RSA", "x5c": ["AA"], "kid": "only a certificate"},
+    ]
+    ok(await whoami(api, provider.token()))
+    problem(await whoami(api, provider.token(kid="another curve")), 401, "unauthenticated")
+
+
 async def test_the_providers_certificate_is_verified(serve, provider):
     api = await serve(reconcile=False, **provider.settings | {"oidc_ca_file": None})
     problem(await whoami(api, provider.token()), 503, "provider_unavailable")

@@ -35,6 +35,7 @@ class IdentityProvider:
         self.url = self.settings = None
         self.keys = [new_key()]
         self.claims = {"sub": "u1", "email": "ada@example.net", "groups": ["admins"]}  # of whoever signs in next
+        self.other_keys = []  # published as they are, and never used
         self.key_fetches = 0
         self.down = False
         self._codes = {}
@@ -67,7 +68,7 @@ class IdentityProvider:
         @get("/keys")
         async def keys() -> dict:
             self.key_fetches += 1
-            return {"keys": [key.as_dict(private=False) for key in self.keys]}
+            return {"keys": self.other_keys + [key.as_dict(private=False) for key in self.keys]}
 
         @get("/authorize")
         async def authorize(request: Request) -> Redirect:

@@ -18,6 +18,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -144,6 +145,12 @@ class Settings(DeviceSecrets):
     webhook_ca_file: Path | None = None
     webhook_timeout_s: Seconds = 10
 
+    @field_validator("admin_token", "metrics_token", "oidc_client_secret", mode="before")
+    @classmethod
+    def _without_its_line_end(cls, secret: object) -> object:
+        """A Kubernetes Secret that was made from a file keeps it, and nobody could then present the token."""
+        return secret.strip() if isinstance(secret, str) else secret
+
     @model_validator(mode="after")
     def _oidc_is_whole(self) -> "Settings":
         needed = self.oidc_issuer, self.oidc_client_id, self.oidc_roles
@@ -155,7 +162,7 @@ class Settings(DeviceSecrets):
     def _secrets_are_usable(self) -> "Settings":
         for name in ("admin_token", "metrics_token"):
             if reveal(getattr(self, name)) == "":
-                raise ValueError(f"{PREFIX}{name.upper()}_FILE is empty")
+                raise ValueError(f"{PREFIX}{name.upper()}, or its file, is empty")
         if self.database_url and not self.database_url.get_secret_value().startswith(("postgresql://", "postgres://")):
             raise ValueError(f"{PREFIX}DATABASE_URL must start with postgresql://")
         return self

@@ -16,6 +16,12 @@ def test_secrets_come_from_files_and_named_credentials_from_their_own_variables(
     assert "the-default" not in repr(settings) + repr(settings.for_subnet())
 
 
+@pytest.mark.parametrize("name", ["admin_token", "metrics_token", "oidc_client_secret"])
+def test_a_token_that_reached_its_variable_from_a_file_loses_the_line_end(monkeypatch, name):
+    monkeypatch.setenv(f"FABRICMGR_{name.upper()}", "0123abcd\n")
+    assert getattr(Settings(), name).get_secret_value() == "0123abcd"
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
@@ -23,6 +29,7 @@ def test_secrets_come_from_files_and_named_credentials_from_their_own_variables(
         ({"DATABASE_URL": "mysql://me:hunter2@db"}, "must start with postgresql://"),
         ({"ADMIN_TOKEN_FILE": "/no/such/file"}, "FABRICMGR_ADMIN_TOKEN_FILE cannot be read"),
         ({"ADMIN_TOKEN_FILE": "/dev/null"}, "is empty"),
+        ({"ADMIN_TOKEN": "\n"}, "is empty"),
         ({"ADMIN_TOKEN": "hunter2", "ADMIN_TOKEN_FILE": "/dev/null"}, "not both"),
     ],
 )

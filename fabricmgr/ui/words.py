@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.models.onboarding import Check
 from fabricmgr.models.tenants import NodeGpus, Operation, Step
 
 LOOKS = 56  # the stylesheet's eight hues in seven textures
@@ -35,7 +36,17 @@ def label(code: str) -> str:
 
 def ticks(text: str) -> Markup:
     """Sets what a message has in backticks as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    parts = enumerate(re.split("`([^`]+)`", text))
+    return Markup().join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
+
+
+def alike(checks: Iterable[Check]) -> list[tuple[Check, list[str]]]:
+    """What did not pass, errors first. A fault that many devices share is listed once, with all of them."""
+    groups: dict[object, tuple[Check, list[str]]] = {}
+    for each in checks:
+        if each.status != "ok":
+            groups.setdefault((each.check, each.status, each.detail, each.fix), (each, []))[1].append(each.device)
+    return sorted(groups.values(), key=lambda group: group[0].status != "error")
 
 
 def sentence(text: str | None) -> str:
@@ -108,4 +119,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"ticks": ticks, "hostlist": fold_gpus}
+} | {"ticks": ticks, "alike": alike, "hostlist": fold_gpus}

@@ -1,6 +1,9 @@
 """A lived-in site: several tenants, a sick rack, a bad GPU, a foreign partition and a rollback."""
 
-from tests.support.api import eventually, ok
+import re
+
+from fabricmgr.store.backup import RESTORED
+from tests.support.api import eventually, gpus, ok
 
 RACKS = 12
 TENANTS = {
@@ -46,6 +49,42 @@ async def breach(api, sim):
     await api.until_event("breach.foreign_partition")
 
 
+async def restore(api, sim):
+    """Something for each maintenance page to show, and a paused site whose fabric differs."""
+    ok(await api.put("/site", json=sim.site | {"require_wipe": True}))
+    ok(await api.post("/tenants/borealis/replace", json={"node": "r05-n03", "reason": "Xid 79, ticket 4411"}))
+    ok(await api.post("/cordon", json=gpus("r07-n05:2") | {"racks": ["rack11"], "reason": "Coolant leak"}))
+    ok(await api.post("/pause", json={"device": "rack02", "reason": "Switch firmware"}))
+    ok(await api.post("/pause", json={"reason": RESTORED}))
+    await sim.add_gpus("rack08", 1, nodes("8:13-14"))
+    await sim.remove_gpus("rack00", 1, nodes("0:17-18"))
+
+
+AFTER_A_RESTORE = {
+    "maintenance": "/maintenance",
+    "cordon": "/cordon?gpus=r07-n05:2",
+    "pause": "/pause?device=rack03",
+    "wiped": "/wiped",
+    "repair": "/nodes/r05-n03?from_ufm=1",
+    "cordoned-tray": "/racks/rack05#node-r05-n03",
+    "recovery": "/recovery",
+}
+
+
+async def advance(page, name):
+    """Press on to the preview, on a page that has one."""
+    if name == "draft":
+        await page.get_by_role("button", name="Discover").click()
+        await page.get_by_role("button", name="Preview the changes").click()
+        await page.get_by_text("already matches").wait_for()
+    elif name in ("replace", "repair", "adoption", "recovery"):
+        if name == "recovery":
+            await page.get_by_label("drift", exact=True).check()
+            await page.get_by_label("The database's").check()
+        await page.get_by_role("button", name=re.compile("Show the plan|Preview")).click()
+        await page.locator(".outcome > *").first.wait_for()
+
+
 def pages(failed):
     return {
         "fleet": "/",
@@ -63,5 +102,11 @@ def pages(failed):
         "audit": "/audit",
         "site": "/site",
         "tokens": "/tokens",
+        "replace": "/tenants/borealis/replace?node=r05-n03",
+        "report": "/tenants/fjord/report",
+        "usage": "/usage",
+        "draft": "/site/draft",
+        "doctor": "/doctor",
+        "adoption": "/adoption",
         "search": "/search?q=r03",
     }

@@ -36,8 +36,14 @@ async def take(page, url, file, width=1440, scheme="light", *, whole=False):
 
 
 async def review(page, url, folder, paths):
-    for (name, path), width, scheme in itertools.product(paths.items(), (1440, 390), ("light", "dark")):
-        await take(page, url + path, folder / f"{name}-{width}-{scheme}.png", width, scheme, whole=True)
+    for name, path in paths.items():
+        await page.goto(url + path)
+        await settled(page)
+        await scene.advance(page, name)
+        for width, scheme in itertools.product((1440, 390), ("light", "dark")):
+            await page.set_viewport_size({"width": width, "height": 700})
+            await page.emulate_media(color_scheme=scheme)
+            await page.screenshot(path=folder / f"{name}-{width}-{scheme}.png", full_page=True)
 
 
 async def main(folder):
@@ -52,6 +58,10 @@ async def main(folder):
         if folder:
             await scene.breach(api, sim)
             await review(page, api.url, folder, paths)
+        await scene.restore(api, sim)
+        await take(page, f"{api.url}/maintenance", IMAGES / "maintenance.png")
+        if folder:
+            await review(page, api.url, folder, scene.AFTER_A_RESTORE)
 
 
 if __name__ == "__main__":

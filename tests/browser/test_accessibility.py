@@ -19,16 +19,17 @@ async def sim():
         yield simulator
 
 
-async def faults_of(page, url):
+async def faults_of(page, url, name=None):
     await page.goto(url)
     await settled(page)
+    await scene.advance(page, name)
     await page.evaluate(AXE.read_text())
     faults = []
     for width, scheme in ((1440, "light"), (390, "dark")):
         await page.set_viewport_size({"width": width, "height": 940})
         await page.emulate_media(color_scheme=scheme)
         faults += await page.evaluate(SERIOUS)
-        if await page.evaluate("document.documentElement.scrollWidth") > width:
+        if await page.evaluate("document.documentElement.scrollWidth") > width and name != "report":  # it is for paper
             faults.append(f"wider than {width}")
     return [f"{url} {fault}" for fault in faults]
 
@@ -40,6 +41,12 @@ async def test_no_page_has_a_serious_fault_or_scrolls_sideways(page, serve, sim)
     faults += await faults_of(page, api.url)
     paths = scene.pages(await scene.populate(api, sim))
     await scene.breach(api, sim)
-    for path in paths.values():
-        faults += await faults_of(page, api.url + path)
+    for name, path in paths.items():
+        faults += await faults_of(page, api.url + path, name)
+    await scene.restore(api, sim)
+    for name, path in scene.AFTER_A_RESTORE.items():
+        faults += await faults_of(page, api.url + path, name)
+    assert page.errors == []
+    faults += await faults_of(page, f"{api.url}/no/such/page")
+    assert "404" in page.errors.pop()
     assert not faults, "\n".join(faults)

@@ -118,3 +118,38 @@ async def test_first_run_and_a_lost_server(page, serve, sim):
     page.errors[:] = [
         error for error in page.errors if not re.search("ERR_CONNECTION|htmx:(afterRequest|sendError)", error)
     ]
+
+
+async def test_first_run_from_an_address_to_a_rack_that_is_paused_and_resumed(page, serve, sim):
+    api, rack = await serve(), sim.site["racks"][0]
+    await sign_in(page, api)
+    await page.get_by_role("link", name="Discover racks").click()
+    await page.get_by_label("Rack controllers").fill(rack["controller"])
+    await page.get_by_role("button", name="Discover").click()
+    async with page.expect_download() as download:
+        await page.get_by_role("button", name="Download the sheet").click()
+    header, first, *_ = (await (await download.value).path()).read_text().splitlines()
+    sheet = f"{header}\n{first.replace(',0,,', ',0,alpha,')}".encode()
+    await page.get_by_label("Tray sheet").set_input_files({"name": "t.csv", "mimeType": "text/csv", "buffer": sheet})
+    await page.get_by_role("button", name="Import").click()
+    await expect(page.get_by_text("The sheet is in the draft")).to_be_visible()
+    async with page.expect_download() as download:
+        await page.get_by_role("button", name="Download the draft").click()
+    assert "name: alpha" in (await (await download.value).path()).read_text()
+
+    apply = page.get_by_role("button", name="Apply the site")
+    await page.get_by_role("button", name="Preview the changes").click()
+    await expect(apply).to_be_in_viewport()
+    await page.get_by_label("The draft").press_sequentially("\n")
+    await expect(apply).to_have_count(0)
+    await page.get_by_role("button", name="Preview the changes").click()
+    await apply.click()
+    await expect(page.get_by_role("heading", name="Fleet")).to_be_visible()
+
+    banner = page.get_by_text("Writes to the whole site are paused")
+    ok(await api.post("/pause", json={"reason": "firmware"}))
+    await expect(banner).to_be_visible()
+    await page.goto(f"{api.url}/maintenance")
+    page.once("dialog", lambda dialog: dialog.accept())
+    await page.get_by_role("button", name="Resume the site").click()
+    await expect(banner).to_have_count(0)

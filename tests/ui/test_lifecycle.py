@@ -32,7 +32,7 @@ async def test_from_addresses_and_a_sheet_to_adopted_tenants_with_no_write(serve
     assert (await admin.agree("/site/draft", **form))[1].status_code == 303
     await api.ready()
     assert (await api.read("/nodes/r01-n05"))["hcas"] == racks[1]["nodes"][4]["hcas"]
-    assert "checks passed" in await admin.page("/doctor")
+    assert re.search("TLS: warning on rack0., rack0.<", await admin.page("/doctor"))
     assert "3 racks" in (await admin.submit("/site/discover", controllers=racks[2]["controller"])).text
 
     page = await admin.page("/adoption")
@@ -100,6 +100,7 @@ async def test_cordons_pauses_and_trust(api, sim, visit):
     await sim.set_domain_uuid("rack00")
     await sim.restart("rack00")
     await eventually(offered)
+    assert "<code>fabricmgr trust rack00</code>" in await admin.page("/racks/rack00")
     await admin.submit("/racks/rack00/trust")
     await api.until_state("rack00", "ready")
 

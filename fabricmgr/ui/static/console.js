@@ -111,6 +111,9 @@ for (const failure of ["htmx:sendError", "htmx:responseError"]) {
   });
 }
 
+// A long form's answer would land out of sight.
+document.addEventListener("htmx:afterSwap", ({ target }) => target.matches(".outcome, #draft") && target.scrollIntoView({ block: "nearest" }));
+
 // A plan cannot be confirmed once the fields above it have changed.
 let edits = 0;
 document.addEventListener("input", ({ target }) => {

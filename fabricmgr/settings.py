@@ -121,7 +121,7 @@ class Settings(DeviceSecrets):
     resync_s: Seconds = 60
     ufm_poll_s: Seconds = 1
     backoff_max_s: Seconds = 30
-    heartbeat_s: Seconds = 10
+    heartbeat_s: Seconds | None = None
     warmup_s: Annotated[float, Field(ge=0, le=3600)] = 15
     event_retention_days: Annotated[float, Field(gt=0, le=36_500)] = 90
     log_format: Literal["auto", "json", "console"] = "auto"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from pydantic import SecretStr
 
-from fabricmgr.control.coordinator import visible
+from fabricmgr.control.checks import visible
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected

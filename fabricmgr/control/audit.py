@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fabricmgr.control.coordinator import visible
+from fabricmgr.control.checks import visible
 from fabricmgr.control.inspection import Inspection, inspect
 from fabricmgr.control.pacing import Pacer
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Finding, verdict
 from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
-from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.inventory import DeviceRecord, Gpu
 from fabricmgr.models.fleet import Audit
 from fabricmgr.store import allocations, devices, partitions, tenants
+from fabricmgr.store.database import Tx
 
 _READINGS = 5  # of a device whose partitions keep changing while it is read
 
@@ -24,12 +25,7 @@ async def live(plane: Plane, caller: Caller, tenant_name: str | None = None) -> 
     async with plane.database.statements() as tx:
         if name := tenant_name or caller.tenant:
             tenant = visible(caller, name, await tenants.find(tx, name))
-            gpus = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.holder_id == tenant.id]
-            ids = {device_id for gpu in gpus for device_id, _ in gpu.places()}
-            ids |= {
-                fence.device_id for fence in (await partitions.of_tenant(tx, tenant.id)).values() if not fence.retired
-            }
-            records = [device for device in (await devices.with_subnets(tx, ids)).values() if device.id in ids]
+            records = await devices_of(tx, tenant.id, await allocations.gpus_near(tx, tenant.id))
         else:
             records = await devices.everything(tx)
         shared = await allocations.shared_nodes(tx, tenant.id if tenant else None)
@@ -43,7 +39,7 @@ async def live(plane: Plane, caller: Caller, tenant_name: str | None = None) -> 
     if tenant:
         findings = [finding for finding in findings if tenant.name in finding.tenants]
     if caller.tenant:
-        findings = [_for_tenant(finding, caller.tenant) for finding in findings]
+        findings = [for_tenant(finding, caller.tenant) for finding in findings]
     return _audit(findings, started, [device.name for device in readable])
 
 
@@ -61,11 +57,18 @@ async def standing(plane: Plane) -> Audit:
     return _audit(findings, oldest, [row["name"] for row in rows])
 
 
+async def devices_of(tx: Tx, tenant_id: int, gpus: Sequence[Gpu]) -> list[DeviceRecord]:
+    """The devices on which a tenant's isolation depends: those of its GPUs and ports, and of its partitions."""
+    ids = {device_id for gpu in gpus if gpu.holder_id == tenant_id for device_id, _ in gpu.places()}
+    ids |= {fence.device_id for fence in (await partitions.of_tenant(tx, tenant_id)).values() if not fence.retired}
+    found = (device for device in (await devices.with_subnets(tx, ids)).values() if device.id in ids)
+    return sorted(found, key=lambda device: (device.kind, device.name))
+
+
 async def _judge(plane: Plane, device: DeviceRecord, pacer: Pacer) -> Sequence[Finding]:
     await pacer.turn()
     try:
-        async with plane.drivers[device].audits:
-            return await _findings(plane, device)
+        return await _findings(plane, device)
     except DeviceError as error:
         async with plane.reading_slots, plane.database.statements() as tx:
             return [_unreadable(device.name, await allocations.tenants_on(tx, device), str(error))]
@@ -73,13 +76,13 @@ async def _judge(plane: Plane, device: DeviceRecord, pacer: Pacer) -> Sequence[F
 
 async def _findings(plane: Plane, device: DeviceRecord) -> Sequence[Finding]:
     """A partition whose record changed during the reading is judged by a later one."""
-    inspection = await _trusted(plane, device)
+    inspection = await reading(plane, device)
     findings = list(inspection.findings)
     pending = {fence.number: fence for fence, _ in inspection.comparison.changed}
     for _ in range(_READINGS):
         if not pending:
             break
-        inspection = await _trusted(plane, device)
+        inspection = await reading(plane, device)
         judged = pending.keys() - {fence.number for fence, _ in inspection.comparison.changed}
         findings += [finding for finding in inspection.findings if finding.partition in judged]
         pending = {number: fence for number, fence in pending.items() if number not in judged}
@@ -89,8 +92,10 @@ async def _findings(plane: Plane, device: DeviceRecord) -> Sequence[Finding]:
     return findings
 
 
-async def _trusted(plane: Plane, device: DeviceRecord) -> Inspection:
-    inspection = await inspect(plane, device)
+async def reading(plane: Plane, device: DeviceRecord) -> Inspection:
+    """A reading that can be believed. Raises a `DeviceError` if there is none."""
+    async with plane.drivers[device].audits:
+        inspection = await inspect(plane, device)
     if inspection.doubtful:
         raise Temporary(STARTING)
     return inspection
@@ -100,7 +105,7 @@ def _unreadable(device: str, concerned: Sequence[str], why: str) -> Finding:
     return Finding("unreadable", "unverified", device, tuple(concerned), f"It cannot be read: {why}")
 
 
-def _for_tenant(finding: Finding, tenant: str) -> Finding:
+def for_tenant(finding: Finding, tenant: str) -> Finding:
     """Members and numbers can be another tenant's, and a device's error can say anything."""
     detail = "It cannot be read." if finding.code == "unreadable" else finding.detail
     return Finding(finding.code, finding.severity, finding.device, (tenant,), detail)

@@ -12,13 +12,13 @@ import structlog
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
 from fabricmgr.control import booking, planning
+from fabricmgr.control.checks import check_fresh, visible
 from fabricmgr.control.lease import Claim
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Change, Contended
 from fabricmgr.control.saga import Saga
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.tenants import NodeGpus, Operation
 from fabricmgr.store import events, operations, replicas, tenants
 from fabricmgr.store.database import Tx
@@ -106,20 +106,6 @@ async def _reserve(plane: Plane, caller: Caller, change: Change, options: Option
             return await saga.conclude(tx)
         await events.append(tx, [events.about(operation)])
         return saga
-
-
-def visible(caller: Caller, name: str, tenant: TenantRecord | None) -> TenantRecord:
-    """To a tenant's token, another tenant is exactly like one that does not exist."""
-    if tenant is None or not caller.sees(tenant.id):
-        raise Rejected(
-            "not_found", "There is no such tenant." if caller.tenant else f"There is no tenant called {name}."
-        )
-    return tenant
-
-
-def check_fresh(if_match: str | None, etag: str, what: str) -> None:
-    if if_match is not None and {etag, "*"}.isdisjoint(each.strip() for each in if_match.split(",")):
-        raise Rejected("stale", f"{what} has changed since it was read. Read it again, then decide.")
 
 
 def _origin(caller: Caller, change: Change, options: Options) -> Origin:

@@ -28,8 +28,19 @@ def _driver_class(kind: DeviceKind, scheme: str) -> Callable[[Endpoint], Device]
     return cast(Callable[[Endpoint], Device], entry_points(group=_GROUPS[kind])[scheme].load())
 
 
+def heartbeat_s(devices: int) -> float:
+    """A silent controller is noticed sooner on a small site. On a large one, heartbeats would be most of our work."""
+    return min(max(5, devices // 40), 30)
+
+
 def connect(
-    settings: Settings, kind: DeviceKind, address: str, credentials: str | None = None, server_name: str | None = None
+    settings: Settings,
+    kind: DeviceKind,
+    address: str,
+    credentials: str | None = None,
+    server_name: str | None = None,
+    *,
+    watched: int = 0,
 ) -> Device:
     """A driver of the caller's own, to close when done."""
     try:
@@ -42,7 +53,7 @@ def connect(
         server_name,
         read_timeout_s=min(10, settings.device_timeout_s),
         write_timeout_s=settings.device_timeout_s,
-        heartbeat_s=settings.heartbeat_s if kind == "rack" else settings.ufm_poll_s,
+        heartbeat_s=(settings.heartbeat_s or heartbeat_s(watched)) if kind == "rack" else settings.ufm_poll_s,
         warmup_s=settings.warmup_s,
     )
     return _driver_class(kind, urlsplit(address).scheme)(endpoint)
@@ -66,6 +77,7 @@ class Connection:
 
 class Drivers:
     def __init__(self, settings: Settings) -> None:
+        self.watched = 0  # how many devices this replica reconciles
         self._settings = settings
         self._connections: dict[int, Connection] = {}
         self._closing = Tasks()
@@ -76,7 +88,7 @@ class Drivers:
         connection = self._connections.get(device.id)
         if connection is None or connection.dialled != dialled:
             self.drop([device.id])
-            driver = connect(self._settings, device.kind, *dialled)
+            driver = connect(self._settings, device.kind, *dialled, watched=self.watched)
             slots = asyncio.Semaphore(self._settings.device_concurrency)
             connection = self._connections[device.id] = Connection(driver, slots, dialled)
         return connection

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fabricmgr.control.coordinator import visible
-from fabricmgr.control.inspection import inspect
+from fabricmgr.control import audit
+from fabricmgr.control.checks import visible
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Finding, verdict
-from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
+from fabricmgr.domain.devices import DeviceError
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord
 from fabricmgr.models.evidence import IsolationReport, ReportedDevice, ReportedMember
-from fabricmgr.store import allocations, devices, evidence, partitions, tenants
+from fabricmgr.store import allocations, evidence, tenants
 
 _ATTEMPTS = 3
 _CHANGING = "The tenant was being changed while this was read. Ask for the report again."
@@ -37,10 +37,7 @@ async def _report(plane: Plane, caller: Caller, name: str) -> IsolationReport:
     async with plane.database.statements() as tx:
         tenant = visible(caller, name, await tenants.find(tx, name))
         gpus = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
-        fences = await partitions.of_tenant(tx, tenant.id)
-        ids = {device_id for gpu in gpus for device_id, _ in gpu.places()}
-        ids |= {fence.device_id for fence in fences.values() if not fence.retired}
-        records = [device for device in await devices.everything(tx) if device.id in ids]
+        records = await audit.devices_of(tx, tenant.id, gpus)
         uids = await evidence.uids(tx, [gpu.id for gpu in gpus])
         shared = await allocations.shared_nodes(tx, tenant.id)
     results = await asyncio.gather(*(_read(plane, device, tenant, gpus, uids) for device in records))
@@ -76,19 +73,12 @@ async def _read(
         device=device.name, kind=device.kind, read_at=None, partition=None, members=[], strangers=0, shared_pkeys=[]
     )
     try:
-        async with plane.drivers[device].audits:
-            inspection = await inspect(plane, device)
-        if inspection.doubtful:
-            raise Temporary(STARTING)
+        inspection = await audit.reading(plane, device)
     except DeviceError:  # its words could name anyone
         return reported, [Finding("unreadable", "unverified", device.name, (tenant.name,), "It cannot be read.")]
 
     comparison = inspection.comparison
-    findings = [
-        Finding(each.code, each.severity, each.device, (tenant.name,), each.detail)
-        for each in inspection.findings
-        if tenant.name in each.tenants
-    ]
+    findings = [audit.for_tenant(each, tenant.name) for each in inspection.findings if tenant.name in each.tenants]
     mine = [(fence, seen) for fence, seen in comparison.ours if fence.tenant_id == tenant.id]
     # Another tenant's partition that got no verdict matters only if it holds something of this one's.
     unjudged = (f.tenant_id == tenant.id or (seen and seen.members & own.keys()) for f, seen in comparison.changed)

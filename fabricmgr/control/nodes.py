@@ -10,7 +10,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from fabricmgr.control import coordinator, site
-from fabricmgr.control.coordinator import Options, check_fresh
+from fabricmgr.control.checks import check_fresh, visible
+from fabricmgr.control.coordinator import Options
 from fabricmgr.control.inspection import inspect
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Change
@@ -75,8 +76,8 @@ async def put(
         return NodeResult(node=node, changes=result.changes, dry_run=dry_run, operations=[])
     if node == old:
         return NodeResult(node=node, changes=[], dry_run=dry_run, operations=[])
-    if len(node.hcas) != len(gpus):
-        raise Rejected("site_conflict", f"{node.name} is in use and has {len(gpus)} GPUs: give `hcas` for each.")
+    if len(node.hcas) != (count := max(gpu.index for gpu in gpus) + 1):
+        raise Rejected("site_conflict", f"{node.name} is in use and has {count} GPUs: give `hcas` for each.")
     operations = await _rewire(plane, caller, node, gpus, dry_run)
     return NodeResult(node=node, changes=[f"change node {node.name}"], dry_run=dry_run, operations=operations)
 
@@ -172,7 +173,7 @@ async def _noted_after_restore(
         if await space.site_paused(tx) != RESTORED:
             return False
         for change in changes:
-            tenant = coordinator.visible(caller, change.tenant, await tenants.lock(tx, change.tenant))
+            tenant = visible(caller, change.tenant, await tenants.lock(tx, change.tenant))
             await site.commit_unwritten(plane, tx, tenant, change)
             if change.on_commit:
                 await change.on_commit(tx)

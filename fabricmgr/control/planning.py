@@ -75,7 +75,7 @@ async def plan(plane: Plane, tx: Tx, tenant: TenantRecord, change: Change, *, de
     if add and not site["share_nodes"]:
         await locks.take(tx, locks.Lock.RACK, set((await allocations.racks_of(tx, [s.node for s in add])).values()))
     known = await allocations.gpus_near(tx, tenant.id, [selector.node for selector in (*add, *remove)])
-    before = {gpu.id: gpu for gpu in known if gpu.committed and gpu.holder_id == tenant.id}
+    before = {gpu.id: gpu for gpu in known if gpu.belongs_to(tenant.id)}
     wanted = await _resolve(tx, add, known)
     dropped = await _resolve(tx, remove, known)
     _check_own(tenant, remove, list(dropped.values()))

@@ -7,7 +7,7 @@ ordinary running are all the same path.
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ from fabricmgr.control.plane import Plane
 from fabricmgr.control.reporting import Reporter, Superseded
 from fabricmgr.control.signals import device_topic
 from fabricmgr.control.tasks import attempt, nap
-from fabricmgr.domain.devices import STARTING, Change, DeviceError, Unreachable
+from fabricmgr.domain.devices import STARTING, Change, DeviceError, Link, Unreachable
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.planner import Target, diff
 from fabricmgr.store import devices
@@ -30,6 +30,7 @@ log = structlog.get_logger()
 
 _GATHER_S = 0.1  # events come in bursts, most of them echoes of an operation that is about to commit
 _LOOK_AGAIN_S = 0.5
+_LONGEST_REST_S = {"rack": 0.25, "subnet": 1}
 
 
 def backoff_s(failures: int, longest_s: float) -> float:
@@ -58,6 +59,7 @@ class Reconciler:
         self._survey_at = 0.0
         self._mapping: asyncio.Task[None] | None = None
         self._map_again = False
+        self._links: Sequence[Link] | None = None
 
     async def run(self, alarm: asyncio.Event) -> None:
         while True:
@@ -109,7 +111,7 @@ class Reconciler:
                 await asyncio.sleep(random.uniform(0, _LOOK_AGAIN_S))
                 continue
             # A pass over a large subnet is costly, and every operation on it asks for another.
-            rest_until = time.monotonic() + min(time.monotonic() - started, 1)
+            rest_until = time.monotonic() + min(3 * (time.monotonic() - started), _LONGEST_REST_S[self._device.kind])
             await nap(alarm, min(again_in_s, self._survey_at - time.monotonic()))
             await asyncio.sleep(max(_GATHER_S, rest_until - time.monotonic()))
 
@@ -153,7 +155,7 @@ class Reconciler:
         self._map_again = True
         while self._map_again:
             self._map_again = False
-            await attempt(lambda: switches.refresh(self._plane, self._device))
+            self._links = await attempt(lambda: switches.refresh(self._plane, self._device, self._links))
 
     def _start_repairs(self, inspection: Inspection, alarm: asyncio.Event, *, writable: bool) -> float:
         comparison, now = inspection.comparison, time.monotonic()

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from fabricmgr.control import recovery, webhooks
+from fabricmgr.control import takeover, webhooks
 from fabricmgr.control.drivers import Drivers
 from fabricmgr.control.lease import Lease
 from fabricmgr.control.plane import Plane
@@ -39,7 +39,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
         stack.callback(plane.stopping.set)
         upkeep.start(repeat(lease.renew, tick_s))
         upkeep.start(repeat(plane.signals.listen, 0.5))
-        upkeep.start(repeat(partial(recovery.recover, plane), tick_s))
+        upkeep.start(repeat(partial(takeover.recover, plane), tick_s))
         upkeep.start(repeat(partial(_tidy, plane), 4 * tick_s))
         for receiver in receivers:
             courier = webhooks.Courier(plane, receiver)
@@ -60,4 +60,4 @@ async def _tidy(plane: Plane) -> None:
 
 async def _resign(plane: Plane) -> None:
     with suppress(DatabaseUnavailable):  # the lease then runs out by itself
-        await recovery.resign(plane)
+        await takeover.resign(plane)

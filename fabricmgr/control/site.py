@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from fabricmgr.control import booking, drivers, planning
-from fabricmgr.control.coordinator import check_fresh
+from fabricmgr.control.checks import check_fresh
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.signals import DEVICES, EVENTS
 from fabricmgr.control.tasks import nap

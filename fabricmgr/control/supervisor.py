@@ -33,6 +33,7 @@ class Supervisor:
             if ages_s := {device_id: time.monotonic() - at for device_id, at in self._observed.items()}:
                 self._observed.clear()
                 await devices.set_observed(tx, ages_s)
+        plane.drivers.watched = len(mine)
         for key, task in list(self._running.items()):
             if key not in mine or task.done():
                 self._running.pop(key).cancel()

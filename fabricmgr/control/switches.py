@@ -125,21 +125,25 @@ class _Fabric:
         )
 
 
-async def refresh(plane: Plane, subnet: DeviceRecord) -> None:
-    """Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand."""
+async def refresh(plane: Plane, subnet: DeviceRecord, last: Sequence[Link] | None) -> Sequence[Link] | None:
+    """Returns the links, to be passed as `last` next time: a driver gives the same object while they are unchanged.
+
+    Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand.
+    """
     try:
         links = await plane.drivers[subnet].subnet_manager.links()
     except DeviceError as error:
         log.warning("links not read", error=str(error))
-        return
-    if not links:
-        return
+        return last
+    if not links or links is last:
+        return last
     fabric = await _with_ports(plane, subnet, await to_thread(_serialise, links))
     digest = await to_thread(fabric.digest)
     async with plane.database.statements() as tx:
         known = await topology.cabling_digest(tx, subnet.id)
     if digest != known:
         await _store(plane, fabric, "ufm", digest)
+    return links
 
 
 async def upload(plane: Plane, subnet_name: str, text: str) -> SwitchFabric:

@@ -3,7 +3,8 @@
 from uuid import UUID
 
 from fabricmgr.control import coordinator
-from fabricmgr.control.coordinator import Options, check_fresh, visible
+from fabricmgr.control.checks import check_fresh, visible
+from fabricmgr.control.coordinator import Options
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Change
 from fabricmgr.domain.access import Caller

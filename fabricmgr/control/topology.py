@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from dataclasses import dataclass
 
-from fabricmgr.control.coordinator import visible
+from fabricmgr.control.checks import visible
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected

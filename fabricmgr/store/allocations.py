@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port
-from fabricmgr.store.database import Row, Tx, as_json
+from fabricmgr.store.database import Row, Tx, as_json, matching
 
 
 async def gpus_near(tx: Tx, tenant_id: int, nodes: Collection[str] = ()) -> list[Gpu]:
@@ -107,10 +107,12 @@ async def tenants_on(tx: Tx, device: DeviceRecord) -> Sequence[str]:
 
 async def shared_nodes(tx: Tx, tenant_id: int | None = None) -> Sequence[Row]:
     """For each rack, the tenants that share a host with another, and on how many nodes."""
+    own = "g.node_id IN (SELECT node_id FROM gpus JOIN allocations ON gpu_id = id WHERE tenant_id = :tenant)"
     return await tx.rows(
-        """WITH shared AS (
+        f"""WITH shared AS (
             SELECT g.rack_id, g.node_id, array_agg(a.tenant_id) AS tenant_ids
-            FROM allocations a JOIN gpus g ON g.id = a.gpu_id WHERE a.committed
+            FROM allocations a JOIN gpus g ON g.id = a.gpu_id
+            WHERE a.committed AND {matching({"tenant": own}, tenant=tenant_id)}
             GROUP BY g.rack_id, g.node_id HAVING min(a.tenant_id) <> max(a.tenant_id))
         SELECT d.name AS rack, array_agg(DISTINCT t.name) AS tenants, count(DISTINCT s.node_id) AS nodes
         FROM shared s JOIN devices d ON d.id = s.rack_id JOIN tenants t ON t.id = ANY(s.tenant_ids)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from fabricmgr_adapters.simulator.behaviour import Behaviour
@@ -22,12 +23,19 @@ class Member(NamedTuple):
     membership: Membership = "full"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PKey:
     name: str
     ip_over_ib: bool = True
     qos: dict[str, float] = field(default_factory=DEFAULT_QOS.copy)
     members: dict[int, Member] = field(default_factory=dict)
+
+    @cached_property
+    def listed(self) -> list[dict[str, object]]:
+        """Its members as UFM's replies give them."""
+        return [
+            {"guid": f"{m.guid:016x}", "index0": m.index0, "membership": m.membership} for m in self.members.values()
+        ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,10 +100,7 @@ def _record(number: int, pkey: PKey, behaviour: Behaviour, with_guids: bool, wit
     if with_qos:
         record["qos_conf"] = pkey.qos
     if with_guids:
-        record["guids"] = [
-            {"guid": f"{guid:016x}", "index0": index0, "membership": membership}
-            for guid, index0, membership in pkey.members.values()
-        ]
+        record["guids"] = pkey.listed
         if number == DEFAULT_PKEY and behaviour.ufm_at_least(6, 19) and behaviour.default_membership != "unreported":
             record |= {"index0": False, "membership": behaviour.default_membership}
     return record

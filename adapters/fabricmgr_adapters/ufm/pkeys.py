@@ -18,12 +18,23 @@ class _Record(msgspec.Struct):
     membership: str | None = None
 
 
-def every(body: bytes, named: bool) -> list[Partition]:
-    records = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-    if not records:
-        raise ValueError("it lacks even the default PKey")
-    numbered = {int(key, 16) & 0x7FFF: record for key, record in records.items()}
-    return [_partition(record, number, named) for number, record in numbered.items() if number != DEFAULT_PKEY]
+class Lists:
+    """Parses lists of all PKeys. Any write to UFM has us read one, so only the records that differ are parsed again."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[tuple[int, bool, bytes], Partition] = {}
+
+    def parse(self, body: bytes, named: bool) -> list[Partition]:
+        records = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        if not records:
+            raise ValueError("it lacks even the default PKey")
+        known, parsed = self._parsed, {}
+        for name, record in records.items():
+            if (number := int(name, 16) & 0x7FFF) != DEFAULT_PKEY:
+                key = number, named, bytes(record)
+                parsed[key] = known.get(key) or _partition(record, number, named)
+        self._parsed = parsed
+        return list(parsed.values())
 
 
 def one(body: bytes, number: int, named: bool) -> list[Partition]:

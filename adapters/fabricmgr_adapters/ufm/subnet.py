@@ -45,6 +45,7 @@ class Ufm:
         self._rest = Rest(endpoint)
         self._version = _Version("")
         self._version_expires = 0.0
+        self._lists = pkeys.Lists()
         self._ports = _Remembered(fabric.ports)
         self._links = _Remembered(fabric.links)
         self._survey: SubnetSurvey | None = None
@@ -59,7 +60,7 @@ class Ufm:
                 return Listing([])
             # This 404 may be a proxy's, which says nothing about the PKey. The whole list settles it.
         response = await self._rest.get("/resources/pkeys?guids_data=true")
-        return Listing(await parse("the PKeys", partial(pkeys.every, named=named), response.content))
+        return Listing(await parse("the PKeys", partial(self._lists.parse, named=named), response.content))
 
     async def create(self, partition: Partition) -> None:
         await self._post(partition, partition.members)

@@ -79,10 +79,10 @@ async def advance(page, name):
         await page.get_by_text("already matches").wait_for()
     elif name in ("replace", "repair", "adoption", "recovery"):
         if name == "recovery":
-            await page.get_by_label("drift", exact=True).check()
+            await page.get_by_label("atlas", exact=True).check()
             await page.get_by_label("The database's").check()
         await page.get_by_role("button", name=re.compile("Show the plan|Preview")).click()
-        await page.locator(".outcome > *").first.wait_for()
+        await page.locator("[name=previewed]").wait_for()
 
 
 def pages(failed):

@@ -57,7 +57,7 @@ async def restore(api, sim):
     ok(await api.post("/pause", json={"device": "rack02", "reason": "Switch firmware"}))
     ok(await api.post("/pause", json={"reason": RESTORED}))
     await sim.add_gpus("rack08", 1, nodes("8:13-14"))
-    await sim.remove_gpus("rack00", 1, nodes("0:17-18"))
+    await sim.remove_gpus("rack04", 1, nodes("4:1-2"))
 
 
 AFTER_A_RESTORE = {
@@ -79,7 +79,7 @@ async def advance(page, name):
         await page.get_by_text("already matches").wait_for()
     elif name in ("replace", "repair", "adoption", "recovery"):
         if name == "recovery":
-            await page.get_by_label("atlas", exact=True).check()
+            await page.get_by_label("borealis", exact=True).check()
             await page.get_by_label("The database's").check()
         await page.get_by_role("button", name=re.compile("Show the plan|Preview")).click()
         await page.locator("[name=previewed]").wait_for()

@@ -17,8 +17,10 @@ class NewToken(Input):
 
     @model_validator(mode="after")
     def _tenant_goes_with_its_roles(self) -> Self:
-        if (self.role in TENANT_ROLES) != (self.tenant is not None):
-            raise ValueError("the roles tenant and tenant_admin need `tenant`, and the others take none")
+        if self.role in TENANT_ROLES and self.tenant is None:
+            raise ValueError(f"The role {self.role} is for one tenant. Say which with `tenant`.")
+        if self.role not in TENANT_ROLES and self.tenant is not None:
+            raise ValueError(f"The role {self.role} covers the whole site. Leave out `tenant`, or change the role.")
         return self
 
 

@@ -59,6 +59,8 @@ def closed_port():
         ("operations --since yesterday", 1, "'yesterday' is not a time"),
         ("tenant create 'a b'", 1, "'a b' is not a name"),
         ("tenant create a --label team", 1, "KEY=VALUE"),
+        ("token create a --role tenant", 1, "is for one tenant"),
+        ("token create a --role viewer --tenant blue", 1, "covers the whole site"),
         ("serve --port 70000", 2, "65535"),
         ("serve --port 0 --host ''", 1, "--host is empty"),
     ],

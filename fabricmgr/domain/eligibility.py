@@ -31,7 +31,11 @@ def check_watched(subnets: Iterable[DeviceRecord], stale_after_s: float) -> None
 
 
 def check_available(tenant: TenantRecord, joining: Iterable[Gpu]) -> None:
-    if faults := [f"{gpu} {why}" for gpu in joining if (why := _why_unavailable(gpu, tenant))]:
+    refused: dict[tuple[str, str], list[str]] = {}
+    for gpu in joining:
+        if why := _why_unavailable(gpu, tenant):
+            refused.setdefault((gpu.node, why), []).append(str(gpu.index))
+    if faults := [f"{node}:{','.join(indices)} {why}" for (node, why), indices in refused.items()]:
         raise Rejected("gpu_unavailable", f"{some(faults)}. Choose GPUs that are free.")
 
 

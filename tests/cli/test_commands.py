@@ -160,3 +160,22 @@ async def test_events_are_listed_oldest_first(cli):
     assert (first["tenant"], second["tenant"]) == ("blue", "gold")
     assert (await cli(f"events --type tenant --after {first['id']} --json")).json == [second]
     assert (await cli("events --type tenant --limit 1")).out.split()[0] == str(second["id"])
+
+
+async def test_a_misspelt_filter_is_not_an_empty_list(cli, aim, api):
+    for flag in ("--rack", "--node", "--tenant"):
+        assert "called nope" in (await cli(f"gpus {flag} nope", status=1)).error
+    assert (await cli("gpus --rack rack00 --node r00-n01 --tenant blue --json")).json == []
+    aim(api.url, (await cli("token create theirs --role tenant --tenant blue")).out.strip())
+    assert (await cli("gpus --rack rack00 --node r00-n01 --json")).json == []
+
+
+async def test_a_refusal_names_each_tray_once(cli):
+    await cli("allocate blue r00-n01 r00-n02:1")
+    refusal = (await cli("allocate gold 'r00-n[01-03]'", status=1)).error
+    assert "r00-n01:0,1,2,3 belongs to blue, r00-n02:1 belongs to blue." in refusal
+
+
+async def test_doctor_says_when_there_is_nothing_to_check(cli, tmp_path):
+    (tmp_path / "site.yaml").write_text("racks: []")
+    assert "no devices to check" in (await cli("doctor", tmp_path / "site.yaml")).out

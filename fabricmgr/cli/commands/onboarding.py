@@ -75,6 +75,8 @@ def doctor(
         diagnosis = client.doctor(files.read_site(draft) if draft else None)
     if json:
         output.print_json(diagnosis)
+    elif not diagnosis.checks:
+        output.say("There are no devices to check. Name a site file that has some, or apply one first.")
     else:
         for check in (check for check in diagnosis.checks if all or check.status != "ok"):
             status = output.text(f"{check.status:8}", _COLOURS[check.status])

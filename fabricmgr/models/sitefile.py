@@ -150,7 +150,12 @@ def _fault(event: Any, detail: str) -> Rejected:
 
 def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> Rejected:
     line = error.problem_mark.line if error.problem_mark else 0
-    source = b"".join(content.splitlines()[line : line + 1]).decode(errors="replace")
+    lines = content.splitlines()
+    # The parser takes such a line for the start of a long value, and stumbles only on the next.
+    for number in range(max(line - 1, 0), min(line + 1, len(lines))):
+        if ":\N{NO-BREAK SPACE}".encode() in lines[number]:
+            return Rejected("invalid_request", f"line {number + 1}: a no-break space follows `:`; type a plain space")
+    source = b"".join(lines[line : line + 1]).decode(errors="replace")
     detail = str(error.problem)
     if isinstance(error, yaml.scanner.ScannerError) and source.lstrip(" ").startswith("\t"):
         detail = "YAML is indented with spaces, and this line has a tab"

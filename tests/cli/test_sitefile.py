@@ -75,7 +75,7 @@ def test_every_spelling_is_the_same_site(content):
         (TYPED.replace("0x7ffe]", "0x7ffe"), "line 5: .* from line 4"),
         (f"{TYPED}---\n{TYPED}", "line 17: a second document"),
         ("racks:\n", "line 1: racks"),
-        (TYPED.replace("name: compute", "name:\xa0compute"), "line 3: .*url: https"),
+        (TYPED.replace("name: compute", "name:\xa0compute"), "line 2: a no-break space"),
         ('// Our site\n{\n  "racks"', "starts '// Our site"),
         ("", "not a site file"),
         ("racks: &a [*a]", "line 1: .* no anchor"),

@@ -134,7 +134,8 @@ def _listen(host: str, port: int) -> socket.socket:
 def _application(plane: Plane, service: Service) -> ASGIApp:
     if not service.api:
         return create_app(plane, api=False)
-    app = create_app(plane, console.handlers(plane))
+    app = create_app(plane, console.handlers())
+    console.catch_strays(app)
     return ones.in_front_of(app) if plane.settings.ones_fabric else app
 
 

@@ -114,7 +114,7 @@ def _routes_built_once():
     console_handlers = server.console.handlers
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(server, "create_app", create_app)
-        patch.setattr(server.console, "handlers", lambda plane: [] if True in built else console_handlers(plane))
+        patch.setattr(server.console, "handlers", lambda: [] if True in built else console_handlers())
         yield
 
 

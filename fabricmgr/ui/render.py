@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import MediaType, Response
 
 from fabricmgr.api.call import Call
-from fabricmgr.control.plane import PAUSED_BY_SETTING, Plane
+from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import some
 from fabricmgr.store import space
@@ -50,7 +50,7 @@ async def page(request: Call, template: str, /, **context: object) -> Response[s
 
 async def _pause(plane: Plane) -> str | None:
     async with plane.database.statements() as tx:
-        return await space.site_paused(tx) or (PAUSED_BY_SETTING if plane.settings.paused else None)
+        return await space.site_paused(tx) or plane.own_pause
 
 
 def html(request: Call, template: str, /, **context: object) -> Response[str]:

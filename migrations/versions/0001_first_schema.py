@@ -331,7 +331,8 @@ BEGIN
         WHERE (source, event) <> ('allocations', 'UPDATE')
     LOOP
         EXECUTE concat(
-            'CREATE TRIGGER stale_space_', wanted.event, '_', wanted.side, ' AFTER ', wanted.event, ' ON ', wanted.source,
+            'CREATE TRIGGER stale_space_', wanted.event, '_', wanted.side,
+            ' AFTER ', wanted.event, ' ON ', wanted.source,
             ' REFERENCING ', wanted.side, ' TABLE AS changed FOR EACH STATEMENT EXECUTE FUNCTION note_stale_space()'
         );
     END LOOP;

@@ -1,6 +1,5 @@
 """The console's routes. Every handler in the `pages` package is served."""
 
-
 from litestar import Litestar, Router
 from litestar.datastructures import CacheControlHeader
 from litestar.exceptions import NotFoundException

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 import secrets
+import signal
 from contextlib import AsyncExitStack, contextmanager
 from urllib.parse import urlsplit
 
@@ -26,6 +27,12 @@ def _no_settings_from_outside():
         for name in [name for name in os.environ if name.startswith("FABRICMGR_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _programs_hear_ctrl_c():
+    """A run in the background ignores SIGINT, and the programs that tests start would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

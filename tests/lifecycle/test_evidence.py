@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fabricmgr.control import evidence
+from fabricmgr.control import audit
 from tests.support import fabric
 from tests.support.api import ok, problem
 
@@ -122,7 +122,7 @@ async def test_a_release_ends_usage_although_its_replicas_clock_is_behind(api):
 async def test_many_reports_take_turns_at_a_device(api, sim, monkeypatch):
     ok(await api.allocate("blue", "r00-n01"))
     await sim.latency("rack00", read_s=0.2)
-    inspect, reading, most = evidence.inspect, Counter(), Counter()
+    inspect, reading, most = audit.inspect, Counter(), Counter()
 
     async def counted(plane, device):
         reading[device.name] += 1
@@ -132,7 +132,7 @@ async def test_many_reports_take_turns_at_a_device(api, sim, monkeypatch):
         finally:
             reading[device.name] -= 1
 
-    monkeypatch.setattr(evidence, "inspect", counted)
+    monkeypatch.setattr(audit, "inspect", counted)
     reports = await asyncio.gather(*(api.read("/tenants/blue/report") for _ in range(6)))
     assert {report["verdict"] for report in reports} == {"isolated"}
     assert 1 <= most["rack00"] <= 2

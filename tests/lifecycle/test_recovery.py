@@ -7,7 +7,7 @@ import pytest
 from fabricmgr.store import backup
 from fabricmgr.store.backup import BackupError
 from tests.support import fabric
-from tests.support.api import ok, problem
+from tests.support.api import eventually, ok, problem
 
 
 class Disaster:
@@ -112,6 +112,11 @@ async def test_the_databases_side_is_taken_without_mixing_tenants(disaster, sim)
 
     ok(await api.post("/resume", json={}))
     assert await fabric.holdings(api) == disaster.backed_up
+
+    async def read_as_free():
+        return await api.states("r01-n05") + await api.states("r02-n02") == ["free"] * 8
+
+    await eventually(read_as_free)
     ok(await api.set("calm", "r01-n05", "r02-n02"))
     await fabric.assert_true_to_database(api, sim)
     assert await sim.violations() == []

@@ -1,6 +1,10 @@
 """An operator's life from a terminal."""
 
+import pytest
+
 from tests.support import fabric
+
+pytestmark = pytest.mark.slow
 
 
 async def test_from_addresses_to_an_adopted_tenant(run, aim, serve, sim, tmp_path):

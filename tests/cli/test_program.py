@@ -17,6 +17,8 @@ import trustme
 from fabricmgr.cli.app import app
 from tests.support.api import ADMIN_TOKEN, ok
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def program(*arguments, **settings):

@@ -11,6 +11,8 @@ from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 from tests.support.processes import query
 
+pytestmark = pytest.mark.slow
+
 ASYNC = {"headers": {"Prefer": "respond-async"}}
 
 
@@ -90,7 +92,6 @@ async def test_serving_and_reconciling_can_be_separate_processes(launch, sim):
 
 
 @pytest.mark.parametrize("immediate", [False, True], ids=["clean", "immediate"])
-@pytest.mark.slow
 async def test_a_database_restart_costs_some_503s_and_nothing_else(launch, sim, immediate):
     with Cluster(None, durable=False) as cluster:
         server = await launch("serve", database_url=cluster.url(), lease_ttl_s=10, device_timeout_s=10)

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import time
+from functools import partial
 
 import httpx
 
@@ -63,6 +64,8 @@ class Api(httpx.AsyncClient):
     async def set_up(self, site, tenants=("blue", "gold")):
         ok(await self.put("/site", json=site))
         await self.ready()
+        for subnet in site.get("subnets", ()):  # its links are read beside its fences, and can come later
+            await eventually(partial(self.read, f"/subnets/{subnet['name']}/switches"))
         for name in tenants:
             ok(await self.post("/tenants", json={"name": name}))
         return self

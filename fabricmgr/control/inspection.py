@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain import audit
 from fabricmgr.domain.audit import Comparison, Finding
-from fabricmgr.domain.devices import DefaultPKey, Refused
+from fabricmgr.domain.devices import AnotherRack, DefaultPKey
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.store import allocations, devices, hardware, partitions
 from fabricmgr.store.database import Tx
@@ -36,7 +36,7 @@ async def inspect(plane: Plane, device: DeviceRecord) -> Inspection:
     async with plane.reading_slots, plane.database.statements() as tx:
         device = plane.here(await devices.get(tx, device.id) or device)
         if listing.domain_uuid != device.domain_uuid:
-            raise Refused(f"the controller reports NVLink domain {listing.domain_uuid}, which is not this rack's")
+            raise AnotherRack(f"the controller reports NVLink domain {listing.domain_uuid}, which is not this rack's")
         fences = await partitions.on_device(tx, device.id, [partition.number for partition in listing.partitions])
         comparison = audit.compare(device, fences, listing.partitions, time.monotonic() - started)
         suspects = comparison.suspects() | (default.full_members if default else frozenset())

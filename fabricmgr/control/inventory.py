@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fabricmgr.domain import trays
-from fabricmgr.domain.devices import Member, RackSurvey, Refused, SubnetSurvey
+from fabricmgr.domain.devices import AnotherRack, Member, RackSurvey, Refused, SubnetSurvey
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.trays import SeenGpu
@@ -24,7 +24,7 @@ async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozense
     if other := await hardware.rack_answering_to(tx, rack.id, survey):
         why = f"the controller at its address is {other}'s"
     if why:
-        raise Refused(f"{why}. Nothing is written to it: correct its address, or run `fabricmgr trust {rack.name}`")
+        raise AnotherRack(f"{why}. Nothing is written to it: correct its address, or run `fabricmgr trust {rack.name}`")
     if moved := sorted({key[0] for key in holders if before[key].location != matched.gpus[key].location}):
         trays_moved = some(node.node for node in nodes if node.node_id in moved)
         raise Refused(f"the controller puts {trays_moved} in other slots. Release them with `--abandon {rack.name}`")

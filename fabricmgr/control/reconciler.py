@@ -20,7 +20,7 @@ from fabricmgr.control.plane import Plane
 from fabricmgr.control.reporting import Reporter, Superseded
 from fabricmgr.control.signals import device_topic
 from fabricmgr.control.tasks import attempt, nap
-from fabricmgr.domain.devices import STARTING, Change, DeviceError, Link, Unreachable
+from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Link, Unreachable
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.planner import Target, diff
 from fabricmgr.store import devices
@@ -73,7 +73,8 @@ class Reconciler:
                 self._failures += 1
                 delay_s = backoff_s(self._failures, self._plane.settings.backoff_max_s)
                 with suppress(DatabaseUnavailable):
-                    await self._reporter.unavailable(str(error) or type(error).__name__, delay_s)
+                    why = str(error) or type(error).__name__
+                    await self._reporter.unavailable(why, delay_s, identity_changed=isinstance(error, AnotherRack))
                 await asyncio.sleep(delay_s)
 
     async def _serve(self, alarm: asyncio.Event) -> None:

@@ -85,10 +85,10 @@ class Reporter:
             await events.append(tx, news)
         self._report, self._findings, self.had_foreign = report, findings, bool(foreign)
 
-    async def unavailable(self, error: str, retry_in_s: float) -> None:
+    async def unavailable(self, error: str, retry_in_s: float, *, identity_changed: bool = False) -> None:
         self._report, name = None, self._device.name
         async with self._as_owner() as (tx, stored):
-            await devices.set_unavailable(tx, self._device.id, error, retry_in_s)
+            await devices.set_unavailable(tx, self._device.id, error, retry_in_s, identity_changed)
             if stored["state"] != "unavailable":
                 log.warning("device unavailable", error=error)
                 await events.append(tx, [NewEvent("device.unavailable", f"{name}: {error}", "error", device=name)])

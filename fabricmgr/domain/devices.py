@@ -26,6 +26,10 @@ class Refused(DeviceError):
     """Nothing changed, and asking again will not help."""
 
 
+class AnotherRack(Refused):
+    """The controller at a rack's address is not the one that was there. An operator can trust it."""
+
+
 class Temporary(DeviceError):
     """Nothing changed. Read again, and retry if the write is still needed."""
 

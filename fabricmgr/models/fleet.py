@@ -40,6 +40,7 @@ class Subnet(Device):
 
 class Rack(Device):
     domain_uuid: str | None
+    identity_changed: bool = Field(description="Another controller answers at its address, and has not been trusted.")
     health: str | None
     cordon: str | None
     gpus_total: int

@@ -92,14 +92,15 @@ async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
     )
 
 
-async def set_unavailable(tx: Tx, device_id: int, error: str, retry_in_s: float) -> None:
+async def set_unavailable(tx: Tx, device_id: int, error: str, retry_in_s: float, identity_changed: bool) -> None:
     await tx.run(
         """UPDATE devices SET state = 'unavailable', error = :error, read_revision = revision,
-            next_attempt_at = now() + make_interval(secs => :retry_in_s)
+            identity_changed = :identity_changed, next_attempt_at = now() + make_interval(secs => :retry_in_s)
         WHERE id = :id""",
         id=device_id,
         error=error,
         retry_in_s=retry_in_s,
+        identity_changed=identity_changed,
     )
 
 

@@ -20,7 +20,8 @@ GPU_STATE = """CASE WHEN a.committed THEN 'allocated'
 
 _DEVICE = f"""d.name, d.address, d.mode, d.state, d.error, d.observed_at, d.next_attempt_at, d.version, d.warnings,
     {PAUSED} AS paused"""
-_RACK = f"{_DEVICE}, d.domain_uuid, d.health, d.cordon, counts.*"
+_RACK = f"""{_DEVICE}, d.domain_uuid, d.health, d.cordon, counts.*,
+    d.state = 'unavailable' AND d.identity_changed AS identity_changed"""
 _COUNTS = f"""LATERAL (SELECT count(*) AS gpus_total, count(*) FILTER (WHERE {GPU_STATE} = 'free') AS gpus_free
     FROM {GPUS} WHERE g.rack_id = d.id) counts"""
 _PAGE = """(SELECT * FROM devices WHERE kind = :kind AND lower(name) > lower(:cursor)

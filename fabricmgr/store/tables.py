@@ -98,6 +98,7 @@ devices = Table(
     reference("replica_id", "replicas", "SET NULL", optional=True),
     required("state", Text, "'connecting'"),
     Column("error", Text),
+    required("identity_changed", Boolean, "false"),  # whether that is why it was last unavailable
     required("read_revision", Integer, "0"),
     Column("observed_at", Time),
     Column("next_attempt_at", Time),

@@ -97,6 +97,7 @@ CREATE TABLE devices (
     replica_id UUID,
     state TEXT DEFAULT 'connecting' NOT NULL,
     error TEXT,
+    identity_changed BOOLEAN DEFAULT false NOT NULL,
     read_revision INTEGER DEFAULT 0 NOT NULL,
     observed_at TIMESTAMP WITH TIME ZONE,
     next_attempt_at TIMESTAMP WITH TIME ZONE,

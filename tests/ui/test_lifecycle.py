@@ -97,12 +97,16 @@ async def test_cordons_pauses_and_trust(api, sim, visit):
         return "/racks/rack00/trust" in await admin.page("/racks/rack00")
 
     assert not await offered()
+    await sim.down("rack00")
+    await api.until_state("rack00", "unavailable")
+    assert not await offered()
     await sim.set_domain_uuid("rack00")
-    await sim.restart("rack00")
+    await sim.up("rack00")
     await eventually(offered)
     assert "<code>fabricmgr trust rack00</code>" in await admin.page("/racks/rack00")
     await admin.submit("/racks/rack00/trust")
     await api.until_state("rack00", "ready")
+    assert not await offered()
 
 
 async def test_after_a_restore_each_tenant_takes_its_own_side(api, sim, visit):

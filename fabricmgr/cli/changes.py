@@ -1,6 +1,6 @@
 """Running an operation from a terminal, and showing one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,11 +10,12 @@ from rich.text import Text
 
 from fabricmgr.cli import output
 from fabricmgr.cli.app import DryRun, Json
-from fabricmgr.cli.output import plural, state, text
+from fabricmgr.cli.output import state, text
 from fabricmgr.client import ApiError, Unreachable
 from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.client.operations import ChangeOptions
-from fabricmgr.models.tenants import NodeGpus, Operation, Step
+from fabricmgr.models.tenants import Operation, Step
+from fabricmgr.models.words import counted, duration, gpu_count, took
 
 BAR_WIDTH = 24
 LIVE_ROWS = 20
@@ -62,7 +63,7 @@ def _watched(how: How, change: Callable[[ChangeOptions], Operation | None]) -> O
             steps = sorted(operation.steps, key=lambda step: step.state == "done")[:LIVE_ROWS]
             done = sum(step.state == "done" for step in operation.steps)
             heading = (f"{done} of {len(operation.steps)} done", "", "")
-            rows = ((step.device, describe(step), state(step.state)) for step in steps)
+            rows = ((step.device, _describe(step), state(step.state)) for step in steps)
             live.update(output.grid(heading, rows), refresh=True)
 
     try:
@@ -86,18 +87,19 @@ def _watched(how: How, change: Callable[[ChangeOptions], Operation | None]) -> O
 
 def show(operation: Operation) -> None:
     """What it changes, and each device's part on a timeline."""
-    output.say(text(f"{operation.kind} {operation.tenant}", "bold"), ": ", state(operation.state), _took(operation))
+    title, time = text(f"{operation.kind} {operation.tenant}", "bold"), took(operation)
+    output.say(title, ": ", state(operation.state), time and f" in {time}")
     for sign, gpus in ((Text("  + ", "green"), operation.added), (Text("  - ", "red"), operation.removed)):
         if gpus:
-            output.say(sign, fold_gpus(gpus), text(f"  ({plural(count(gpus), 'GPU')})", "dim"))
+            output.say(sign, fold_gpus(gpus), text(f"  ({counted(gpu_count(gpus), 'GPU')})", "dim"))
     if operation.state == "planned":
-        rows = [(step.device, describe(step)) for step in operation.steps]
+        rows = [(step.device, _describe(step)) for step in operation.steps]
         output.table(("device", "step"), rows, empty="No device would be written to.")
     else:
         output.table(
             ("device", "step", "state", "time", "timeline"),
             [
-                (step.device, describe(step), state(step.state), duration(step.duration_ms), _bar(step, operation))
+                (step.device, _describe(step), state(step.state), duration(step.duration_ms), _bar(step, operation))
                 for step in operation.steps
             ],
             empty="No device needed a write.",
@@ -110,34 +112,14 @@ def show(operation: Operation) -> None:
         output.note(f"It has not ended. See `fabricmgr operations {operation.id}`.")
 
 
-def count(gpus: Iterable[NodeGpus]) -> int:
-    return sum(len(each.indices) for each in gpus)
-
-
-def describe(step: Step) -> str:
+def _describe(step: Step) -> str:
     fence, member = ("partition", "GPU") if isinstance(step.partition, int) else ("PKey", "port")
-    what, members = f"{fence} {step.partition}", plural(step.members, member)
+    what, members = f"{fence} {step.partition}", counted(step.members, member)
     if step.phase == "rollback":
         return f"roll back {what}"
     if step.effect == "change":
         return f"add {members} to {what}" if step.phase == "add" else f"remove {members} from {what}"
     return f"create {what} with {members}" if step.effect == "create" else f"delete {what}"
-
-
-def duration(ms: float | None) -> str | None:
-    if ms is None:
-        return None
-    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
-
-
-def elapsed(operation: Operation) -> str | None:
-    if operation.ended_at is None or operation.state == "planned":
-        return None
-    return duration((operation.ended_at - operation.created_at).total_seconds() * 1000)
-
-
-def _took(operation: Operation) -> str:
-    return f" in {time}" if (time := elapsed(operation)) else ""
 
 
 def _bar(step: Step, operation: Operation) -> Text | None:

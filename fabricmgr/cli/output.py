@@ -20,7 +20,7 @@ out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 _STYLES = {
-    "green": "ready succeeded done verified isolated healthy free",
+    "green": "ready succeeded done verified isolated healthy free ok",
     "yellow": "connecting running rolling_back rolled_back changing unverified held deferred degraded warning",
     "red": "unavailable failed stuck drifted breached breach interrupted unhealthy error critical",
     "dim": "pending skipped info",
@@ -54,10 +54,6 @@ def ago(moment: datetime | None) -> str | None:
     size, unit = next(((size, unit) for size, unit in _UNITS if abs(seconds) >= 2 * size), (1, "s"))
     span = f"{abs(seconds) // size:.0f} {unit}"
     return "now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def say(*parts: object) -> None:

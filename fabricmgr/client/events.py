@@ -34,10 +34,11 @@ class Events(Connection):
         tenant: str | None = None,
         device: str | None = None,
         type: str | None = None,
+        severity: str | None = None,
         on_outage: Callable[[ClientError], None] | None = None,
     ) -> Iterator[Event]:
         """Each event after that id, or from now, once and in order. Having connected, it outlasts any outage."""
-        filters = {"tenant": tenant, "device": device, "type": type}
+        filters = {"tenant": tenant, "device": device, "type": type, "severity": severity}
         connected, failures = False, 0
         while True:
             try:

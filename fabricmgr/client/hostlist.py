@@ -5,8 +5,9 @@ ClusterShell folds names for us, but does not read them: it expands a range befo
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import product
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import groupby, product
 from math import prod
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, RangeSet
 
 from fabricmgr.client.base import checked
 from fabricmgr.client.errors import InvalidInput
+from fabricmgr.domain.sorting import natural_order
 from fabricmgr.models.tenants import NodeGpus, Selector
 
 MAX_NAMES = 100_000
 MAX_INDICES = 64
 _RANGES = r"[0-9]{1,18}(?:-[0-9]{1,18})?(?:,[0-9]{1,18}(?:-[0-9]{1,18})?)*"
+_LAST_NUMBER = re.compile("[0-9]+(?=[^0-9]*$)")
 _TERM = re.compile(rf"(?P<nodes>(?:[A-Za-z0-9._-]|\[{_RANGES}\])+)(?::(?P<gpus>{_RANGES}|\[{_RANGES}\]))?(?:,|$)")
 
 
@@ -59,19 +62,25 @@ def selectors(hostlists: Iterable[str]) -> list[Selector]:
 
 
 def fold(names: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(list(names), resolver=RESOLVER_NOGROUP))
+    return ",".join(_in_order(names))
 
 
-def fold_gpus(gpus: Iterable[NodeGpus]) -> str:
-    """Text that `selectors` reads back as the same GPUs."""
-    alike: dict[str, list[str]] = {}
-    for each in gpus:
-        alike.setdefault(str(RangeSet(each.indices)), []).append(each.node)
-    return " ".join(
-        f"{nodes}:{indices}"
-        for indices, names in alike.items()
-        for nodes in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", fold(names))
-    )
+def fold_gpus(gpus: Iterable[NodeGpus], sizes: Mapping[str, int] | None = None) -> str:
+    """Text that `selectors` reads back as the same GPUs. A node that `sizes` shows to be whole gets no indices."""
+
+    def suffix(each: NodeGpus) -> str:
+        return "" if sizes and sizes.get(each.node) == len(each.indices) else f":{RangeSet(each.indices)}"
+
+    runs = groupby(sorted(gpus, key=lambda each: natural_order(each.node)), key=suffix)
+    return " ".join(nodes + indices for indices, run in runs for nodes in _in_order(each.node for each in run))
+
+
+def _in_order(names: Iterable[str]) -> Iterator[str]:
+    """Fold each rack's trays, then neighbouring racks that are alike. ClusterShell alone would jump between racks."""
+    rows = [list(row) for _, row in groupby(sorted(names, key=natural_order), key=partial(_LAST_NUMBER.sub, ""))]
+    for _, alike in groupby(rows, key=lambda row: [_LAST_NUMBER.findall(name) for name in row]):
+        folded = NodeSet.fromlist([name for row in alike for name in row], resolver=RESOLVER_NOGROUP)
+        yield from re.findall(r"(?:[^,\[]|\[[^\]]*\])+", str(folded))
 
 
 def _terms(text: str) -> Iterator[_Term]:

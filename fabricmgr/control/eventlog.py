@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from fabricmgr.control.plane import Plane
@@ -11,6 +11,7 @@ from fabricmgr.control.tasks import nap
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import EventFilters
 from fabricmgr.models.fleet import Event
 from fabricmgr.store import events
 from fabricmgr.store.database import DatabaseUnavailable
@@ -19,14 +20,6 @@ from fabricmgr.store.paging import Paging
 _BATCH = 500
 _POLL_S = 2
 _GATHER_S = 0.05
-
-
-@dataclass(frozen=True, slots=True)
-class Filters:
-    tenant: str | None = None
-    device: str | None = None
-    type: str | None = None
-    severity: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +35,7 @@ class Gap(Rejected):
         self.pruned = pruned
 
 
-async def page(plane: Plane, caller: Caller, paging: Paging, filters: Filters) -> Page[Event]:
+async def page(plane: Plane, caller: Caller, paging: Paging, filters: EventFilters) -> Page[Event]:
     """Newest first."""
     async with plane.database.statements() as tx:
         found = await events.read(
@@ -66,7 +59,9 @@ async def check_resumable(plane: Plane, after: int) -> None:
         raise Rejected("stale", f"The log ends at {latest}, as after a restore. Read the state afresh, then go on.")
 
 
-async def batches(plane: Plane, after: int, filters: Filters, tenant_id: int | None) -> AsyncGenerator[Batch, None]:
+async def batches(
+    plane: Plane, after: int, filters: EventFilters, tenant_id: int | None
+) -> AsyncGenerator[Batch, None]:
     """Every event after a position, in order, until the server stops. An empty batch every few seconds shows life."""
     with plane.signals.alarm(EVENTS) as alarm:
         while not plane.stopping.is_set():
@@ -80,13 +75,7 @@ async def batches(plane: Plane, after: int, filters: Filters, tenant_id: int | N
                 await asyncio.sleep(_GATHER_S)
 
 
-async def follow(plane: Plane, caller: Caller, after: int, filters: Filters) -> AsyncGenerator[list[Event], None]:
-    async with aclosing(batches(plane, after, filters, caller.tenant_id)) as each:
-        async for batch in each:
-            yield batch.events
-
-
-async def _next(plane: Plane, after: int, filters: Filters, tenant_id: int | None) -> Batch:
+async def _next(plane: Plane, after: int, filters: EventFilters, tenant_id: int | None) -> Batch:
     async with plane.database.statements() as tx:
         if (latest := await events.latest_position(tx)) <= after:
             return Batch([], after)

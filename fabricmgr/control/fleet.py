@@ -6,6 +6,7 @@ from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Device, Gpu, Rack, RackDetail, Subnet
 from fabricmgr.store import fleet
 from fabricmgr.store.paging import Paging
@@ -37,7 +38,7 @@ async def subnets(plane: Plane, paging: Paging) -> Page[Subnet]:
     return Page(items=[_here(plane, each) for each in found.items], next=found.next)
 
 
-async def gpus(plane: Plane, caller: Caller, paging: Paging, filters: fleet.GpuFilters) -> Page[Gpu]:
+async def gpus(plane: Plane, caller: Caller, paging: Paging, filters: GpuFilters) -> Page[Gpu]:
     async with plane.database.statements() as tx:
         found = await fleet.gpus(tx, paging, filters, caller.tenant_id)
     if caller.tenant:

@@ -1,23 +1,28 @@
-"""Keep hardware out of the pool, keep our hands off it, and swap a failed tray for a spare."""
+"""Keep hardware out of the pool, or keep our hands off it: cordons, pauses and wipes."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
-from fabricmgr.control import recovering
+from fabricmgr.control import differences
 from fabricmgr.control.plane import Plane
-from fabricmgr.control.planning import Change, Contended
 from fabricmgr.control.signals import device_topic
-from fabricmgr.domain import placement
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord
-from fabricmgr.models.maintenance import Cordon, Maintenance, Pause, Replacement, Resume, Uncordon, Wipe, Wiped
+from fabricmgr.domain.inventory import DeviceRecord, Gpu
+from fabricmgr.models.maintenance import (
+    RESTORED,
+    Cordon,
+    Maintenance,
+    Pause,
+    Resume,
+    Uncordon,
+    Wipe,
+    Wiped,
+)
 from fabricmgr.models.tenants import NodeGpus, Selector
-from fabricmgr.store import allocations, devices, events, locks, maintenance, nodes, replicas, site, space, tenants
-from fabricmgr.store.backup import RESTORED
+from fabricmgr.store import allocations, devices, events, maintenance, nodes, replicas, site, tenants
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import NewEvent
 
@@ -27,6 +32,12 @@ async def overview(plane: Plane) -> Maintenance:
         found = await maintenance.overview(tx)
     found.paused = found.paused or plane.own_pause
     return found
+
+
+async def site_paused(plane: Plane) -> str | None:
+    """Why nothing at all is written, if that is so."""
+    async with plane.database.statements() as tx:
+        return await maintenance.site_paused(tx) or plane.own_pause
 
 
 async def cordon(plane: Plane, caller: Caller, request: Cordon) -> Maintenance:
@@ -45,16 +56,16 @@ async def _set_cordon(plane: Plane, caller: Caller, request: Uncordon, reason: s
         racks = [await _device(tx, name) for name in request.racks]
         if subnets := [device.name for device in racks if device.kind != "rack"]:
             raise Rejected("invalid_request", f"Only racks can be cordoned, and {some(subnets)} is a subnet.")
-        gpus = await _named(tx, [each for each in request.gpus if each.indices or reason is None])
+        gpus = await named_gpus(tx, [each for each in request.gpus if each.indices or reason is None])
         await _check_nodes(tx, request.gpus)
         await maintenance.cordon_racks(tx, [rack.id for rack in racks], reason)
         await maintenance.cordon_nodes(tx, [each.node for each in request.gpus if not each.indices], reason)
         await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)
-        await events.append(tx, [_cordon_event(caller, request, reason)])
+        await events.append(tx, [cordon_event(caller, request, reason)])
     return await overview(plane)
 
 
-def _cordon_event(caller: Caller, request: Uncordon, reason: str | None) -> NewEvent:
+def cordon_event(caller: Caller, request: Uncordon, reason: str | None) -> NewEvent:
     gpus = (f"{each.node}:{','.join(map(str, each.indices))}" if each.indices else each.node for each in request.gpus)
     what, data = some([*request.racks, *gpus]), request.model_dump(exclude_none=True)
     if reason is None:
@@ -67,7 +78,7 @@ async def pause(plane: Plane, caller: Caller, request: Pause) -> Maintenance:
     async with plane.database.transaction() as tx:
         await site.lock(tx)  # after this, whatever claims a partition sees the pause
         device = await _device(tx, request.device) if request.device else None
-        if device or await space.site_paused(tx) != RESTORED:  # that reason is what guards the resumption
+        if device or await maintenance.site_paused(tx) != RESTORED:  # that reason is what guards the resumption
             await maintenance.pause(tx, device.id if device else None, request.reason)
         name = device.name if device else None
         detail = f"Writes to {name or 'the site'} are paused: {request.reason}"
@@ -88,8 +99,8 @@ async def _busy(plane: Plane, device: str | None) -> bool:
 async def resume(plane: Plane, caller: Caller, request: Resume) -> Maintenance:
     if plane.own_pause:
         raise Rejected("paused", f"Writes cannot resume while {plane.own_pause}. Restart it without that setting.")
-    if not request.device and not request.force and (await overview(plane)).paused == RESTORED:
-        await recovering.check_agreed(plane)
+    if not request.device and not request.force and await site_paused(plane) == RESTORED:
+        await differences.check_agreed(plane)
     async with plane.database.transaction() as tx:
         await site.lock(tx)
         device = await _device(tx, request.device) if request.device else None
@@ -111,7 +122,7 @@ async def confirm_wipe(plane: Plane, caller: Caller, wipe: Wipe) -> Wiped:
     """GPUs that are not waiting are left alone, so a repeat is harmless and a shared tray can be named whole."""
     async with plane.database.transaction() as tx:
         by_holder: dict[int, list[Gpu]] = defaultdict(list)
-        for gpu in await _named(tx, wipe.gpus):
+        for gpu in await named_gpus(tx, wipe.gpus):
             if gpu.holder_id and not gpu.committed:
                 by_holder[gpu.holder_id].append(gpu)
         wiped: list[Gpu] = []
@@ -130,55 +141,6 @@ async def confirm_wipe(plane: Plane, caller: Caller, wipe: Wipe) -> Wiped:
     return result
 
 
-def replacement(caller: Caller, tenant: str, request: Replacement, abandon: Sequence[str] = ()) -> Change:
-    return Change("replace", tenant, choose=_Spare(request, caller), abandon=abandon)
-
-
-@dataclass(frozen=True, slots=True)
-class _Spare:
-    """A `planning.Chooser`. The failed tray is cordoned with the reservation, and stays so whatever follows."""
-
-    request: Replacement
-    caller: Caller = field(repr=False)
-
-    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
-        tray = [Selector(node=self.request.node)]
-        failed = [gpu for gpu in await _named(tx, tray) if gpu.belongs_to(tenant.id)]
-        if not failed:
-            raise Rejected("gpu_unavailable", f"{tenant.name} has no GPU on {self.request.node}: nothing to replace.")
-        await locks.take(tx, locks.Lock.PLACEMENT)
-        await maintenance.cordon_nodes(tx, [self.request.node], self.request.reason)
-        await events.append(tx, [_cordon_event(self.caller, Uncordon(gpus=tray), self.request.reason)])
-        indices = [gpu.index for gpu in failed]
-        leaving = [Selector(node=self.request.node, indices=indices)]
-        if not self.request.spare:
-            return await _free_like(tx, tenant, failed), leaving
-        spare = [Selector(node=self.request.spare, indices=indices)]
-        if own := [str(gpu) for gpu in await _named(tx, spare) if gpu.belongs_to(tenant.id)]:
-            raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
-        return spare, leaving
-
-
-async def _free_like(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
-    """In the same rack, else in another of the tenant's, else in the fullest rack that has room."""
-    await space.recount(tx)
-    racks, record = await space.racks(tx, tenant.id), await devices.get(tx, failed[0].rack_id)
-    home = next(rack for rack in racks if record and rack.name == record.name)
-    alike = (
-        r for r in racks if (r.tray_gpus, r.whole_nodes, r.fabric) == (home.tray_gpus, home.whole_nodes, home.fabric)
-    )
-    roomy = [rack for rack in alike if rack.free_trays or rack.spare_gpus >= len(failed)]
-    if not roomy:
-        raise Rejected("no_capacity", f"No free tray can stand in for {failed[0].node}. Free one, or name a spare.")
-    rack = min(roomy, key=lambda rack: (rack is not home, not rack.own, rack.free_trays, rack.name))
-    trays = await space.trays(tx, [rack.name], tenant.id)
-    try:
-        chosen = placement.choose_gpus(trays[rack.name], len(failed), rack.tray_gpus)
-    except placement.NoCapacity as error:  # a request by name came between the count and the list
-        raise Contended("no_capacity", str(error)) from None
-    return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
-
-
 async def _device(tx: Tx, name: str) -> DeviceRecord:
     if (device := await devices.named(tx, name)) is None:
         raise Rejected("not_found", f"The site has no rack or subnet called {name}.")
@@ -191,7 +153,7 @@ async def _check_nodes(tx: Tx, selectors: Sequence[Selector]) -> None:
         raise Rejected("unknown_node", f"The site has no node called {some(unknown)}.")
 
 
-async def _named(tx: Tx, selectors: Sequence[Selector]) -> list[Gpu]:
+async def named_gpus(tx: Tx, selectors: Sequence[Selector]) -> list[Gpu]:
     await _check_nodes(tx, selectors)
     on_node: dict[str, dict[int, Gpu]] = defaultdict(dict)
     for gpu in await nodes.gpus(tx, [each.node for each in selectors]):

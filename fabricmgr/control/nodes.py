@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from pydantic import ValidationError
-
 from fabricmgr.control import coordinator, site
 from fabricmgr.control.checks import check_fresh, visible
 from fabricmgr.control.coordinator import Options
@@ -21,13 +19,12 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.devices import DeviceError, PortReading
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRecord
-from fabricmgr.models.base import explain
-from fabricmgr.models.maintenance import NodeResult
+from fabricmgr.models.base import validated
+from fabricmgr.models.maintenance import RESTORED, NodeResult
 from fabricmgr.models.site import Node, Rack, Site
 from fabricmgr.models.tenants import Operation, Selector
-from fabricmgr.store import devices, events, locks, nodes, partitions, replicas, space, tenants
+from fabricmgr.store import devices, events, locks, maintenance, nodes, partitions, replicas, tenants
 from fabricmgr.store import site as stored
-from fabricmgr.store.backup import RESTORED
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import NewEvent
 
@@ -170,7 +167,7 @@ async def _noted_after_restore(
     """A tray swapped since the backup must be known before a side is taken, and until then nothing is written."""
     async with plane.database.transaction() as tx:
         await stored.lock(tx)
-        if await space.site_paused(tx) != RESTORED:
+        if await maintenance.site_paused(tx) != RESTORED:
             return False
         for change in changes:
             tenant = visible(caller, change.tenant, await tenants.lock(tx, change.tenant))
@@ -239,9 +236,6 @@ def _with_node(document: Site, rack_name: str | None, node: Node) -> Site:
             named[node.name.lower()] = node
         elif named.pop(node.name.lower(), None) is None:
             return rack
-        return Rack.model_validate({**dict(rack), "nodes": list(named.values())})
+        return validated(Rack, {**dict(rack), "nodes": list(named.values())})
 
-    try:
-        return Site.model_validate({**dict(document), "racks": [refit(rack) for rack in document.racks]})
-    except ValidationError as error:
-        raise Rejected("invalid_request", explain(error.errors())) from None
+    return validated(Site, {**dict(document), "racks": [refit(rack) for rack in document.racks]})

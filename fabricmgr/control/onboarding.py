@@ -16,7 +16,7 @@ from fabricmgr.domain.devices import Controller, DeviceError, RackSurvey, Subnet
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.onboarding import HGX_GPUS, TRAY_GPUS, Hosts, Seat
 from fabricmgr.domain.sheets import SheetError, write_sheet
-from fabricmgr.models.base import explain
+from fabricmgr.models.base import explain, validated
 from fabricmgr.models.onboarding import Draft
 from fabricmgr.models.site import Node, Rack, Site, Subnet
 
@@ -161,10 +161,7 @@ async def _hosts(plane: Plane, site: Site, warnings: list[str]) -> Hosts:
 
 
 def _draft(outline: Site, racks: Sequence[Rack], warnings: list[str]) -> Draft:
-    try:
-        site = Site.model_validate({**dict(outline), "racks": [dict(rack) for rack in racks]})
-    except ValidationError as error:
-        raise Rejected("invalid_request", explain(error.errors())) from None
+    site = validated(Site, {**dict(outline), "racks": [dict(rack) for rack in racks]})
     width = max((len(node.hcas) for rack in racks for node in rack.nodes), default=0)
     rows: list[Sequence[Any]] = [("rack", "chassis", "tray", "host", *(f"gpu{index}" for index in range(width)))]
     for rack in racks:

@@ -1,52 +1,15 @@
 """What the console shows beyond the API's lists. Only `share` may be shown to a tenant, and only its own."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.audit import Finding
+from fabricmgr.domain.overview import Fleet, Hit, Holder, RackSummary
 from fabricmgr.store import overview
 from fabricmgr.store.database import Row
-from fabricmgr.store.overview import DeviceSummary, Holder
 
 HITS_OF_A_KIND = 8
-
-
-@dataclass(frozen=True, slots=True)
-class RackSummary:
-    device: DeviceSummary
-    states: Counter[str]  # GPUs by state
-    tenants: Counter[int]  # GPUs by tenant id
-    unhealthy: int
-
-    @classmethod
-    def of(cls, device: DeviceSummary) -> "RackSummary":
-        states, tenants, unhealthy = Counter[str](), Counter[int](), 0
-        for word, count in Counter(" ".join(device.trays).split()).items():
-            holder = word.removesuffix("!")
-            unhealthy += count * (holder != word)
-            states["allocated" if holder.isdigit() else holder] += count
-            if holder.isdigit():
-                tenants[int(holder)] += count
-        return cls(device, states, tenants, unhealthy)
-
-
-@dataclass(frozen=True, slots=True)
-class Fleet:
-    racks: Sequence[RackSummary]
-    subnets: Sequence[DeviceSummary]
-    tenants: Sequence[Holder]
-    paused: str | None  # why this whole process writes nothing
-
-    @property
-    def states(self) -> Counter[str]:
-        return sum((rack.states for rack in self.racks), Counter())
-
-    @property
-    def devices(self) -> list[DeviceSummary]:
-        return [*self.subnets, *(rack.device for rack in self.racks)]
 
 
 async def fleet(plane: Plane) -> Fleet:
@@ -90,7 +53,7 @@ async def member_names(plane: Plane, findings: Iterable[Finding]) -> dict[tuple[
         return await overview.member_names(tx, members)
 
 
-async def search(plane: Plane, text: str) -> Sequence[Row]:
+async def search(plane: Plane, text: str) -> list[Hit]:
     """A UID or GUID is found however a tool printed it: with or without 0x, colons or capitals."""
     digits = text.lower().removeprefix("0x").replace(":", "")
     async with plane.database.statements() as tx:

@@ -1,157 +1,30 @@
-"""After a restore: how the fabric differs from the database, and taking one side or the other.
+"""After a restore: take the fabric's side or the database's, for tenants that differ.
 
 Nothing remembers a choice. Each is carried out on the spot, and a tenant has been decided when it no longer differs.
 """
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from fabricmgr.control import adoption, booking, tenancy
-from fabricmgr.control.adoption import Reading, Scene
 from fabricmgr.control.converge import Converger
+from fabricmgr.control.differences import Case, Sides, compare
 from fabricmgr.control.lease import Claim, Lapsed
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain import eligibility
 from fabricmgr.domain.access import Caller
-from fabricmgr.domain.adoption import Sighting, stem, stem_of_tenant
 from fabricmgr.domain.devices import DeviceError, Member
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import Fence, Gpu, TenantRecord
+from fabricmgr.domain.inventory import Fence
 from fabricmgr.domain.planner import Target
-from fabricmgr.models.adoption import Decided, Decision, Difference, Differences
-from fabricmgr.models.tenants import NewTenant, NodeGpus
+from fabricmgr.models.adoption import Decided, Decision
+from fabricmgr.models.tenants import NewTenant
 from fabricmgr.store import adoption as records
-from fabricmgr.store import events, maintenance, operations, partitions, replicas, site, space
+from fabricmgr.store import events, maintenance, operations, partitions, replicas, site
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import NewEvent
-
-
-@dataclass(slots=True)
-class _Case:
-    """Both sides of one tenant."""
-
-    name: str
-    tenant: TenantRecord | None = None
-    gpus: list[Gpu] = field(default_factory=list)  # by the database
-    fences: list[Fence] = field(default_factory=list)  # the live ones
-    group: list[Sighting] = field(default_factory=list)
-
-    def tenant_ids(self) -> set[int]:
-        """Its own, and those of deleted namesakes whose partitions are still there."""
-        return {each.fence.tenant_id for each in self.group if each.fence} | (
-            {self.tenant.id} if self.tenant else set()
-        )
-
-    def vanished(self, device_id: int) -> set[Member]:
-        gpus = (gpu for gpu in self.gpus if gpu.rack_id == device_id and gpu.health == "missing")
-        return {gpu.location for gpu in gpus if gpu.location}
-
-
-class _Comparison:
-    def __init__(self, scene: Scene, living: Sequence[TenantRecord], fences: Sequence[Fence]) -> None:
-        self.scene, self.fabric = scene, scene.fabric
-        self.cases = {tenant.name.lower(): _Case(tenant.name, tenant) for tenant in living}
-        for gpu in scene.gpus:
-            if gpu.committed and gpu.holder:
-                self.cases[gpu.holder.lower()].gpus.append(gpu)
-        for fence in fences:
-            if fence.members:
-                self.cases[fence.tenant.lower()].fences.append(fence)
-        self.owners = self._attribute(living)
-        for sighting, name in self.owners.items():
-            self.cases.setdefault(name.lower(), _Case(name)).group.append(sighting)
-
-    def _attribute(self, living: Sequence[TenantRecord]) -> dict[Sighting, str]:
-        """By our record, else by the name that we gave it since, else by the GPUs of a PKey that has no name."""
-        by_stem = defaultdict(list)
-        for tenant in living:
-            by_stem[stem_of_tenant(tenant.name)].append(tenant.name)
-        owners = {}
-        for each in self.fabric.sightings:
-            if each.fence:
-                owners[each] = each.fence.tenant.removesuffix(" (deleted)")
-            # One with nothing of this site's in it may well be another installation's, on a subnet that we share.
-            elif (name := stem(each.partition.name)) and self.fabric.gpus_in([each]):
-                owners[each] = by_stem[name][0] if len(by_stem[name]) == 1 else name
-        for each in self.fabric.sightings:
-            if each not in owners and each.partition.name is None:
-                near = {owners.get(s) for s in self.fabric.around(self.fabric.gpus_in([each])) if not s.is_pkey}
-                if len(near) == 1 and (name := near.pop()):
-                    owners[each] = name
-        return owners
-
-    def details(self, case: _Case) -> Iterator[str]:
-        seen = {each.fence.id: each for each in case.group if each.fence}
-        for fence in case.fences:
-            device, sighting = self.fabric.devices[fence.device_id], seen.get(fence.id)
-            if device.id in self.fabric.unreadable:
-                continue
-            if sighting is None:
-                if fence.members - case.vanished(device.id):
-                    yield f"{device.spell(fence.number)} of {device.name} is gone"
-                continue
-            if extra := sighting.partition.members - fence.members:
-                yield f"{sighting} has {len(extra)} more members"
-            if lacking := fence.members - sighting.partition.members - case.vanished(device.id):
-                yield f"{sighting} lacks {len(lacking)} members"
-            if sighting.partition.misflagged:
-                yield f"{sighting} has ports with other flags"
-        yield from (f"{each} is not in the database" for each in case.group if not (each.fence and each.fence.members))
-
-    def occupiers(self, case: _Case) -> list[Sighting]:
-        """Others' partitions that hold what the database gives this tenant."""
-        return [each for each in self.fabric.around(case.gpus) if each not in case.group]
-
-    def unseen(self, case: _Case) -> list[str]:
-        return list(self.fabric.unseen([*case.gpus, *self.fabric.gpus_in(case.group)]))
-
-    def difference(self, case: _Case) -> Difference:
-        on_fabric = self.fabric.tenant_gpus(case.group)
-        had, has = {gpu.id for gpu in case.gpus}, {gpu.id for gpu in on_fabric}
-        others = self.scene.rivals(case.group) | {self.owners[s] for s in self.occupiers(case) if s in self.owners}
-        read = (gpu for gpu in case.gpus if gpu.rack_id not in self.fabric.unreadable)
-        return Difference(
-            tenant=case.name,
-            known=case.tenant is not None,
-            only_in_database=NodeGpus.of(gpu for gpu in read if gpu.id not in has),
-            only_on_fabric=NodeGpus.of(gpu for gpu in on_fabric if gpu.id not in had),
-            details=list(self.details(case)),
-            obstacles=self.unseen(case) or list(self.fabric.obstacles(case.group)),
-            entangled_with=sorted(others - {case.name}),
-        )
-
-
-async def _compare(tx: Tx, reading: Reading) -> _Comparison:
-    scene = await Scene.of(tx, reading, and_allocated=True)
-    fences = [fence for device in reading.devices for fence in await partitions.on_device(tx, device.id, [])]
-    return _Comparison(scene, await records.living(tx), fences)
-
-
-async def differences(plane: Plane) -> Differences:
-    reading = await adoption.read(plane)
-    async with plane.database.transaction() as tx:
-        await tx.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        found, paused = await _compare(tx, reading), await space.site_paused(tx)
-    return Differences(
-        paused=paused or plane.own_pause,
-        tenants=[found.difference(case) for _, case in sorted(found.cases.items()) if any(found.details(case))],
-        foreign=[adoption.described(each) for each in reading.sightings if each not in found.owners],
-        unreadable=reading.failures(),
-    )
-
-
-async def check_agreed(plane: Plane) -> None:
-    found = await differences(plane)
-    faults = [f"{each.tenant} differs" for each in found.tenants]
-    if faults := faults + [f"{each.device} cannot be read" for each in found.unreadable]:
-        raise Rejected(
-            "undecided",
-            f"The database was restored from a backup, and {some(faults)}. "
-            "See `fabricmgr recovery show`, and take a side for each tenant.",
-        )
 
 
 async def decide(plane: Plane, caller: Caller, decision: Decision, *, dry_run: bool = False) -> Decided:
@@ -166,9 +39,9 @@ async def _decide(plane: Plane, caller: Caller, decision: Decision, dry_run: boo
     with plane.lease.claim() as claim:
         async with plane.database.transaction() as tx:
             await site.lock(tx)
-            if await space.site_paused(tx) is None and not plane.own_pause:
+            if await maintenance.site_paused(tx) is None and not plane.own_pause:
                 raise Rejected("undecided", "A side can only be taken while the site is paused. Pause it first.")
-            found = await _compare(tx, reading)
+            found = await compare(tx, reading)
             if set(revisions) != {case.tenant for case in found.cases.values() if case.tenant}:
                 raise Rejected("tenant_busy", "A tenant changed while the fabric was being read. Look again.")
             cases = await _chosen(tx, found, decision.tenants)
@@ -187,7 +60,7 @@ async def _decide(plane: Plane, caller: Caller, decision: Decision, dry_run: boo
     return result
 
 
-async def _chosen(tx: Tx, found: _Comparison, names: Sequence[str]) -> list[_Case]:
+async def _chosen(tx: Tx, found: Sides, names: Sequence[str]) -> list[Case]:
     """Those of the named tenants that differ."""
     if unknown := [name for name in names if name.lower() not in found.cases]:
         raise Rejected("not_found", f"Neither the database nor the fabric has a tenant called {some(unknown)}.")
@@ -200,7 +73,7 @@ async def _chosen(tx: Tx, found: _Comparison, names: Sequence[str]) -> list[_Cas
     return cases
 
 
-async def _follow_fabric(tx: Tx, caller: Caller, found: _Comparison, cases: Sequence[_Case]) -> None:
+async def _follow_fabric(tx: Tx, caller: Caller, found: Sides, cases: Sequence[Case]) -> None:
     names = {case.name for case in cases}
     for case in cases:
         if obstacles := list(found.fabric.obstacles(case.group)):
@@ -225,11 +98,9 @@ class _Leg:
     error: str | None = None
 
 
-async def _claim_for_database(
-    plane: Plane, tx: Tx, claim: Claim, found: _Comparison, cases: Sequence[_Case]
-) -> list[_Leg]:
+async def _claim_for_database(plane: Plane, tx: Tx, claim: Claim, found: Sides, cases: Sequence[Case]) -> list[_Leg]:
     chosen = {sighting for case in cases for sighting in case.group}
-    fences: list[tuple[Fence, _Case]] = []
+    fences: list[tuple[Fence, Case]] = []
     for case in cases:
         if blocking := [each for each in found.occupiers(case) if each not in chosen]:
             where = some(dict.fromkeys(found.owners.get(each) or str(each) for each in blocking))
@@ -294,6 +165,6 @@ async def _converge(leg: _Leg, deadline: float, *, adding: bool) -> None:
         leg.error = str(error)
 
 
-def _news(caller: Caller, decision: Decision, case: _Case) -> NewEvent:
+def _news(caller: Caller, decision: Decision, case: Case) -> NewEvent:
     detail = f"The {decision.side}'s side was taken for {case.name}."
     return NewEvent("recovery.decided", detail, "warning", case.tenant.id if case.tenant else None, actor=caller.name)

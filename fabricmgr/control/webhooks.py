@@ -22,6 +22,8 @@ from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 from fabricmgr.control import eventlog
 from fabricmgr.control.lease import Claim, Lapsed
 from fabricmgr.control.plane import Plane
+from fabricmgr.domain import eventtypes
+from fabricmgr.models.filters import EventFilters
 from fabricmgr.models.fleet import Event
 from fabricmgr.settings import Settings, SettingsError, reveal, trusting
 from fabricmgr.store import cursors, events
@@ -60,6 +62,9 @@ def receivers(settings: Settings) -> list[Receiver]:
     for number, url in enumerate(urls, 1):
         if not _is_url(url):
             raise SettingsError(f"FABRICMGR_WEBHOOK_URLS: entry {number} is not an http:// or https:// URL.")
+    for name in settings.webhook_events:
+        if why := eventtypes.why_unknown(name):
+            raise SettingsError(f"FABRICMGR_WEBHOOK_EVENTS: {why}")
     return [Receiver(url, _keys(settings)) for url in urls]
 
 
@@ -116,7 +121,7 @@ class Courier:
         )
         async with (
             httpx.AsyncClient(verify=self._tls, timeout=None) as http,
-            aclosing(eventlog.batches(self._plane, position, eventlog.Filters(), None)) as batches,
+            aclosing(eventlog.batches(self._plane, position, EventFilters(), None)) as batches,
         ):
             async for batch in batches:
                 claim.check()

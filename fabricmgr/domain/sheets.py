@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from fabricmgr.domain.errors import Rejected
+
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
 
@@ -50,6 +52,13 @@ class Row:
             return parse_guid(self[column])
         except ValueError as problem:
             raise self.error(column, str(problem)) from None
+
+
+def decode_sheet(content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Rejected("invalid_request", "The sheet is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
 def read_sheet(text: str, columns: Sequence[Column]) -> list[Row]:

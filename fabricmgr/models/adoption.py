@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictInt, model_validator
 
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Input, Name, Output, PKey
 from fabricmgr.models.tenants import NodeGpus
@@ -12,6 +13,16 @@ from fabricmgr.models.tenants import NodeGpus
 class PartitionRef(Input):
     device: Name
     id: Annotated[StrictInt, Field(ge=0, le=32767)] | PKey = Field(description="A partition's number, or a PKey.")
+
+
+def read_partition(text: str) -> tuple[str, int | str]:
+    """The device and the id in `rack00:3` or `compute:0x20`."""
+    device, _, number = text.partition(":")
+    if not number:
+        raise Rejected(
+            "invalid_request", f"{text[:80]!r} is not a partition. Write rack00:3, or compute:0x20 for a PKey."
+        )
+    return device, int(number) if number.isdecimal() and len(number) < 10 else number
 
 
 class Adoptee(Input):

@@ -5,11 +5,21 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+)
 
-from fabricmgr.domain.errors import some
+from fabricmgr.domain.errors import Rejected, some
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 
 class Input(BaseModel):
@@ -101,3 +111,10 @@ def explain(errors: Iterable[Mapping[str, Any]]) -> str:
         return f"{place}: {fault}" if place else str(fault)
 
     return some(map(one, errors))
+
+
+def validated(model: type[M], fields: object) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise Rejected("invalid_request", explain(error.errors())) from None

@@ -9,6 +9,8 @@ from fabricmgr.models.base import HostName, Input, Moment, Name, Output, Text
 from fabricmgr.models.site import Node
 from fabricmgr.models.tenants import NodeGpus, Operation, Selector
 
+RESTORED = "restored from a backup"  # the reason for the pause that a restore leaves
+
 Reason = Annotated[Text, Field(min_length=1)]
 
 

@@ -40,6 +40,16 @@ async def living(tx: Tx) -> list[TenantRecord]:
     return [TenantRecord(**row) for row in rows]
 
 
+async def tenant_names(tx: Tx) -> dict[int, str]:
+    """By id, the deleted ones too."""
+    return {row["id"]: row["name"] for row in await tx.rows("SELECT id, name FROM tenants")}
+
+
+async def as_of_one_moment(tx: Tx) -> None:
+    """For a transaction that only reads, in place of the lock. It must come first."""
+    await tx.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+
 async def numbers_in_use(tx: Tx) -> Sequence[Row]:
     """The `number` and `tenant` of each record that is live or unsettled. `rack_id` is null for a PKey."""
     return await tx.rows(

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from fabricmgr.models.maintenance import RESTORED
 from fabricmgr.models.tenants import Failure
 from fabricmgr.store import events, migrate, operations
 from fabricmgr.store.database import Database
 from fabricmgr.store.events import NewEvent
 from fabricmgr.store.programs import find_program
-
-RESTORED = "restored from a backup"
 
 # Clients hold event ids, tenant ids and ETags from after the backup, and none may come to mean something else. Each
 # counter jumps to the clock, which is ahead of wherever it had got to, even after an earlier restore.

@@ -1,9 +1,9 @@
 """Racks, subnets and GPUs, as people and programs list them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
-from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Gpu, Rack, RackDetail, Subnet
 from fabricmgr.store.database import Tx, matching
 from fabricmgr.store.devices import PAUSED
@@ -26,14 +26,6 @@ _COUNTS = f"""LATERAL (SELECT count(*) AS gpus_total, count(*) FILTER (WHERE {GP
     FROM {GPUS} WHERE g.rack_id = d.id) counts"""
 _PAGE = """(SELECT * FROM devices WHERE kind = :kind AND lower(name) > lower(:cursor)
     ORDER BY lower(name) LIMIT :fetch) d"""
-
-
-@dataclass(frozen=True, slots=True)
-class GpuFilters:
-    rack: str | None = None
-    node: str | None = None
-    tenant: str | None = None
-    state: GpuState | None = None
 
 
 async def racks(tx: Tx, paging: Paging) -> Page[Rack]:

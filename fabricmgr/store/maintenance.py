@@ -30,6 +30,11 @@ async def pause(tx: Tx, device_id: int | None, reason: str | None) -> None:
         await tx.run("UPDATE devices SET paused = :reason WHERE id = :id", id=device_id, reason=reason)
 
 
+async def site_paused(tx: Tx) -> str | None:
+    reason: str | None = await tx.value("SELECT paused FROM site")
+    return reason
+
+
 async def busy(tx: Tx) -> Sequence[str]:
     """The paused devices with a partition that somebody is still working on."""
     return await tx.values(
@@ -54,7 +59,7 @@ async def overview(tx: Tx) -> Maintenance:
         WHERE a.awaiting_wipe GROUP BY n.name ORDER BY n.name"""
     )
     return Maintenance(
-        paused=await tx.value("SELECT paused FROM site"),
+        paused=await site_paused(tx),
         paused_devices=[PausedDevice(**row) for row in paused],
         busy=list(await busy(tx)),
         settles_at=await tx.value(

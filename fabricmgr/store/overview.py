@@ -1,40 +1,14 @@
 """The fleet at a glance, and search across it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
+from fabricmgr.domain.overview import DeviceSummary, Hit, Holder
 from fabricmgr.store.database import Row, Tx, matching
 from fabricmgr.store.devices import PAUSED
 from fabricmgr.store.fleet import GPU_STATE, GPUS
 
 # rack9 comes before rack10.
 _NATURALLY = "substring(lower(d.name) FROM '^[^0-9]*'), CAST(substring(d.name FROM '[0-9]+') AS numeric), d.name"
-
-
-@dataclass(frozen=True, slots=True)
-class DeviceSummary:
-    name: str
-    kind: str
-    mode: str
-    state: str
-    error: str | None
-    paused: str | None
-    cordon: str | None
-    warnings: Sequence[str]
-    ports_down: int
-    trays: Sequence[str]
-    """Top first. A word for each GPU: its tenant's id or else its state, then `!` if it is not healthy."""
-
-
-@dataclass(frozen=True, slots=True)
-class Holder:
-    id: int
-    name: str
-    description: str
-    gpu_limit: int | None
-    gpus: int
-    racks: int
-    pkey: int | None
 
 
 async def devices(tx: Tx) -> list[DeviceSummary]:
@@ -130,11 +104,11 @@ async def member_names(tx: Tx, members: Collection[tuple[str, str]]) -> dict[tup
     return {(row["device"], row["member"]): row["gpu"] for row in rows}
 
 
-async def search(tx: Tx, text: str, digits: str | None, most: int) -> Sequence[Row]:
+async def search(tx: Tx, text: str, digits: str | None, most: int) -> list[Hit]:
     """Up to `most` of each `kind`, shortest first. Names are matched with `text`, UIDs and GUIDs with `digits`."""
     gpu = "JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id"
     named = "strpos(lower({0}), lower(:text)) > 0 ORDER BY length({0}), {0} LIMIT :most".format
-    return await tx.rows(
+    rows = await tx.rows(
         f"""(SELECT 'tenant' AS kind, name, NULL AS rack, NULL AS node, CAST(NULL AS int) AS index
             FROM tenants WHERE deleted_at IS NULL AND {named("name")})
         UNION ALL (SELECT kind, name, name, NULL, NULL FROM devices WHERE {named("name")})
@@ -148,3 +122,4 @@ async def search(tx: Tx, text: str, digits: str | None, most: int) -> Sequence[R
         digits=digits,
         most=most,
     )
+    return [Hit(**row) for row in rows]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fabricmgr.control.overview import Fleet, RackSummary
 from fabricmgr.domain.errors import some
+from fabricmgr.domain.overview import DeviceSummary, Fleet, RackSummary
 from fabricmgr.models.fleet import Audit
 from fabricmgr.models.tenants import Operation
-from fabricmgr.store.overview import DeviceSummary
-from fabricmgr.ui.words import counted, label, sentence, summary
+from fabricmgr.models.words import counted
+from fabricmgr.ui.words import label, sentence, summary
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fabricmgr.api.call import Call
 from fabricmgr.control import fleet
+from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Gpu, RackDetail, Tray
-from fabricmgr.store.fleet import GpuFilters
 from fabricmgr.store.paging import Paging
 
 _EVERY_GPU = Paging(100_000)

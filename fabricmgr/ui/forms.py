@@ -2,18 +2,29 @@
 
 import hashlib
 from collections.abc import Mapping
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any, TypeVar
 
 from litestar.datastructures import UploadFile
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from fabricmgr.api.call import Call
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.models.base import explain
+from fabricmgr.models.base import validated
 
 M = TypeVar("M", bound=BaseModel)
 Day = Annotated[date, Field(ge=date(1970, 1, 1), lt=date(9999, 1, 1))]
+
+
+class Period(BaseModel):
+    """Days in UTC. The last one is included, as people count them."""
+
+    since: Day | None = None
+    until: Day | None = None
+
+    def moments(self) -> tuple[datetime | None, datetime | None]:
+        start = datetime.combine(self.since, time.min, UTC) if self.since else None
+        return start, datetime.combine(self.until + timedelta(days=1), time.min, UTC) if self.until else None
 
 
 def query(request: Call, model: type[M]) -> M:
@@ -30,10 +41,7 @@ def read(model: type[M], fields: Mapping[str, Any]) -> M:
 
 
 def checked(model: type[M], /, **fields: object) -> M:
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        raise Rejected("invalid_request", explain(error.errors())) from None
+    return validated(model, fields)
 
 
 def seal(*shown: object) -> str:

@@ -10,11 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import MediaType, Response
 
 from fabricmgr.api.call import Call
-from fabricmgr.control.plane import Plane
+from fabricmgr.control import maintenance
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import some
-from fabricmgr.store import space
-from fabricmgr.store.backup import RESTORED
+from fabricmgr.models.maintenance import RESTORED
 from fabricmgr.ui import security, words
 from fabricmgr.ui.live import HELD, Regions
 
@@ -38,7 +37,7 @@ _templates.globals |= {
 
 async def page(request: Call, template: str, /, **context: object) -> Response[str]:
     """A whole page or, for a browser that already shows it, the regions that have changed."""
-    regions, context["pause"] = Regions(), await _pause(request.plane)
+    regions, context["pause"] = Regions(), await maintenance.site_paused(request.plane)
     reply = await asyncio.to_thread(html, request, template, live=regions, **context)
     if HELD not in request.headers:
         return reply
@@ -46,11 +45,6 @@ async def page(request: Call, template: str, /, **context: object) -> Response[s
         reply.headers.update({"HX-Retarget": "#content", "HX-Reselect": "#content", "HX-Reswap": "outerHTML"})
         return reply
     return Response(regions.changes(held), media_type=MediaType.HTML)
-
-
-async def _pause(plane: Plane) -> str | None:
-    async with plane.database.statements() as tx:
-        return await space.site_paused(tx) or plane.own_pause
 
 
 def html(request: Call, template: str, /, **context: object) -> Response[str]:

@@ -10,7 +10,8 @@ from markupsafe import Markup
 
 from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.models.onboarding import Check
-from fabricmgr.models.tenants import NodeGpus, Operation, Step
+from fabricmgr.models.tenants import Operation, Step
+from fabricmgr.models.words import counted, duration, gpu_count, took
 
 LOOKS = 56  # the stylesheet's eight hues in seven textures
 
@@ -63,28 +64,12 @@ def number(count: int) -> str:
     return f"{count:,}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def gpu_count(nodes: Iterable[NodeGpus]) -> int:
-    return sum(len(node.indices) for node in nodes)
-
-
 def when(moment: datetime | None) -> Markup:
     """The page's script turns it into an age, and keeps that current."""
     if moment is None:
         return Markup("never")
     utc = moment.astimezone(UTC)
     return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}" title="{0:%F %T} UTC">{0:%F %T} UTC</time>').format(utc)
-
-
-def duration(ms: float) -> str:
-    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:,.0f} min"
-
-
-def took(operation: Operation) -> str:
-    return duration((operation.ended_at - operation.created_at).total_seconds() * 1000) if operation.ended_at else ""
 
 
 def summary(operation: Operation) -> str:

@@ -1,10 +1,13 @@
 import asyncio
 import io
 import sys
+from contextlib import closing
 
 from fabricmgr.cli import output
+from fabricmgr.client import Client
 from fabricmgr.models import sitefile
 from fabricmgr.models.site import Site
+from fabricmgr.store import events, metrics
 from tests.support.api import ok
 
 
@@ -86,13 +89,14 @@ async def test_a_breach_has_its_own_exit_status(run, aim, api, serve, sim):
     assert (await run("audit", status=4)).row("breach ")[:3] == ["breach", "rack00", "blue"]
 
 
-async def test_slow_work_shows_each_device(cli, sim, monkeypatch):
+async def test_slow_work_shows_each_device(run, aim, serve, sim, monkeypatch):
+    aim((await (await serve(device_timeout_s=120)).set_up(sim.site)).url)
     screen = io.StringIO()
     monkeypatch.setattr(output, "err", type(output.err)(file=screen, force_terminal=True, force_interactive=True))
     gate = await sim.fault("rack01", "gate_before")
-    command = asyncio.create_task(cli("allocate blue r00-n01 r01-n01"))
+    command = asyncio.create_task(run("allocate blue r00-n01 r01-n01"))
     await gate.wait_held()
-    async with asyncio.timeout(10):
+    async with asyncio.timeout(60):
         while "2 OF 3 DONE" not in screen.getvalue():
             await asyncio.sleep(0.02)
     await gate.release()
@@ -162,9 +166,34 @@ async def test_events_are_listed_oldest_first(cli):
     assert (await cli("events --type tenant --limit 1")).out.split()[0] == str(second["id"])
 
 
+async def test_following_what_has_yet_to_happen_works_after_old_events_have_gone(cli, api, monkeypatch):
+    async with api.plane.database.statements() as tx:
+        await metrics.tally(tx)
+        await events.prune(tx, -1)
+    loop, follow = asyncio.get_running_loop(), Client.follow_events
+
+    def just_one(client, *arguments, **filters):
+        ok(asyncio.run_coroutine_threadsafe(api.post("/pause", json={"reason": "firmware"}), loop).result())
+        with closing(follow(client, *arguments, **filters)) as stream:
+            yield next(stream)
+
+    monkeypatch.setattr(Client, "follow_events", just_one)
+    assert (await cli("events --follow --json --severity warning")).json["type"] == "maintenance.paused"
+
+
+async def test_adopting_everything_fails_only_if_something_stands_in_the_way(cli, sim):
+    assert (await cli("adopt --all")).out == "Nothing is left to adopt.\n"
+    assert (await cli("recovery take fabric --all --json")).json["tenants"] == []
+    await sim.create_pkey("compute", "0x20", ["r00-n01"], name="stray")
+    for flags in ("--yes", "--dry-run", "--json"):
+        assert "Nothing can be adopted" in (await cli(f"adopt --all {flags}", status=1)).error
+    await sim.create_partition("rack01", "lab", ["r01-n01"])
+    assert "Adopted 1 tenant. No device was written to. Left out: stray." in (await cli("adopt --all --yes")).out
+
+
 async def test_a_misspelt_filter_is_not_an_empty_list(cli, aim, api):
     for flag in ("--rack", "--node", "--tenant"):
-        assert "called nope" in (await cli(f"gpus {flag} nope", status=1)).error
+        assert "called 'nope'" in (await cli(f"gpus {flag} nope", status=1)).error
     assert (await cli("gpus --rack rack00 --node r00-n01 --tenant blue --json")).json == []
     aim(api.url, (await cli("token create theirs --role tenant --tenant blue")).out.strip())
     assert (await cli("gpus --rack rack00 --node r00-n01 --json")).json == []

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fabricmgr.client import InvalidInput
-from fabricmgr.client.hostlist import fold_gpus, selectors
+from fabricmgr.client.hostlist import fold, fold_gpus, selectors
 from fabricmgr.models.tenants import NodeGpus
 
 
@@ -46,6 +46,15 @@ def test_reading(text, expected):
 def test_refusing(text, words):
     with pytest.raises(InvalidInput, match=words):
         read(text)
+
+
+def test_what_is_printed_is_in_order():
+    held = {"r10-n1": [0], "r2-n3": [0, 1], "r2-n1": [0], "r2-n2": [0], "r9": [0, 1], "a": [1]}
+    gpus = [NodeGpus(node=node, indices=indices) for node, indices in held.items()]
+    assert fold_gpus(gpus) == "a:1 r2-n[1-2]:0 r2-n3:0-1 r9:0-1 r10-n1:0"
+    assert fold_gpus(gpus, dict.fromkeys(held, 2)) == "a:1 r2-n[1-2]:0 r2-n3 r9 r10-n1:0"
+    assert fold(["r10", "r2-n1", "r9"]) == "r2-n1,r[9-10]"
+    assert fold(["r1-n1", "r0-n2", "r0-n1", "r2-n1"]) == "r0-n[1-2],r[1-2]-n1"
 
 
 names = st.from_regex(r"(r[01]{1,2}-)?n?[019]{1,3}", fullmatch=True)

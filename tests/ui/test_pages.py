@@ -148,6 +148,9 @@ async def test_the_audit_sets_intended_beside_observed(api, sim, visit):
         assert re.search(
             "PKey 0x20 .* Intended: 0 Nothing Observed: 1 r00-n01:3 0x\\w+ Not intended", words(await viewer.page(path))
         )
+    for path, live in (("/audit", True), ("/audit?now=1", False)):
+        page = await viewer.page(path)
+        assert bool(regions(page)) == live == ("does not update by itself" not in page)
     assert "Isolation is breached on compute" in await viewer.page("/")
 
 

@@ -7,7 +7,6 @@ from uuid import UUID
 
 from litestar import Response, delete, get, patch, post
 from litestar.params import FromPath, JSONBody
-from pydantic import ValidationError
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.ones import views, wire
@@ -18,7 +17,7 @@ from fabricmgr.control.coordinator import Options
 from fabricmgr.control.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.models.base import explain
+from fabricmgr.models.base import validated
 from fabricmgr.models.tenants import NewTenant, Operation, Selector
 from fabricmgr.store.paging import Paging
 
@@ -53,10 +52,7 @@ async def get_tenant(request: Call, name: FromPath[str]) -> Json:
 
 @delete(ONE, opt=needs(Right.OPERATE), status_code=200)
 async def delete_tenant(request: Call, name: FromPath[str]) -> Response[Json]:
-    try:
-        wire.Write.model_validate(await request.json() if await request.body() else {})
-    except ValidationError as error:
-        raise Rejected("invalid_request", explain(error.errors())) from None
+    validated(wire.Write, await request.json() if await request.body() else {})
     return await _run(request, tenancy.deletion(name, force=False))
 
 

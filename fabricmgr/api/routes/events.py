@@ -10,9 +10,10 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import eventlog
+from fabricmgr.control import eventlog, filters
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import EventFilters, Severity
 from fabricmgr.models.fleet import Event
 
 TAGS = ["events"]
@@ -26,12 +27,14 @@ async def stream_events(
     tenant: FromQuery[str | None] = None,
     device: FromQuery[str | None] = None,
     type: Type = None,
+    severity: FromQuery[Severity | None] = None,
 ) -> ServerSentEvent:
     """Server-sent events after `Last-Event-ID`, or from now. Each one's data is an event as JSON.
 
     412 says that the log cannot be resumed from there with none lost.
     """
-    plane, filters = request.plane, eventlog.Filters(tenant, device, type)
+    plane, wanted = request.plane, EventFilters(tenant, device, type, severity)
+    await filters.check(plane, request.caller, tenant=tenant, device=device, event_type=type)
     after = await eventlog.position(plane) if last_event_id is None else last_event_id
     await eventlog.check_resumable(plane, after)
 
@@ -39,7 +42,7 @@ async def stream_events(
         # A message with no data says where the stream stands, so that a client can resume even if it has had no event.
         yield ServerSentEventMessage(None, id=after)
         with suppress(eventlog.Gap):  # the client hears of it as it resumes
-            async with aclosing(eventlog.batches(plane, after, filters, request.caller.tenant_id)) as batches:
+            async with aclosing(eventlog.batches(plane, after, wanted, request.caller.tenant_id)) as batches:
                 async for batch in batches:
                     if not await request.still_welcome():
                         return
@@ -58,7 +61,8 @@ async def list_events(
     tenant: FromQuery[str | None] = None,
     device: FromQuery[str | None] = None,
     type: Type = None,
-    severity: FromQuery[str | None] = None,
+    severity: FromQuery[Severity | None] = None,
 ) -> Page[Event]:
     """Newest first."""
-    return await eventlog.page(request.plane, request.caller, paging, eventlog.Filters(tenant, device, type, severity))
+    await filters.check(request.plane, request.caller, tenant=tenant, device=device, event_type=type)
+    return await eventlog.page(request.plane, request.caller, paging, EventFilters(tenant, device, type, severity))

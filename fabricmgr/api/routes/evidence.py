@@ -9,7 +9,7 @@ from litestar.params import FromPath, QueryParameter
 from fabricmgr.api import printable
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import moment
-from fabricmgr.control import evidence, usage
+from fabricmgr.control import evidence, filters, usage
 from fabricmgr.domain.access import Right
 from fabricmgr.models.evidence import IsolationReport, Usage
 
@@ -34,11 +34,15 @@ async def get_isolation_page(request: Call, name: FromPath[str]) -> Response[str
 @get("/usage", opt=needs(Right.READ_OWN), tags=TAGS)
 async def get_usage(request: Call, since: Since = None, until: Until = None, tenant: Whose = None) -> Usage:
     """GPU-hours for each tenant."""
-    return await usage.report(request.plane, request.caller, moment("since", since), moment("until", until), tenant)
+    return await _usage(request, since, until, tenant)
 
 
 @get("/usage.csv", opt=needs(Right.READ_OWN), tags=TAGS, media_type="text/csv")
 async def get_usage_csv(request: Call, since: Since = None, until: Until = None, tenant: Whose = None) -> str:
     """GPU-hours for each tenant, for a spreadsheet."""
-    period = moment("since", since), moment("until", until)
-    return usage.as_csv(await usage.report(request.plane, request.caller, *period, tenant))
+    return usage.as_csv(await _usage(request, since, until, tenant))
+
+
+async def _usage(request: Call, since: datetime | None, until: datetime | None, tenant: str | None) -> Usage:
+    await filters.check(request.plane, request.caller, tenant=tenant)
+    return await usage.report(request.plane, request.caller, moment("since", since), moment("until", until), tenant)

@@ -7,12 +7,12 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import audit, fleet
+from fabricmgr.control import audit, filters, fleet
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Audit, Gpu, Rack, RackDetail, Subnet
-from fabricmgr.store.fleet import GpuFilters
 
 TAGS = ["fleet"]
 
@@ -42,6 +42,7 @@ async def list_gpus(
     tenant: FromQuery[str | None] = None,
     gpu_state: Annotated[GpuState | None, QueryParameter(name="state")] = None,
 ) -> Page[Gpu]:
+    await filters.check(request.plane, request.caller, tenant=tenant, device=rack, node=node)
     return await fleet.gpus(request.plane, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
 
 

@@ -9,7 +9,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged, moment
-from fabricmgr.control import tenancy
+from fabricmgr.control import filters, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.tenants import Operation, OperationState
@@ -29,8 +29,9 @@ async def list_operations(
     until: FromQuery[datetime | None] = None,
 ) -> Page[Operation]:
     """Newest first."""
-    filters = Filters(tenant, operation_state, node, moment("since", since), moment("until", until))
-    return await tenancy.history(request.plane, request.caller, paging, filters)
+    await filters.check(request.plane, request.caller, tenant=tenant, node=node)
+    wanted = Filters(tenant, operation_state, node, moment("since", since), moment("until", until))
+    return await tenancy.history(request.plane, request.caller, paging, wanted)
 
 
 @get("/operations/{id:uuid}", opt=needs(Right.READ_OWN), tags=TAGS)

@@ -5,7 +5,7 @@ from litestar.params import JSONBody
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import DryRun
-from fabricmgr.control import recovering
+from fabricmgr.control import differences, recovering
 from fabricmgr.domain.access import Right
 from fabricmgr.models.adoption import Decided, Decision, Differences
 
@@ -13,7 +13,7 @@ from fabricmgr.models.adoption import Decided, Decision, Differences
 @get("/recovery", opt=needs(Right.READ_ALL), tags=["recovery"])
 async def get_differences(request: Call) -> Differences:
     """Read the devices now, and say for each tenant how they differ from the database."""
-    return await recovering.differences(request.plane)
+    return await differences.find(request.plane)
 
 
 @post("/recovery", opt=needs(Right.OPERATE), tags=["recovery"], status_code=200)

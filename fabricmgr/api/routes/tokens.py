@@ -7,7 +7,7 @@ from litestar.params import FromQuery, JSONBody, PathParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import access, sessions
+from fabricmgr.control import access, filters, sessions
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, SignInLink, Token
@@ -23,6 +23,7 @@ async def create_token(request: Call, data: JSONBody[NewToken]) -> IssuedToken:
 
 @get("/tokens", opt=needs(Right.ADMINISTER), tags=TAGS)
 async def list_tokens(request: Call, paging: Paged, tenant: FromQuery[str | None] = None) -> Page[Token]:
+    await filters.check(request.plane, request.caller, tenant=tenant)
     return await access.page(request.plane, paging, tenant)
 
 

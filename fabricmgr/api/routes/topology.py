@@ -13,6 +13,7 @@ from fabricmgr.control import placement, switches, topology
 from fabricmgr.control.topology import Document
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES
 from fabricmgr.models.topology import CablingReport, Capacity, SwitchFabric
 from fabricmgr.topology.formats import FORMATS
@@ -93,11 +94,7 @@ async def get_cabling(request: Call, name: FromPath[str]) -> str:
 )
 async def check_cabling(request: Call, name: FromPath[str]) -> CablingReport:
     """Compare the links with the body, which is a cabling plan in CSV. Changes nothing."""
-    try:
-        plan = (await request.body()).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Rejected("invalid_request", "The plan is not UTF-8 text. Save it as CSV UTF-8.") from None
-    return await switches.check(request.plane, name, plan)
+    return await switches.check(request.plane, name, decode_sheet(await request.body()))
 
 
 def _file(document: Document, if_none_match: str) -> Response[str]:

@@ -12,6 +12,7 @@ from fabricmgr.cli.files import File
 from fabricmgr.client import Client
 from fabricmgr.domain.errors import some
 from fabricmgr.models.topology import SwitchFabric
+from fabricmgr.models.words import counted
 
 Subnet = Annotated[str | None, Parameter(help="Needed only on a site with several.")]
 
@@ -63,7 +64,7 @@ def check(plan: File, /, *, subnet: Subnet = None, json: Json = False) -> int:
             ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()), f"; {report.found:,} links are up."
         )
     else:
-        output.say(f"All {output.plural(report.found, 'link')} are as planned.")
+        output.say(f"All {counted(report.found, 'link')} are as planned.")
     return 1 if report.faults else 0
 
 
@@ -77,5 +78,5 @@ def _the_subnet(client: Client, given: str | None) -> str:
 
 
 def _summary(fabric: SwitchFabric) -> str:
-    counts = f"{output.plural(fabric.links, 'link')} to {output.plural(fabric.nodes, 'node')} of the site"
+    counts = f"{counted(fabric.links, 'link')} to {counted(fabric.nodes, 'node')} of the site"
     return f"{fabric.subnet}: {counts}, from {fabric.source}, changed {output.ago(fabric.changed_at)}."

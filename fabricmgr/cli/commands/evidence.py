@@ -9,6 +9,7 @@ from fabricmgr.cli import output, times
 from fabricmgr.cli.app import TENANTS, Failed, Json, app
 from fabricmgr.cli.commands.fleet import AUDIT_STATUS
 from fabricmgr.client import Client
+from fabricmgr.models.words import counted
 
 
 @app.command(group=TENANTS)
@@ -30,7 +31,7 @@ def report(
     if json:
         output.print_json(found)
     else:
-        output.say(f"{found.tenant}, with {output.plural(found.gpu_count, 'GPU')}: ", output.state(found.verdict))
+        output.say(f"{found.tenant}, with {counted(found.gpu_count, 'GPU')}: ", output.state(found.verdict))
         rows = [
             (each.device, each.partition, sum(m.present for m in each.members), each.strangers, each.read_at)
             for each in found.devices

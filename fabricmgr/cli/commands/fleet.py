@@ -7,9 +7,10 @@ from cyclopts import Parameter
 
 from fabricmgr.cli import output, rackmap
 from fabricmgr.cli.app import FABRIC, Json, app
-from fabricmgr.client import ApiError, Client
+from fabricmgr.client import Client
 from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.fleet import Device, DevicePartition, Gpu, Rack, RackDetail
+from fabricmgr.models.words import counted
 
 AUDIT_STATUS = {"isolated": 0, "unverified": 3, "breached": 4}
 
@@ -79,8 +80,6 @@ def gpus(
     """List GPUs, with who holds each."""
     with Client() as client:
         found = list(client.gpus(rack=rack, node=node, tenant=tenant, state=state))
-        if not found:
-            _check_names(client, rack, node, tenant)
     if json:
         output.print_json(found)
         return
@@ -92,17 +91,6 @@ def gpus(
         ],
         empty="No GPU matches.",
     )
-
-
-def _check_names(client: Client, rack: str | None, node: str | None, tenant: str | None) -> None:
-    """A misspelt name must not pass for one that has no such GPUs."""
-    for name, look_up in ((rack, client.rack), (node, client.node), (tenant, client.tenant)):
-        try:
-            if name:
-                look_up(name)
-        except ApiError as error:
-            if error.code != "forbidden":  # a tenant's token cannot ask about racks and nodes
-                raise
 
 
 @app.command(group=FABRIC)
@@ -121,7 +109,7 @@ def audit(
             [(output.state(f.severity), f.device, ", ".join(f.tenants), f.code, f.detail) for f in report.findings],
         )
         output.say()
-    counts = f"{output.plural(len(report.findings), 'finding')} on {output.plural(len(report.devices), 'device')}"
+    counts = f"{counted(len(report.findings), 'finding')} on {counted(len(report.devices), 'device')}"
     output.say(output.state(report.verdict), f": {counts}")
     return AUDIT_STATUS[report.verdict]
 

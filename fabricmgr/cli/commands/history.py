@@ -1,7 +1,7 @@
 """What has happened: operations and events."""
 
 from itertools import islice, takewhile
-from typing import Annotated, Literal
+from typing import Annotated
 from uuid import UUID
 
 from cyclopts import Parameter, validators
@@ -9,8 +9,10 @@ from cyclopts import Parameter, validators
 from fabricmgr.cli import changes, output, times
 from fabricmgr.cli.app import FABRIC, TENANTS, Json, app
 from fabricmgr.client import Client, ClientError
+from fabricmgr.models.filters import Severity
 from fabricmgr.models.fleet import Event
 from fabricmgr.models.tenants import Operation, OperationState
+from fabricmgr.models.words import gpu_count, took
 
 _COUNT = Parameter(validator=validators.Number(gte=0, lt=2**62))
 Limit = Annotated[int, _COUNT, Parameter(help="How many of the latest to show.")]
@@ -46,7 +48,7 @@ def operations(
         output.table(
             ("id", "started", "tenant", "kind", "gpus", "state", "took", "by"),
             [
-                (o.id, o.created_at, o.tenant, o.kind, _balance(o), output.state(o.state), changes.elapsed(o), o.actor)
+                (o.id, o.created_at, o.tenant, o.kind, _balance(o), output.state(o.state), took(o), o.actor)
                 for o in found
             ],
             empty="No operation matches.",
@@ -63,7 +65,7 @@ def events(
     tenant: str | None = None,
     device: str | None = None,
     type: Annotated[str | None, Parameter(help="A type, or a family of them such as `operation`.")] = None,
-    severity: Literal["info", "warning", "error"] | None = None,
+    severity: Severity | None = None,
     limit: Limit = 50,
     json: Annotated[Json, Parameter(help="Print JSON: a list, or with --follow an event to a line.")] = False,
 ) -> None:
@@ -71,9 +73,10 @@ def events(
     with Client() as client:
         newest_first = client.events(tenant=tenant, device=device, type=type, severity=severity)
         if after is None:
+            # Following on from what was listed, rather than from now, leaves no gap between the two.
+            latest = list(islice(client.events(page_size=1), 1)) if follow else []
             past = list(islice(newest_first, limit))[::-1]
-            # Following on from the last one shown, rather than from now, leaves no gap between the two.
-            after = past[-1].id if past else 0 if limit else None
+            after = max((event.id for event in latest + past), default=None)
         else:
             past = [] if follow else list(takewhile(lambda event: event.id > after, newest_first))[::-1]
         if json and not follow:
@@ -82,16 +85,17 @@ def events(
         for event in past:
             _print_event(event, json)
         if follow:
-            for event in client.follow_events(after, tenant=tenant, device=device, type=type, on_outage=_reconnecting):
-                if severity in (None, event.severity):
-                    _print_event(event, json)
+            for event in client.follow_events(
+                after, tenant=tenant, device=device, type=type, severity=severity, on_outage=_reconnecting
+            ):
+                _print_event(event, json)
         elif not past:
             output.note("No event matches.")
 
 
 def _balance(operation: Operation) -> str:
     sides = ("+", operation.added), ("-", operation.removed)
-    return " ".join(f"{sign}{changes.count(gpus)}" for sign, gpus in sides if gpus)
+    return " ".join(f"{sign}{gpu_count(gpus)}" for sign, gpus in sides if gpus)
 
 
 def _show_operation(operation: Operation, json: bool) -> None:

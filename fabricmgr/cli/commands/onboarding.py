@@ -10,12 +10,13 @@ from fabricmgr.cli.app import FABRIC, DryRun, Failed, Json, Yes, app, site
 from fabricmgr.client import Client
 from fabricmgr.client.base import checked
 from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.domain.errors import some
+from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models import sitefile
-from fabricmgr.models.adoption import Candidates
+from fabricmgr.models.adoption import Candidates, read_partition
 from fabricmgr.models.onboarding import Draft
 from fabricmgr.models.site import Site
-
-_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+from fabricmgr.models.words import counted
 
 
 @site.command
@@ -54,10 +55,7 @@ def import_sheet(
     json: Json = False,
 ) -> None:
     """Print a site document with a sheet's hosts in their trays. It changes nothing until you apply it."""
-    try:
-        text = files.read(sheet).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Failed(f"{sheet} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    text = decode_sheet(files.read(sheet))
     with Client() as client:
         _print_draft(client.import_sheet(files.read_site(into) if into else client.site().document, text), json)
 
@@ -79,12 +77,12 @@ def doctor(
         output.say("There are no devices to check. Name a site file that has some, or apply one first.")
     else:
         for check in (check for check in diagnosis.checks if all or check.status != "ok"):
-            status = output.text(f"{check.status:8}", _COLOURS[check.status])
+            status = output.text(f"{check.status:8}", str(output.state(check.status).style))
             output.say(status, output.text(f"{check.device} {check.check}: ", "bold"), check.detail)
             if check.fix:
                 output.say(output.text("        Fix: ", "dim"), check.fix)
         passed = sum(check.status == "ok" for check in diagnosis.checks)
-        output.say(f"{passed} of {output.plural(len(diagnosis.checks), 'check')} passed.")
+        output.say(f"{passed} of {counted(len(diagnosis.checks), 'check')} passed.")
     return int(diagnosis.status == "error")
 
 
@@ -97,25 +95,33 @@ def adopt(
     yes: Yes = False,
     dry_run: DryRun = False,
     json: Json = False,
-) -> int:
+) -> None:
     """Turn existing partitions into tenants, writing to no device. With no arguments, only preview."""
     if bool(tenant) != bool(partitions) or (tenant and all):
         raise Failed("Give a tenant's name and its partitions, such as `blue rack00:3 compute:0x20`, or --all.")
     with Client() as client:
-        found = client.adopt({tenant: map(_partition, partitions)}, dry_run=dry_run) if tenant else client.adoptable()
+        named = {tenant: map(read_partition, partitions)} if tenant else None
+        found = client.adopt(named, dry_run=dry_run) if named else client.adoptable()
         if not json:
             _show(found)
         ready = {t.name: [(p.device, p.id) for p in t.partitions] for t in found.tenants if not t.obstacles}
+        blocked = [each.name for each in found.tenants if each.obstacles]
         if all and ready and not dry_run:
-            output.confirm(f"Adopt {output.plural(len(ready), 'tenant')}?", yes=yes)
+            output.confirm(f"Adopt {counted(len(ready), 'tenant')}?", yes=yes)
             found = client.adopt(ready)
     if json:
         output.print_json(found)
-    elif (tenant or all) and not dry_run:
-        output.say(f"Adopted {output.plural(len(ready), 'tenant')}. No device was written to.")
-    else:
+    if (tenant or all) and not ready and (blocked or found.unreadable):
+        raise Failed("Nothing can be adopted as things stand, so nothing was changed.")
+    if json:
+        return
+    if dry_run or not (tenant or all):
         output.note("This was a preview, and nothing was changed.")
-    return int(bool(tenant) and not ready)
+    elif ready:
+        left = f" Left out: {some(blocked)}." if blocked else ""
+        output.say(f"Adopted {counted(len(ready), 'tenant')}. No device was written to.{left}")
+    else:
+        output.say("Nothing is left to adopt.")
 
 
 def _show(found: Candidates) -> None:
@@ -129,13 +135,6 @@ def _show(found: Candidates) -> None:
             output.warn(f"{each.name} cannot be adopted: {obstacle}.")
     for failure in found.unreadable:
         output.warn(f"{failure.device} cannot be read: {failure.error}")
-
-
-def _partition(text: str) -> tuple[str, int | str]:
-    device, colon, number = text.partition(":")
-    if not colon:
-        raise Failed(f"{text[:80]!r} is not a partition. Write rack00:3, or compute:0x20 for a PKey.")
-    return device, int(number) if number.isdecimal() and len(number) < 10 else number
 
 
 def _named(text: str, field: str, default: str) -> dict[str, str]:

@@ -12,7 +12,8 @@ from fabricmgr.cli import output
 from fabricmgr.cli.app import SERVER, DryRun, Failed, Json, Yes, app
 from fabricmgr.client import Client
 from fabricmgr.client.hostlist import fold_gpus
-from fabricmgr.models.adoption import Difference
+from fabricmgr.models.adoption import Decided, Difference
+from fabricmgr.models.words import counted
 from fabricmgr.settings import Settings
 
 recovery = app.command(App(name="recovery", help="After a restore: settle what differs.", group=SERVER))
@@ -68,7 +69,7 @@ def show(*, json: Json = False) -> None:
     for failure in found.unreadable:
         output.warn(f"{failure.device} cannot be read: {failure.error}")
     if found.foreign:
-        output.note(f"Nobody's: {output.plural(len(found.foreign), 'partition')}. See `fabricmgr adopt`.")
+        output.note(f"Nobody's: {counted(len(found.foreign), 'partition')}. See `fabricmgr adopt`.")
     if found.paused and not found.tenants and not found.unreadable:
         output.note("Writes are paused. `fabricmgr resume` allows them again.")
 
@@ -87,10 +88,8 @@ def take(
     if bool(tenants) == all:
         raise Failed("Either name the tenants, or give --all.")
     with Client() as client:
-        if not (names := list(tenants) or [each.tenant for each in client.differences().tenants]):
-            output.note("No tenant differs.")
-            return
-        result = client.take_side(side, names, dry_run=True)
+        names = list(tenants) or [each.tenant for each in client.differences().tenants]
+        result = client.take_side(side, names, dry_run=True) if names else Decided(tenants=[], dry_run=dry_run)
         if not json:
             _show(result.tenants)
         if result.tenants and not dry_run:
@@ -101,8 +100,8 @@ def take(
         output.print_json(result)
     elif dry_run:
         output.note("This was a dry run, and nothing was changed.")
-    else:
-        output.say(f"Took the {side}'s side for {output.plural(len(result.tenants), 'tenant')}.")
+    elif result.tenants:
+        output.say(f"Took the {side}'s side for {counted(len(result.tenants), 'tenant')}.")
 
 
 def _show(differences: Sequence[Difference]) -> None:

@@ -8,6 +8,7 @@ from fabricmgr.cli import files, output
 from fabricmgr.cli.app import FABRIC, DryRun, Json, Yes, app, site
 from fabricmgr.client import Client
 from fabricmgr.models import sitefile
+from fabricmgr.models.words import counted
 
 
 @site.command
@@ -31,7 +32,7 @@ def apply(
             output.warn(warning)
         if not dry_run:
             if result.newly_managed:
-                racks = output.plural(len(result.newly_managed), "rack")
+                racks = counted(len(result.newly_managed), "rack")
                 output.confirm(f"Delete the default partition of {racks}?", yes=yes)
             # What was agreed to was a difference from this very site.
             result = client.apply_site(document, if_match=result.etag, readdress=readdress)
@@ -40,7 +41,7 @@ def apply(
     elif dry_run and result.changes:
         output.note("This was a dry run, and nothing was changed.")
     else:
-        output.say(f"Applied {output.plural(len(result.changes), 'change')}." if result.changes else "Nothing differs.")
+        output.say(f"Applied {counted(len(result.changes), 'change')}." if result.changes else "Nothing differs.")
 
 
 @site.command

@@ -14,6 +14,7 @@ from fabricmgr.client import Client
 from fabricmgr.client.hostlist import fold, fold_gpus
 from fabricmgr.client.tenants import TenantFields
 from fabricmgr.models.tenants import Tenant
+from fabricmgr.models.words import counted
 
 Description = Annotated[str | None, Parameter(help="What it is for.")]
 Label = Annotated[tuple[str, ...], Parameter(help="KEY=VALUE. Repeat it for more.")]
@@ -108,7 +109,7 @@ def delete(
     """Delete a tenant and end its tokens."""
     with Client() as client:
         if force and not (yes or how.dry_run) and sys.stdin.isatty() and (now := client.tenant(name)).gpu_count:
-            output.confirm(f"Take {output.plural(now.gpu_count, 'GPU')} from {now.name}, and delete it?", yes=False)
+            output.confirm(f"Take {counted(now.gpu_count, 'GPU')} from {now.name}, and delete it?", yes=False)
             how = replace(how, if_match=how.if_match or now.etag)
         operation = changes.run(
             how, lambda options: client.delete_tenant(name, force=force, abandon=abandon, **options)

@@ -11,6 +11,7 @@ from fabricmgr.cli.app import FABRIC, TENANTS, Failed, Json, app
 from fabricmgr.cli.delivery import deliver, keep_doing
 from fabricmgr.client import Client
 from fabricmgr.client.topology import TopologyFile
+from fabricmgr.models.words import counted
 
 Interval = Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400), help="Seconds between looks.")]
 
@@ -23,10 +24,8 @@ def capacity(*, json: Json = False) -> None:
     if json:
         output.print_json(found)
         return
-    output.table(
-        ("segment", "largest request"), [(row.segment, output.plural(row.largest, "GPU")) for row in found.segments]
-    )
-    output.say(f"{output.plural(found.gpus_free, 'GPU')} free on whole trays, {found.fragmentation:.0%} fragmented.")
+    output.table(("segment", "largest request"), [(row.segment, counted(row.largest, "GPU")) for row in found.segments])
+    output.say(f"{counted(found.gpus_free, 'GPU')} free on whole trays, {found.fragmentation:.0%} fragmented.")
 
 
 @app.command(group=TENANTS)

@@ -3,10 +3,10 @@
 from litestar import Response, get, post
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import adoption, recovering
+from fabricmgr.control import adoption, differences, recovering
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.models.adoption import Adoption, Decision
+from fabricmgr.models.adoption import Adoption, Decision, read_partition
 from fabricmgr.ui import forms
 from fabricmgr.ui.render import go, html, page
 
@@ -34,15 +34,12 @@ async def adopt(request: Call) -> Response[str]:
 
 
 def _partitions(text: str) -> list[dict[str, object]]:
-    parts = [word.partition(":") for word in text.replace(",", " ").split()]
-    if not parts or not all(number for _, _, number in parts):
-        raise Rejected("invalid_request", "Write each partition as rack00:3, and a PKey as compute:0x20.")
-    return [{"device": device, "id": int(id) if id.isdecimal() and len(id) < 10 else id} for device, _, id in parts]
+    return [{"device": device, "id": id} for device, id in map(read_partition, text.replace(",", " ").split() or [""])]
 
 
 @get("/recovery", opt=needs(Right.READ_ALL))
 async def show_differences(request: Call) -> Response[str]:
-    return await page(request, "recovery.html", found=await recovering.differences(request.plane))
+    return await page(request, "recovery.html", found=await differences.find(request.plane))
 
 
 @post("/recovery", opt=needs(Right.OPERATE))

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control import audit, eventlog, overview, placement, tenancy
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.overview import Hit
 from fabricmgr.domain.placement import LARGE_SEGMENT
 from fabricmgr.models.base import Text
-from fabricmgr.store.database import Row
+from fabricmgr.models.filters import EventFilters
 from fabricmgr.store.operations import Filters
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import attention, elevation, forms
@@ -73,7 +74,7 @@ async def fleet(request: Call) -> Response[str]:
 @get("/racks/{name:str}", opt=needs(Right.READ_ALL))
 async def rack(request: Call, name: FromPath[str]) -> Response[str]:
     found = await elevation.of(request, name)
-    events = await eventlog.page(request.plane, request.caller, Paging(6), eventlog.Filters(device=name))
+    events = await eventlog.page(request.plane, request.caller, Paging(6), EventFilters(device=name))
     ids = await overview.tenant_ids(request.plane)
     return await page(request, "rack.html", elevation=found, rack=found.rack, ids=ids, events=events.items)
 
@@ -81,18 +82,18 @@ async def rack(request: Call, name: FromPath[str]) -> Response[str]:
 @get("/search", opt=needs(Right.READ_ALL))
 async def search(request: Call) -> Response[str]:
     text = forms.query(request, Search).q
-    hits = [{**hit, "link": _link(hit)} for hit in await overview.search(request.plane, text)] if text else []
+    hits = {hit: _link(hit) for hit in await overview.search(request.plane, text)} if text else {}
     if is_htmx(request):
         return html(request, "parts/hits.html", text=text, hits=hits)
-    exact = [hit for hit in hits if hit["name"].lower() == text.lower()] or hits
+    exact = [hit for hit in hits if hit.name.lower() == text.lower()] or list(hits)
     if len(exact) == 1:
-        return go(request, exact[0]["link"])
+        return go(request, hits[exact[0]])
     return await page(request, "search.html", text=text, hits=hits, most=overview.HITS_OF_A_KIND)
 
 
-def _link(hit: Row) -> str:
-    if hit["kind"] == "tenant":
-        return f"/tenants/{hit['name']}"
-    if hit["kind"] == "subnet":
+def _link(hit: Hit) -> str:
+    if hit.kind == "tenant":
+        return f"/tenants/{hit.name}"
+    if hit.kind == "subnet":
         return "/site"
-    return f"/racks/{hit['rack']}" + (f"#node-{hit['node']}" if hit["node"] else "")
+    return f"/racks/{hit.rack}" + (f"#node-{hit.node}" if hit.node else "")

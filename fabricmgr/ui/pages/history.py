@@ -1,6 +1,6 @@
 """Operations and events."""
 
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime
 from typing import get_args
 from uuid import UUID
 
@@ -12,23 +12,20 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.control import eventlog, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
+from fabricmgr.models.filters import EventFilters, Severity
 from fabricmgr.models.tenants import Operation, OperationState, Step
-from fabricmgr.store.events import Severity
 from fabricmgr.store.operations import Filters
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms, selection
-from fabricmgr.ui.forms import Day
 from fabricmgr.ui.render import page
 
 _ROWS = 50
 
 
-class OperationQuery(BaseModel):
+class OperationQuery(forms.Period):
     tenant: Text | None = None
     state: OperationState | None = None
     node: Text | None = None
-    since: Day | None = None
-    until: Day | None = None
     cursor: str | None = None
 
 
@@ -43,9 +40,7 @@ class EventQuery(BaseModel):
 @get("/operations", opt=needs(Right.READ_OWN))
 async def operations(request: Call) -> Response[str]:
     asked = forms.query(request, OperationQuery)
-    since = datetime.combine(asked.since, time.min, UTC) if asked.since else None
-    until = datetime.combine(asked.until, time.max, UTC) if asked.until else None
-    filters = Filters(asked.tenant, asked.state, asked.node, since, until)
+    filters = Filters(asked.tenant, asked.state, asked.node, *asked.moments())
     found = await tenancy.history(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
     states = [state for state in get_args(OperationState) if state != "planned"]
     return await page(request, "operations.html", found=found, asked=asked, states=states)
@@ -61,7 +56,7 @@ async def operation(request: Call, id: FromPath[UUID]) -> Response[str]:
 @get("/events", opt=needs(Right.READ_OWN))
 async def events(request: Call) -> Response[str]:
     asked = forms.query(request, EventQuery)
-    filters = eventlog.Filters(asked.tenant, asked.device, asked.type, asked.severity)
+    filters = EventFilters(asked.tenant, asked.device, asked.type, asked.severity)
     found = await eventlog.page(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
     return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity))
 

@@ -12,6 +12,7 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.control import doctor, onboarding, site
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models import sitefile
 from fabricmgr.models.onboarding import Draft, SheetImport
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES, Site
@@ -67,10 +68,7 @@ async def work_on_draft(request: Call) -> Response[str]:
     document = await asyncio.to_thread(sitefile.load, content)
     if step == "check":
         return html(request, "parts/checks.html", diagnosis=await doctor.examine(request.plane, document))
-    try:
-        text = (await forms.upload(request, "sheet", "a tray sheet")).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Rejected("invalid_request", "The sheet is not UTF-8 text. Save it as CSV UTF-8.") from None
+    text = decode_sheet(await forms.upload(request, "sheet", "a tray sheet"))
     sheet = forms.checked(SheetImport, site=document, sheet=text).sheet
     return await _show(request, await onboarding.import_sheet(request.plane, document, sheet), imported=True)
 

@@ -10,6 +10,7 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.control import eventlog, sessions
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.models.filters import EventFilters
 from fabricmgr.ui.security import COOKIE
 
 
@@ -19,13 +20,15 @@ async def stream(request: Call) -> ServerSentEvent:
     after = await eventlog.position(request.plane)
 
     async def messages() -> AsyncIterator[ServerSentEventMessage]:
-        async with aclosing(eventlog.follow(request.plane, request.caller, after, eventlog.Filters())) as batches:
+        async with aclosing(
+            eventlog.batches(request.plane, after, EventFilters(), request.caller.tenant_id)
+        ) as batches:
             async for batch in batches:
                 try:
                     await sessions.resume(request.plane, request.cookies[COOKIE])
                 except Rejected:
                     yield ServerSentEventMessage("ended")
                     return
-                yield ServerSentEventMessage("changed" if batch else "quiet")
+                yield ServerSentEventMessage("changed" if batch.events else "quiet")
 
     return ServerSentEvent(messages(), headers={"X-Accel-Buffering": "no"})

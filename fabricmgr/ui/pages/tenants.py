@@ -9,6 +9,7 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.control import access, coordinator, overview, tenancy, topology
 from fabricmgr.control.coordinator import Options
 from fabricmgr.control.planning import Change
@@ -64,7 +65,7 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
         "tenant.html",
         tenant=tenant,
         racks=racks,
-        hostlists={rack: selection.spell([NodeGpus(**row) for row in rows], sizes) for rack, rows in racks.items()},
+        hostlists={rack: fold_gpus([NodeGpus(**row) for row in rows], sizes) for rack, rows in racks.items()},
         partitions={partition.device: partition for partition in tenant.partitions},
         operations=history.items,
         tokens=(await access.page(plane, Paging(), tenant.name)).items if caller.may(Right.ADMINISTER) else None,

@@ -1,0 +1,31 @@
+"""The types of event that are logged, so that asking for any other is an error and not a silence."""
+
+from fabricmgr.domain.errors import some
+
+FAMILIES = {
+    "breach": "default_partition default_pkey_full extra_member foreign_partition late_write shared_pkey",
+    "device": "ready trusted unavailable",
+    "drift": "default_pkey_unknown leftover_member missing_member partition_missing port_conflict wrong_flags",
+    "gpu": "health replaced",
+    "maintenance": "cordoned paused resumed uncordoned wiped",
+    "operation": "rolled_back rolling_back started stuck succeeded",
+    "partition": "health",
+    "port": "down up",
+    "recovery": "decided restored",
+    "repair": "default_partition done",
+    "replica": "lost",
+    "site": "applied",
+    "subnet": "recabled",
+    "tenant": "created deleted updated",
+    "token": "issued revoked",
+    "webhook": "gap",
+}
+
+
+def why_unknown(name: str) -> str | None:
+    """None for a type, such as `operation.stuck`, or a family, such as `operation`."""
+    family = name.partition(".")[0]
+    types = [f"{family}.{each}" for each in FAMILIES.get(family, "").split()]
+    if name in (*FAMILIES, *types):
+        return None
+    return f"{name[:80]!r} is not a type of event. Choose from {some(types or FAMILIES, len(FAMILIES))}."

@@ -1,0 +1,24 @@
+"""What the lists of GPUs and of events can be narrowed by."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from fabricmgr.domain.inventory import GpuState
+
+Severity: TypeAlias = Literal["info", "warning", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class GpuFilters:
+    rack: str | None = None
+    node: str | None = None
+    tenant: str | None = None
+    state: GpuState | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EventFilters:
+    tenant: str | None = None
+    device: str | None = None
+    type: str | None = None  # or a family of types
+    severity: Severity | None = None

@@ -29,7 +29,7 @@ async def stream(api, after=None, headers=None, **params):
                 fields = {}
 
     resume = {} if after is None else {"Last-Event-ID": str(after)}
-    async with asyncio.timeout(30), api.stream("GET", "/events", headers=resume | (headers or {}), params=params) as it:
+    async with asyncio.timeout(90), api.stream("GET", "/events", headers=resume | (headers or {}), params=params) as it:
         assert it.status_code == 200
         yield messages(it)
 

@@ -39,7 +39,7 @@ async def until(api, wanted):
 
 
 async def test_metrics_follow_the_site(serve, sim):
-    api = await (await serve(device_timeout_s=1, settle_s=60)).set_up(sim.site)
+    api = await (await serve(settle_s=60)).set_up(sim.site)
     before = await scrape(api)
     assert (before["operations_total", "allocate", "rolled_back"], before["devices", "rack", "ready"]) == (0, 3)
 

@@ -17,7 +17,9 @@ from tests.support.provider import identity_provider, new_key
 
 
 @pytest.fixture
-async def provider(tmp_path):
+async def provider(tmp_path, monkeypatch):
+    monkeypatch.setattr(oidc, "REFETCH_AFTER_S", 3600)  # tests count the fetches, however long they take
+    monkeypatch.setattr(oidc, "_TIMEOUT_S", 60)
     async with identity_provider(tmp_path) as provider:
         yield provider
 

@@ -2,6 +2,7 @@
 
 import copy
 
+from tests.lifecycle.waiting import until_site_is_read
 from tests.support import fabric
 from tests.support.api import ok, problem
 
@@ -58,6 +59,7 @@ async def test_free_nodes_can_be_renamed_swapped_and_removed(api, sim):
         "change node r00-n02",
         "add node renamed to rack00",
     }
+    await until_site_is_read(api)
     ok(await api.set("gold", "r00-n02:0", "renamed:0", "r01-n01:0"))
     on_the_devices = {("r00-n01", 0), ("r00-n03", 0), ("r01-n01", 0)}
     assert (await fabric.fences(sim))["compute", "gold"] == on_the_devices
@@ -73,6 +75,7 @@ async def test_spanning_racks_needs_a_subnet_and_ports_that_ufm_knows(serve, sim
     ok(await api.allocate("blue", "r00-n01"))
     problem(await api.allocate("blue", "r01-n01"), 409, "no_subnet")
     await api.set_up(site, tenants=[])
+    await until_site_is_read(api)
     assert "r00-n01:0" in problem(await api.allocate("blue", "r01-n01"), 409, "no_ports")["detail"]
     assert "0bad" in problem(await api.allocate("gold", "r00-n02", "r01-n01"), 409, "no_ports")["detail"]
 

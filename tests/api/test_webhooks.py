@@ -4,6 +4,7 @@ import hmac
 import json
 import time
 from contextlib import AsyncExitStack
+from itertools import groupby
 
 import pytest
 import trustme
@@ -47,9 +48,12 @@ class Inbox:
 
         await eventually(tried)
 
-    async def until_told_of(self, *tenants):
+    async def until_told_of(self, *tenants, repeats=False):
+        """An event may come twice when its sender has stopped, or has a lease so short that it can lapse."""
+
         async def told():
-            assert [each["tenant"] for each in self.accepted] == list(tenants)
+            names = [each["tenant"] for each in self.accepted]
+            assert ([name for name, _ in groupby(names)] if repeats else names) == list(tenants)
 
         await eventually(told)
 
@@ -140,7 +144,7 @@ async def test_one_replica_sends_and_another_carries_on_from_its_place(inbox, se
     await first.stop()
     receiver.status = 204
     await create(second, "e")
-    await receiver.until_told_of("a", "b", "c", "d", "e")
+    await receiver.until_told_of("a", "b", "c", "d", "e", repeats=True)
 
 
 async def test_a_receiver_is_told_of_what_expired_while_it_was_away(inbox, sender, serve):
@@ -152,8 +156,8 @@ async def test_a_receiver_is_told_of_what_expired_while_it_was_away(inbox, sende
         await metrics.tally(tx)
         await events.prune(tx, -1)
     await sender(receiver, webhook_events="tenant", lease_ttl_s=2)
-    await receiver.until_told_of("kept", None)
-    assert receiver.accepted[1]["type"] == "webhook.gap"
+    await receiver.until_told_of("kept", None, repeats=True)
+    assert receiver.accepted[-1]["type"] == "webhook.gap"
 
 
 async def test_the_receivers_certificate_is_verified(inbox, sender, tmp_path):
@@ -189,3 +193,8 @@ def test_a_bad_setting_is_named_and_not_quoted(urls, secret, message):
     with pytest.raises(SettingsError, match=message) as caught:
         webhooks.receivers(Settings(webhook_urls=urls, webhook_secret=secret))
     assert "hush" not in str(caught.value)
+
+
+def test_a_misspelt_event_type_does_not_silence_a_receiver():
+    with pytest.raises(SettingsError, match="WEBHOOK_EVENTS: 'breaches' is not a type"):
+        webhooks.receivers(Settings(webhook_urls="https://a.example", webhook_secret=SECRET, webhook_events="breaches"))

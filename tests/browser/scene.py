@@ -2,7 +2,7 @@
 
 import re
 
-from fabricmgr.store.backup import RESTORED
+from fabricmgr.models.maintenance import RESTORED
 from tests.support.api import eventually, gpus, ok
 
 RACKS = 12

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lifecycle.waiting import stop_for_restore, until_site_is_read
 from tests.support import fabric
 
 pytestmark = pytest.mark.slow
@@ -11,7 +12,8 @@ async def test_from_addresses_to_an_adopted_tenant(run, aim, serve, sim, tmp_pat
     await sim.delete_partition("rack00", 32766)
     await sim.create_partition("rack00", "llm", ["r00-n01"], id=4)
     await sim.create_partition("rack00", "lab", ["r00-n02"], id=5)
-    aim((await serve()).url)
+    api = await serve()
+    aim(api.url)
     draft, sheet, site = tmp_path / "draft.yaml", tmp_path / "trays.csv", tmp_path / "site.yaml"
     addresses = f"{sim.site['racks'][0]['controller']} --ufm {sim.site['subnets'][0]['url']}"
     draft.write_text((await run(f"site discover {addresses} --sheet", sheet)).out)
@@ -23,6 +25,7 @@ async def test_from_addresses_to_an_adopted_tenant(run, aim, serve, sim, tmp_pat
     site.write_text((await run("site import", sheet, "--into", draft)).out)
     assert "Fix: Turn TLS on" in (await run("doctor", site)).out
     await run("site apply", site)
+    await until_site_is_read(api)
 
     assert "rack00:4" in (await run("adopt")).out
     await run("adopt blue rack00:5")
@@ -71,7 +74,7 @@ async def test_backup_restore_and_taking_sides(cli, api, aim, serve, sim, databa
     assert "Cannot write" in (await cli("backup", tmp_path / "nowhere" / "dump", status=1)).error
     await cli("allocate blue r00-n02")
     await cli("allocate gold r00-n03")
-    await api.stop()
+    await stop_for_restore(api, database_url)
     await cli("restore --replace", tmp_path / "dump")
 
     api = await serve()

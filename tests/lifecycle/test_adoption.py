@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from fabricmgr_adapters.simulator import Simulator
+from tests.lifecycle.waiting import until_site_is_read
 from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 
@@ -43,7 +44,7 @@ def one(name, *partitions):
 
 
 async def test_a_live_site_is_discovered_and_adopted_without_a_write_and_then_grows(serve, sim, lived_in):
-    api, before = await serve(resync_s=0.2), await sim.state()
+    api, before = await serve(resync_s=1), await sim.state()
     outline = {
         "subnets": [{"name": "compute", "url": sim.site["subnets"][0]["url"]}],
         "racks": [{"name": rack["name"], "controller": rack["controller"]} for rack in sim.site["racks"][:2]],
@@ -78,6 +79,7 @@ async def test_a_live_site_is_discovered_and_adopted_without_a_write_and_then_gr
     for device in site["racks"] + site["subnets"]:
         device["mode"] = "manage"
     await api.set_up(site, tenants=())
+    await until_site_is_read(api)
     first = await api.devices()
 
     async def each_was_read_again():

@@ -54,6 +54,7 @@ async def test_a_limit_holds_when_replicas_race(api, serve, sim):
         while (reply := await replica.post("/tenants/blue/allocate", json={"count": 4}, headers=own)).is_error:
             if reply.json()["code"] != "tenant_busy":
                 return reply.json()["code"]
+            await asyncio.sleep(0.02)
         return reply.json()["state"]
 
     outcomes = await asyncio.gather(*map(grow, replicas * 3))

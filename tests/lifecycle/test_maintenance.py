@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 
+from tests.lifecycle.waiting import until_site_is_read
 from tests.support import fabric
 from tests.support.api import eventually, gpus, ok, problem
 
@@ -53,6 +54,7 @@ async def test_a_failed_tray_is_replaced_in_its_rack_and_comes_back_repaired(api
     assert await api.read("/nodes/r00-n02/draft") == repaired | {"chassis": None}
     await api.until_nothing_is_held()
     ok(await api.put("/nodes/r00-n02", json=repaired))
+    await until_site_is_read(api)
     await until_health(api, "r00-n02", "healthy")
     assert "cordoned" in problem(await api.allocate("gold", "r00-n02"), 409, "gpu_unavailable")["detail"]
     ok(await api.post("/uncordon", json=gpus("r00-n02")))
@@ -110,6 +112,7 @@ async def test_new_ports_of_a_shared_tray_enter_each_tenants_pkey(api, sim):
     ]
     assert [gpu["hcas"] for gpu in await api.items("/gpus", node="r00-n01")] == new["hcas"]
     assert ok(await api.put("/site", json=await sim.current_site()))["changes"] == []
+    await until_site_is_read(api)
     ok(await api.allocate("gold", "r00-n01:3"))
     await fabric.assert_true_to_database(api, sim)
 
@@ -124,11 +127,13 @@ async def test_a_node_is_added_to_the_rack_that_is_named(serve, sim):
     assert "tray 0 appears twice" in clash["detail"]
     problem(await api.put("/nodes/r00-n18?rack=rack00", json=last, headers={"If-Match": '"0"'}), 412, "stale")
     assert ok(await api.put("/nodes/r00-n18?rack=rack00", json=last))["changes"] == ["add node r00-n18 to rack00"]
+    await until_site_is_read(api)
     await until_health(api, "r00-n18", "healthy")
     ok(await api.allocate("blue", "r00-n18", "r01-n01"))
 
 
-async def test_a_pause_waits_for_writes_under_way_and_holds_repairs_until_resumed(api, sim):
+async def test_a_pause_waits_for_writes_under_way_and_holds_repairs_until_resumed(serve, sim):
+    api = await (await serve(device_timeout_s=120)).set_up(sim.site)
     gate = await sim.fault("rack00", "gate_before")
     allocating = asyncio.create_task(api.allocate("blue", "r00-n01"))
     await gate.wait_held()
@@ -171,6 +176,7 @@ async def test_released_gpus_wait_for_their_wipe(serve, sim):
     assert [each["steps"] for each in ok(await api.put("/nodes/r00-n01", json=new))["operations"]] == [[]]
     assert (await api.read("/nodes/r00-n01"))["hcas"] == new["hcas"]
 
+    await until_site_is_read(api)
     wipe = gpus("r00-n01") | {"started_at": datetime.now(UTC).isoformat()}
     assert ok(await api.post("/wiped", json=wipe))["gpus"] == [{"node": "r00-n01", "indices": [0, 1]}]
     assert ok(await api.post("/wiped", json=wipe))["gpus"] == []

@@ -6,6 +6,7 @@ import pytest
 
 from fabricmgr.store import backup
 from fabricmgr.store.backup import BackupError
+from tests.lifecycle.waiting import stop_for_restore, until_site_is_read
 from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 
@@ -126,6 +127,7 @@ async def test_the_databases_side_is_taken_without_mixing_tenants(disaster, sim)
 async def test_each_tenant_can_take_its_own_side_once_its_devices_answer(disaster, sim):
     ok(await disaster.api.put("/site", json=sim.site | {"require_wipe": True}))
     await sim.down("rack02")
+    await disaster.api.until_state("rack02", "unavailable")
     problem(await disaster.take("fabric", "red"), 503, "device_unavailable")
     await sim.up("rack02")
     await disaster.api.ready()
@@ -145,7 +147,7 @@ async def test_a_tray_swapped_since_the_backup_and_another_installations_pkey(ap
     ok(await api.put("/nodes/r00-n01", json=new))
     await sim.create_pkey("compute", "0x500", guids=["0x946dae0000001111"], name="fm_blue_0123abcd")
     await sim.create_pkey("compute", "0x501", ["r02-n01"], guids=["0x946dae0000002222"], name="fm_half_0123abcd")
-    await api.stop()
+    await stop_for_restore(api, database_url)
     await backup.restore(database_url, tmp_path / "dump", "operator", replace=True)
     since, api = await fabric.last_write(sim), await serve()
     await api.ready()
@@ -156,6 +158,7 @@ async def test_a_tray_swapped_since_the_backup_and_another_installations_pkey(ap
     refusal = problem(await api.post("/recovery", json={"side": "database", "tenants": ["half"]}), 409, "undecided")
     assert "not ours to delete" in refusal["detail"]
     assert ok(await api.put("/nodes/r00-n01", json=new))["operations"] == []
+    await until_site_is_read(api)
     assert [each["tenant"] for each in (await api.read("/recovery"))["tenants"]] == ["half"]
     ok(await api.post("/resume", json={"force": True}))
     assert await sim.writes(since=since) == []
@@ -177,7 +180,7 @@ async def test_a_backup_from_the_middle_of_an_operation_is_restored_over_the_dat
 
     with pytest.raises(BackupError, match="Stop them all"):
         await backup.restore(database_url, file, "operator", replace=True)
-    await api.stop()
+    await stop_for_restore(api, database_url)
     with pytest.raises(BackupError, match="--replace"):
         await backup.restore(database_url, file, "operator")
     (tmp_path / "cut").write_bytes(file.read_bytes()[:-300])

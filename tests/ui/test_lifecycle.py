@@ -5,7 +5,8 @@ import html
 import re
 from datetime import UTC, datetime, timedelta
 
-from fabricmgr.store.backup import RESTORED
+from fabricmgr.models.maintenance import RESTORED
+from tests.lifecycle.waiting import until_site_is_read
 from tests.support import fabric
 from tests.support.api import eventually, ok
 from tests.ui.visitor import consent, filled, held, regions, words
@@ -68,6 +69,7 @@ async def test_a_tray_is_replaced_as_planned_wiped_and_taken_back(api, sim, visi
         preview, done = await admin.agree(f"/nodes/{node}", **filled(await admin.page(f"/nodes/{node}?from_ufm=1")))
         assert new[3][0] in preview and ("Fences of blue" in preview) == (node == "r01-n01")
         assert done.headers["location"] == "/maintenance" and (await api.read(f"/nodes/{node}"))["hcas"] == new
+        await until_site_is_read(api)
     found = await api.read("/maintenance")
     assert found["cordons"] == found["awaiting_wipe"] == []
 

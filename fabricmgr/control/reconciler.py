@@ -7,7 +7,7 @@ ordinary running are all the same path.
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -16,11 +16,12 @@ import structlog
 from fabricmgr.control import repair, switches
 from fabricmgr.control.inspection import Inspection, inspect
 from fabricmgr.control.lease import Lapsed
+from fabricmgr.control.pacing import backoff_s, in_step
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.reporting import Reporter, Superseded
 from fabricmgr.control.signals import device_topic
 from fabricmgr.control.tasks import attempt, nap
-from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Link, Unreachable
+from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Unreachable
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.planner import Target, diff
 from fabricmgr.store import devices
@@ -31,11 +32,6 @@ log = structlog.get_logger()
 _GATHER_S = 0.1  # events come in bursts, most of them echoes of an operation that is about to commit
 _LOOK_AGAIN_S = 0.5
 _LONGEST_REST_S = {"rack": 0.25, "subnet": 1}
-
-
-def backoff_s(failures: int, longest_s: float) -> float:
-    """Jittered, so that devices which failed together do not come back together."""
-    return min(longest_s, 0.25 * 2.0 ** min(failures, 20)) * random.uniform(0.5, 1)
 
 
 @dataclass(slots=True)
@@ -57,9 +53,7 @@ class Reconciler:
         self._troubles: dict[int, _Trouble] = {}
         self._failures = 0
         self._survey_at = 0.0
-        self._mapping: asyncio.Task[None] | None = None
-        self._map_again = False
-        self._links: Sequence[Link] | None = None
+        self._mapper = switches.Mapper(plane, device)
 
     async def run(self, alarm: asyncio.Event) -> None:
         while True:
@@ -71,7 +65,7 @@ class Reconciler:
                 if not isinstance(error, DeviceError):
                     log.exception("reconciler failed")
                 self._failures += 1
-                delay_s = backoff_s(self._failures, self._plane.settings.backoff_max_s)
+                delay_s = in_step(backoff_s(self._failures, self._plane.settings.backoff_max_s))
                 with suppress(DatabaseUnavailable):
                     why = str(error) or type(error).__name__
                     await self._reporter.unavailable(why, delay_s, identity_changed=isinstance(error, AnotherRack))
@@ -83,22 +77,24 @@ class Reconciler:
             await self._plane.pacer.turn()
         async with aclosing(self._plane.drivers[self._device].driver.changes()) as changes:
             await anext(changes)  # listen before the first reading, so that no change falls between the two
-            self._survey_at = 0
+            self._hardware_changed()
             tasks = [asyncio.create_task(self._listen(changes, alarm)), asyncio.create_task(self._keep_true(alarm))]
             try:
                 await next(asyncio.as_completed(tasks))
             finally:
-                tasks += [self._mapping] if self._mapping else []
                 for task in tasks:
                     task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                await asyncio.gather(*tasks, self._mapper.stop(), return_exceptions=True)
 
     async def _listen(self, changes: AsyncIterator[Change], alarm: asyncio.Event) -> None:
         async for change in changes:
             if change is Change.HARDWARE:
-                self._survey_at = 0
+                self._hardware_changed()
             alarm.set()
         raise Unreachable("its event stream ended")
+
+    def _hardware_changed(self) -> None:
+        self._survey_at = self._mapper.due_at = 0
 
     async def _keep_true(self, alarm: asyncio.Event) -> None:
         while True:
@@ -139,29 +135,19 @@ class Reconciler:
         return again_in_s if inspection.trusted else min(again_in_s, plane.settings.warmup_s)
 
     async def _survey(self) -> None:
-        self._survey_at = time.monotonic() + self._plane.settings.resync_s * random.uniform(0.8, 1)
+        self._survey_at = time.monotonic() + in_step(self._plane.settings.resync_s * random.uniform(0.9, 1))
         connection = self._plane.drivers[self._device]
         if self._device.kind == "rack":
             await self._reporter.hardware(await connection.controller.survey())
         else:
-            await self._reporter.hardware(await connection.subnet_manager.survey())
-            # A large fabric's links take seconds, and no repair should wait for them.
-            if self._mapping is None or self._mapping.done():
-                self._mapping = asyncio.create_task(self._map_switches())
-                await asyncio.wait([self._mapping], timeout=_LOOK_AGAIN_S)
-            else:
-                self._map_again = True
-
-    async def _map_switches(self) -> None:
-        self._map_again = True
-        while self._map_again:
-            self._map_again = False
-            self._links = await attempt(lambda: switches.refresh(self._plane, self._device, self._links))
+            if await self._reporter.hardware(await connection.subnet_manager.survey()):
+                self._mapper.due_at = 0
+            await self._mapper.start_if_due()
 
     def _start_repairs(self, inspection: Inspection, alarm: asyncio.Event, *, writable: bool) -> float:
         comparison, now = inspection.comparison, time.monotonic()
-        external = comparison.external()
-        excused = external | comparison.unclear() | self._reporter.vanished
+        external = comparison.external
+        excused = external | comparison.unclear | self._reporter.vanished
         waits = [_LOOK_AGAIN_S] if comparison.changed else []
         unresolved = {fence.id for fence, _ in comparison.changed}
         for fence, seen in comparison.ours:

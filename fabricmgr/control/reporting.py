@@ -34,9 +34,10 @@ class Reporter:
         self._survey: RackSurvey | SubnetSurvey | None = None
         self._report: Report | None = None
 
-    async def hardware(self, survey: RackSurvey | SubnetSurvey) -> None:
+    async def hardware(self, survey: RackSurvey | SubnetSurvey) -> bool:
+        """Whether it differs from the last."""
         if survey is self._survey or survey == self._survey:
-            return
+            return False
         self._survey = None
         async with self._as_owner() as (tx, _):
             if isinstance(survey, RackSurvey):
@@ -45,6 +46,7 @@ class Reporter:
             else:
                 self.vanished = await inventory.store_subnet(tx, self._device, survey)
         self._survey, self._report = survey, None  # GPUs that are new to us may be external
+        return True
 
     async def partitions(self, inspection: Inspection, state: DeviceState) -> None:
         comparison, device = inspection.comparison, self._device
@@ -55,7 +57,7 @@ class Reporter:
         findings += [
             each for each in self._findings if each.partition in busy and (each.code, each.partition) not in fresh
         ]
-        still_external = comparison.unclear() & self._report.external if self._report else frozenset()
+        still_external = comparison.unclear & self._report.external if self._report else frozenset()
         foreign = [
             DevicePartition(
                 id=device.partition_id(each.number),
@@ -66,7 +68,7 @@ class Reporter:
             )
             for each in comparison.foreign
         ]
-        report = Report(state, findings, foreign, comparison.external() | still_external)
+        report = Report(state, findings, foreign, comparison.external | still_external)
         ailing = [(fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health]
         if report == self._report and not ailing:
             return

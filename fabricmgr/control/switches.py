@@ -3,7 +3,9 @@
 A large fabric has hundreds of thousands of links, so they are parsed and compared off the event loop.
 """
 
+import asyncio
 import hashlib
+import time
 from asyncio import to_thread
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,6 +19,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from fabricmgr.control.plane import Plane
+from fabricmgr.control.tasks import Tasks, attempt
 from fabricmgr.domain import cabling
 from fabricmgr.domain.devices import DeviceError, Link, LinkEnd
 from fabricmgr.domain.errors import Rejected
@@ -32,6 +35,9 @@ from fabricmgr.store.events import NewEvent
 from fabricmgr.topology.view import identifier
 
 log = structlog.get_logger()
+
+_SMALL_FABRIC_S = 0.5  # so that a small subnet is ready with its links
+_READINGS_APART = 15  # without a sign of change: a UFM that lacks counters shows none for a cable between switches
 
 
 class _Port(NamedTuple):
@@ -125,25 +131,47 @@ class _Fabric:
         )
 
 
-async def refresh(plane: Plane, subnet: DeviceRecord, last: Sequence[Link] | None) -> Sequence[Link] | None:
-    """Returns the links, to be passed as `last` next time: a driver gives the same object while they are unchanged.
+class Mapper:
+    """Reads one subnet's links beside its reconciler. A large fabric's take seconds, and no repair waits for them."""
 
-    Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand.
-    """
-    try:
-        links = await plane.drivers[subnet].subnet_manager.links()
-    except DeviceError as error:
-        log.warning("links not read", error=str(error))
-        return last
-    if not links or links is last:
-        return last
-    fabric = await _with_ports(plane, subnet, await to_thread(_serialise, links))
-    digest = await to_thread(fabric.digest)
-    async with plane.database.statements() as tx:
-        known = await topology.cabling_digest(tx, subnet.id)
-    if digest != known:
-        await _store(plane, fabric, "ufm", digest)
-    return links
+    def __init__(self, plane: Plane, subnet: DeviceRecord) -> None:
+        self.due_at = 0.0
+        self._plane, self._subnet = plane, subnet
+        self._running: asyncio.Task[None] | None = None
+        self._tasks = Tasks()
+
+    async def start_if_due(self) -> None:
+        if time.monotonic() >= self.due_at and (self._running is None or self._running.done()):
+            self._running = self._tasks.start(self._run())
+            await asyncio.wait([self._running], timeout=_SMALL_FABRIC_S)
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+
+    async def _run(self) -> None:
+        while time.monotonic() >= self.due_at:
+            self.due_at = time.monotonic() + _READINGS_APART * self._plane.settings.resync_s
+            if not await attempt(self._refresh):
+                self.due_at = 0
+                return
+
+    async def _refresh(self) -> bool:
+        """Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand."""
+        plane, subnet = self._plane, self._subnet
+        try:
+            links_json = await to_thread(_serialise, await plane.drivers[subnet].subnet_manager.links())
+        except DeviceError as error:
+            log.warning("links not read", error=str(error))
+            return False
+        if not links_json:
+            return False
+        fabric = await _with_ports(plane, subnet, links_json)
+        digest = await to_thread(fabric.digest)
+        async with plane.database.statements() as tx:
+            known = await topology.cabling_digest(tx, subnet.id)
+        if digest != known:
+            await _store(plane, fabric, "ufm", digest)
+        return True
 
 
 async def upload(plane: Plane, subnet_name: str, text: str) -> SwitchFabric:

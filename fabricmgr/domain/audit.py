@@ -37,23 +37,17 @@ class Comparison:
     changed: Sequence[tuple[Fence, Partition | None]]  # their records are newer than the reading: no verdict
     foreign: Sequence[Partition]
     shared: Sequence[Partition]
+    external: frozenset[Member]  # they sit where we did not put them, and must not be added anywhere else
+    unclear: frozenset[Member]  # they are either external or have left since the reading
 
     @property
     def default_partition(self) -> Partition | None:
         factory = (each for each in self.foreign if self.device.kind == "rack" and each.number == DEFAULT_PARTITION)
         return next(factory, None)
 
-    def external(self) -> frozenset[Member]:
-        """Members that sit where we did not put them. They must not be added anywhere else."""
-        return _strangers(self.ours).union(*(partition.members for partition in self.foreign))
-
-    def unclear(self) -> frozenset[Member]:
-        """Members that are either external or have left since the reading."""
-        return _strangers(self.changed)
-
     def suspects(self) -> frozenset[Member]:
         """The members whose owners `findings` needs to know."""
-        return self.external().union(*(partition.members for partition in self.shared))
+        return self.external.union(*(partition.members for partition in self.shared))
 
     def findings(self, owners: Owners) -> Iterator[Finding]:
         for fence, seen in self.ours:
@@ -135,7 +129,9 @@ def compare(
     others: dict[bool, list[Partition]] = defaultdict(list)
     for number, partition in sorted(unclaimed.items()):
         others[number in device.shared_pkeys].append(partition)
-    return Comparison(device, ours, changed, foreign=others[False], shared=others[True])
+    foreign, shared = others[False], others[True]
+    external = _strangers(ours).union(*(partition.members for partition in foreign))
+    return Comparison(device, ours, changed, foreign, shared, external, unclear=_strangers(changed))
 
 
 def judge_default_pkey(subnet: str, default: DefaultPKey, owners: Owners, everyone: Iterable[str]) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Both drivers against the simulator, over sockets."""
 
 import asyncio
+from collections import Counter
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from fabricmgr.domain.devices import (
 from fabricmgr_adapters.nmxc import NmxController
 from fabricmgr_adapters.simulator import Simulator
 from fabricmgr_adapters.ufm import Ufm
+from tests.support.api import eventually
 
 GPUS = ["1.1.1.1", "1.1.1.2", "1.18.1.4"]
 
@@ -153,6 +155,33 @@ async def test_changes_follow_the_device(sim, connect, device, blue):
         await sim.down(device)
         with pytest.raises(Unreachable):
             await until(None)
+
+
+async def test_a_calm_rack_is_surveyed_in_one_call_that_still_finds_what_no_event_told_of(sim, connect):
+    async def listen():
+        async for _ in changes:
+            pass
+
+    async def survey_and_its_calls():
+        before = Counter((await sim.counts("rack00"))["rack00"]["calls"])
+        return await driver.survey(), Counter((await sim.counts("rack00"))["rack00"]["calls"]) - before
+
+    async def calm():
+        return await survey_and_its_calls() == (first, {"GetGpuInfoList": 1})
+
+    async def beat_heard():
+        return bool(driver._calm)
+
+    driver = connect("rack00", heartbeat_s=1)
+    first = await driver.survey()
+    assert (await survey_and_its_calls())[1].total() == 3, "nothing vouches for a rack that is not listened to"
+    async with aclosing(driver.changes()) as changes, asyncio.TaskGroup() as tasks:
+        listening = tasks.create_task(listen())
+        await eventually(calm)
+        await eventually(beat_heard)
+        listening.cancel()
+        await sim.set_gpu_health(first_node(sim), 0, "no_nvlink")
+        assert "degraded" in (await driver.survey()).tray_health.values()
 
 
 async def test_a_silent_stream_counts_as_down(sim, connect):

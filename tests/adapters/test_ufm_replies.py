@@ -258,7 +258,6 @@ async def test_ports_and_links(device):
     assert links == (Link(LinkEnd(A, "t1", 1, False), LinkEnd(LEAF, "leaf1", 2, True), "4x", "XDR"),)
     ports.reverse()
     assert await driver.survey() is survey
-    assert await driver.links() is links
 
     ports.pop()
     with pytest.raises(Unreachable, match="only 4 of 5"):

@@ -24,7 +24,7 @@ def leave_ports_behind():
         return [each for each in writes if each.verb in ("create", "add") or not min(each.members).startswith("0x")]
 
     converge.diff = reconciler.diff = diff
-    audit.Comparison.external = lambda _: frozenset()  # or we would notice them, and not hand their GPUs out
+    audit._strangers = lambda _: frozenset()  # or we would notice them, and not hand their GPUs out
 
 
 @breaks("removed what is kept")

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from fabricmgr.control.reconciler import backoff_s
+from fabricmgr.control.pacing import backoff_s
 from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 

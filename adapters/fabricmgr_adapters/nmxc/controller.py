@@ -41,7 +41,8 @@ class NmxController:
         self._condition: tuple[int, int] | None = None  # the control plane's state and health, as last heard
         self._parsed: dict[bytes, Partition] = {}
         self._survey: RackSurvey | None = None
-        self._surveyed: object = None  # the replies behind it
+        self._surveyed = b""  # the list of GPUs behind it, if the last survey succeeded
+        self._calm: bool | None = None  # whether the stream has had only unchanged heartbeats since; None if nothing
 
     async def partitions(self, number: int | None = None) -> Listing:
         # Always all of them: asked for one that is missing, controllers differ on whether that is an error.
@@ -64,6 +65,15 @@ class NmxController:
         return Listing(found, reply.server_header.domain_uuid or None, trusted)
 
     async def survey(self) -> RackSurvey:
+        """A heartbeat is the controller's state, and a tray's health is its GPUs', so a calm rack takes one call."""
+        calm, self._calm = self._calm, None
+        surveyed, self._surveyed = self._surveyed, b""
+        if calm and self._survey and (await self._connection.read(*_GPUS))[0].SerializeToString() == surveyed:
+            self._surveyed = surveyed
+            return self._survey
+        return await self._survey_in_full()
+
+    async def _survey_in_full(self) -> RackSurvey:
         state, session = await self._connection.read(*_STATE)
         self._condition = _condition(state)
         was_starting, session.starting = session.starting, state.control_plane_state not in _WRITABLE
@@ -75,26 +85,23 @@ class NmxController:
             raise Temporary(f"the controller's control plane is {word}" + (f": {why}" if why else ""))
         if session.properties is None:
             session.properties, _ = await self._connection.read(*_PROPERTIES)
-        limits = session.properties.max_multicast_groups, session.properties.max_num_partitions
         gpus, _ = await self._connection.read(*_GPUS)
         trays, _ = await self._connection.read(*_TRAYS)
         if not gpus.gpu_info_list:
             raise Temporary("the controller has not discovered any GPUs")
 
-        replies = _condition(state), limits, gpus.SerializeToString(), trays.SerializeToString()
-        if self._survey is None or replies != self._surveyed:
-            survey = RackSurvey(
-                domain_uuid=gpus.server_header.domain_uuid,
-                version=gpus.server_header.app_ver,
-                gpus=wire.gpus(gpus),
-                multicast_groups=limits[0],
-                max_partitions=limits[1],
-                health=wire.CONTROLLER_HEALTH.get(state.nmx_controller_health, "unknown"),
-                tray_health=wire.tray_health(trays),
-            )
-            # The replies also change when a GPU changes partition, which is no news about hardware.
-            self._survey = self._survey if self._survey is not None and self._survey == survey else survey
-            self._surveyed = replies
+        survey = RackSurvey(
+            domain_uuid=gpus.server_header.domain_uuid,
+            version=gpus.server_header.app_ver,
+            gpus=wire.gpus(gpus),
+            multicast_groups=session.properties.max_multicast_groups,
+            max_partitions=session.properties.max_num_partitions,
+            health=wire.CONTROLLER_HEALTH.get(state.nmx_controller_health, "unknown"),
+            tray_health=wire.tray_health(trays),
+        )
+        # The replies also change when a GPU changes partition, which is no news about hardware.
+        self._survey = self._survey if self._survey and self._survey == survey else survey
+        self._surveyed = gpus.SerializeToString()
         return self._survey
 
     async def create(self, partition: Partition) -> None:
@@ -133,6 +140,7 @@ class NmxController:
                         beat = _condition(item.domain_state_info)
                         changed = bool({last_beat, self._condition} - {None, beat})
                         last_beat = self._condition = beat
+                        self._calm = not changed and self._calm is not False
                         if changed:
                             yield Change.HARDWARE
                     case "create_partition_response" | "update_partition_response" | "delete_partition_response":
@@ -140,6 +148,7 @@ class NmxController:
                     case "fm_event" if item.fm_event.HasField("fm_event_partition_change"):
                         yield Change.PARTITIONS
                     case "subscription_response" | "fm_event" | "health_state_changed" | "init_done":
+                        self._calm = False
                         yield Change.HARDWARE
 
     async def close(self) -> None:

@@ -47,7 +47,6 @@ class Ufm:
         self._version_expires = 0.0
         self._lists = pkeys.Lists()
         self._ports = _Remembered(fabric.ports)
-        self._links = _Remembered(fabric.links)
         self._survey: SubnetSurvey | None = None
 
     async def partitions(self, number: int | None = None) -> Listing:
@@ -100,7 +99,7 @@ class Ufm:
 
     async def links(self) -> Sequence[Link]:
         paths = (_LINKS, "/resources/systems?type=switch", _HOST_PORTS)
-        return await parse("the links", self._links, *[(await self._rest.get(path)).content for path in paths])
+        return await parse("the links", fabric.links, *[(await self._rest.get(path)).content for path in paths])
 
     async def default_pkey(self) -> DefaultPKey:
         response = await self._rest.get(f"/resources/pkeys/{DEFAULT_PKEY:#x}?guids_data=true")

@@ -20,7 +20,7 @@ from fabricmgr.control.saga import Saga
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.tenants import NodeGpus, Operation
-from fabricmgr.store import events, operations, replicas, tenants
+from fabricmgr.store import operations, replicas, tenants
 from fabricmgr.store.database import Tx
 from fabricmgr.store.operations import Origin
 
@@ -69,7 +69,7 @@ async def _run(saga: Saga, claim: ExitStack) -> Operation:
 async def _reserve(plane: Plane, caller: Caller, change: Change, options: Options, claim: Claim) -> Saga | Operation:
     """One transaction. Returns a saga to run, or an operation that needs none: planned, repeated, or already done."""
     origin = _origin(caller, change, options)
-    async with plane.database.transaction(by_index=not change.choose) as tx:
+    async with plane.reservations.turn(), plane.database.transaction(by_index=not change.choose) as tx:
         found = await tenants.lock(tx, change.tenant)
         if earlier := await _repeat_of(tx, origin):
             return earlier
@@ -98,14 +98,10 @@ async def _reserve(plane: Plane, caller: Caller, change: Change, options: Option
         if options.dry_run:  # it has passed every check that the real thing must pass, the database's own included
             await tx.rollback()
             return operation
-        if not await operations.insert(
-            tx, operation, origin, len(plan.after), claim_id, [f.id for f in fences.values()]
-        ):
+        claimed = [fence.id for fence in fences.values()]
+        if not await operations.insert(tx, operation, origin, len(plan.after), claim_id, claimed):
             raise _key_conflict()
-        if not claim_id:
-            return await saga.conclude(tx)
-        await events.append(tx, [events.about(operation)])
-        return saga
+        return saga if claim_id else await saga.conclude(tx)
 
 
 def _origin(caller: Caller, change: Change, options: Options) -> Origin:

@@ -56,8 +56,7 @@ async def repair(plane: Plane, job: Job) -> bool:
             error = failure
 
         async with plane.database.transaction(by_index=True) as tx:
-            await tenants.lock_id(tx, fence.tenant_id)
-            if not await replicas.close_claims(tx, [claim.id]):
+            if not await tenants.lock_and_close_claim(tx, fence.tenant_id, claim.id):
                 return False
             outcome = converger.outcome(fence.members, clean=not error, error=step.error)
             news = await booking.settle(tx, fence.tenant_id, [outcome], owed=fence.owed, steps=[step])

@@ -34,7 +34,7 @@ from fabricmgr.domain.devices import DeviceError, Member
 from fabricmgr.domain.inventory import Fence
 from fabricmgr.domain.planner import Target
 from fabricmgr.models.tenants import Failure, Operation, Phase, Step
-from fabricmgr.store import events, operations, partitions, replicas, tenants
+from fabricmgr.store import events, operations, partitions, tenants
 from fabricmgr.store.database import DatabaseUnavailable, Tx
 from fabricmgr.store.events import NewEvent
 
@@ -165,8 +165,7 @@ class Saga:
         return marked_at or await self._persistently(extend)
 
     async def _conclude_if_claimed(self, tx: Tx) -> Operation:
-        await tenants.lock_id(tx, self._plan.tenant.id)
-        if await replicas.close_claims(tx, [self._claim.id]):
+        if await tenants.lock_and_close_claim(tx, self._plan.tenant.id, self._claim.id):
             return await self.conclude(tx)
         # We were taken over, or an attempt whose answer was lost did commit. The record knows which.
         return await operations.get(tx, self.operation.id) or self.operation
@@ -189,8 +188,8 @@ class Saga:
 
         news = [] if failed else await booking.commit(tx, plan, operation.actor)
         news += await booking.settle(tx, plan.tenant.id, outcomes, owed=any(f.owed for f in plan.fences.values()))
-        await operations.end(tx, operation, [converger.fence.id for converger in waiting])
-        await events.append(tx, [*self._breaches(), events.about(operation), *news])
+        news = [*self._breaches(), events.about(operation), *news]
+        await operations.end(tx, operation, [converger.fence.id for converger in waiting], news)
         return operation
 
     def _breaches(self) -> Sequence[NewEvent]:
@@ -212,7 +211,8 @@ class Saga:
         published = [step.state for step in self.operation.steps]
         while not ended.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), _PROGRESS_S)
+                async with asyncio.timeout(_PROGRESS_S):
+                    await ended.wait()
             if not ended.is_set() and (states := [step.state for step in self.operation.steps]) != published:
                 with suppress(DatabaseUnavailable):
                     async with self._plane.database.statements() as tx:

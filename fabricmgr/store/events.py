@@ -11,6 +11,9 @@ from fabricmgr.store.database import Row, Tx, as_json, matching
 Severity = Literal["info", "warning", "error"]
 _EVENT = """SELECT position AS id, at, type, severity, detail, device, actor, data,
     (SELECT name FROM tenants WHERE id = e.tenant_id) AS tenant FROM events e"""
+APPEND = """INSERT INTO events (type, detail, severity, tenant_id, device, actor, data)
+    SELECT * FROM jsonb_to_recordset(:events)
+        e(type text, detail text, severity text, tenant_id int, device text, actor text, data jsonb)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +51,7 @@ def about(operation: Operation) -> NewEvent:
 
 async def append(tx: Tx, events: Sequence[NewEvent]) -> None:
     if events:
-        await tx.run(
-            """INSERT INTO events (type, detail, severity, tenant_id, device, actor, data)
-            SELECT * FROM jsonb_to_recordset(:events)
-                e(type text, detail text, severity text, tenant_id int, device text, actor text, data jsonb)""",
-            events=as_json(events),
-        )
+        await tx.run(APPEND, events=as_json(events))
 
 
 async def latest_position(tx: Tx) -> int:

@@ -7,7 +7,9 @@ from uuid import UUID
 
 from fabricmgr.models.base import Page
 from fabricmgr.models.tenants import Failure, Operation, OperationState, Step
+from fabricmgr.store import events
 from fabricmgr.store.database import Row, Tx, as_json, matching
+from fabricmgr.store.events import NewEvent
 from fabricmgr.store.paging import Paging
 
 _COLUMNS = """o.id, o.position, o.kind, o.tenant_id, o.state, o.actor, o.created_at, o.ended_at, o.added, o.removed,
@@ -41,15 +43,17 @@ def _operation(row: Row) -> Operation:
 async def insert(
     tx: Tx, operation: Operation, origin: Origin, gpus_after: int, claim: UUID | None, partitions: Collection[int]
 ) -> bool:
-    """False if the idempotency key is in use."""
+    """False if the idempotency key is in use. One with a claim has work ahead, and is logged as started."""
     inserted = await tx.run(
-        """INSERT INTO operations (id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
+        f"""WITH logged AS ({events.APPEND})
+        INSERT INTO operations (id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
             warnings, nodes, gpus_after, claim_id, waiting_on, caller, idempotency_key, fingerprint)
         SELECT id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
             warnings, :nodes, :gpus_after, :claim, :partitions, :caller, :idempotency_key, :fingerprint
         FROM jsonb_populate_record(CAST(NULL AS operations), :operation)
         ON CONFLICT (caller, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING""",
         operation=as_json(operation),
+        events=as_json([events.about(operation)] if claim else []),
         nodes=[each.node.lower() for each in (*operation.added, *operation.removed)],
         gpus_after=gpus_after,
         claim=claim,
@@ -63,9 +67,10 @@ async def set_steps(tx: Tx, claim: UUID, steps: Sequence[Step]) -> None:
     await tx.run("UPDATE operations SET steps = :steps WHERE claim_id = :claim", claim=claim, steps=as_json(steps))
 
 
-async def end(tx: Tx, operation: Operation, waiting_on: Collection[int]) -> None:
+async def end(tx: Tx, operation: Operation, waiting_on: Collection[int], news: Sequence[NewEvent]) -> None:
     await tx.run(
-        """UPDATE operations SET state = :state, ended_at = :ended_at, steps = :steps, error = :error,
+        f"""WITH logged AS ({events.APPEND})
+        UPDATE operations SET state = :state, ended_at = :ended_at, steps = :steps, error = :error,
             waiting_on = :waiting_on
         WHERE id = :id""",
         id=operation.id,
@@ -74,6 +79,7 @@ async def end(tx: Tx, operation: Operation, waiting_on: Collection[int]) -> None
         steps=as_json(operation.steps),
         error=operation.error and as_json(operation.error),
         waiting_on=list(waiting_on),
+        events=as_json(news),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from uuid import UUID
 
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.base import Page
@@ -12,6 +13,8 @@ from fabricmgr.store.paging import Paging
 
 _RECORD = "id, name, pkey_policy, gpu_limit, revision"
 _NAMED = "lower(name) = lower(:name) AND deleted_at IS NULL"
+_SITE_LOCKED = f"(SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)) IS NOT NULL"
+_LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UPDATE"
 
 
 async def create(tx: Tx, tenant: NewTenant) -> int | None:
@@ -31,21 +34,18 @@ async def find(tx: Tx, name: str) -> TenantRecord | None:
 
 async def lock(tx: Tx, name: str) -> TenantRecord | None:
     """Keep the site as it is, and everyone else off this tenant, until the transaction ends."""
-    row = await tx.row(
-        f"""SELECT {_RECORD} FROM tenants
-        WHERE (SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)) IS NOT NULL AND {_NAMED} FOR NO KEY UPDATE""",
-        name=name,
-    )
+    row = await tx.row(f"SELECT {_RECORD} FROM tenants WHERE {_SITE_LOCKED} AND {_NAMED} FOR NO KEY UPDATE", name=name)
     return TenantRecord(**row) if row else None
 
 
 async def lock_id(tx: Tx, tenant_id: int) -> None:
     """As `lock`, for a tenant that may have been deleted."""
-    await tx.run(
-        f"""SELECT FROM tenants
-        WHERE (SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)) IS NOT NULL AND id = :id FOR NO KEY UPDATE""",
-        id=tenant_id,
-    )
+    await tx.run(_LOCK_ID, id=tenant_id)
+
+
+async def lock_and_close_claim(tx: Tx, tenant_id: int, claim: UUID) -> bool:
+    """`lock_id`, then `replicas.close_claims`. False if the claim had been lost."""
+    return await tx.run(f"DELETE FROM claims WHERE EXISTS ({_LOCK_ID}) AND id = :claim", id=tenant_id, claim=claim) == 1
 
 
 async def circumstances(tx: Tx, tenant_id: int) -> Row:

@@ -43,6 +43,8 @@ async def test_choose_by_keyboard_and_see_a_rollback(page, api, sim):
     await page.goto(f"{api.url}/allocate?tenant=blue")
     await page.get_by_label("Hostlist").fill("r00-n[04-01]")
     await expect(page.get_by_text("runs backward")).to_be_visible()
+    await page.get_by_label("Hostlist").fill("r[00-01]-n[01-03]:0")
+    await expect(page.locator("[aria-pressed=true]")).to_have_count(6)
     await page.get_by_label("Hostlist").fill("r01-n[01-03]")
     await page.locator("#all-rack00").focus()
     for key in ("ArrowDown", "Space", "ArrowDown", "ArrowRight", "Enter"):

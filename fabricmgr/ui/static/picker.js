@@ -2,8 +2,8 @@
 // The server reads that field for itself, so a word that is not understood here is simply passed on.
 
 const LONGEST_IN_URL = 2000;
-const MOST_IN_A_RANGE = 1000;
-const WORD = /^([\w.-]*)(?:\[([\d,-]+)\])?([\w.-]*)(?::([\d,-]+))?$/;
+const MOST_IN_A_WORD = 1000;
+const WORD = /^((?:[\w.-]|\[[\d,-]+\])+)(?::([\d,-]+))?$/;
 
 const fields = () => document.getElementById("wish").elements;
 const gpusIn = (element) => [...element.querySelectorAll("[data-index]")];
@@ -17,10 +17,21 @@ function expand(ranges) {
   const numbers = [];
   for (const range of ranges.split(",")) {
     const [, first, last = first] = range.match(/^(\d{1,9})(?:-(\d{1,9}))?$/) ?? [];
-    if (!(last - first >= 0 && last - first < MOST_IN_A_RANGE)) return null;
+    if (!(last - first >= 0 && last - first < MOST_IN_A_WORD)) return null;
     for (let n = Number(first); n <= last; n++) numbers.push(String(n).padStart(first.length, "0"));
   }
   return numbers;
+}
+
+// "r[0-1]-n[1-2]" gives four names. A fault in it, or too many names, gives null.
+function namesIn(pattern) {
+  let names = [""];
+  for (const [place, part] of pattern.split(/[[\]]/).entries()) {
+    const endings = place % 2 ? expand(part) : [part];
+    if (!endings || names.length * endings.length > MOST_IN_A_WORD) return null;
+    names = names.flatMap((name) => endings.map((ending) => name + ending));
+  }
+  return names;
 }
 
 function contract(numbers) {
@@ -37,10 +48,10 @@ function contract(numbers) {
 function read() {
   const nodes = new Map(), others = [];
   for (const word of fields().gpus.value.split(/\s+|,(?=\s*[a-z])/i).filter(Boolean)) {
-    const [matched, prefix, ranges, suffix, gpus] = word.match(WORD) ?? [];
-    const numbers = ranges ? expand(ranges) : [""], indices = gpus ? expand(gpus) : null;
-    if (!matched || !numbers || (gpus && !indices)) others.push(word);
-    else for (const node of numbers.map((n) => prefix + n + suffix)) nodes.set(node, indices && [...(nodes.get(node) ?? []), ...indices]);
+    const [, pattern, gpus] = word.match(WORD) ?? [];
+    const names = pattern && namesIn(pattern), indices = gpus ? expand(gpus) : null;
+    if (!names || (gpus && !indices)) others.push(word);
+    else for (const node of names) nodes.set(node, indices && [...(nodes.get(node) ?? []), ...indices]);
   }
   return { nodes, others };
 }

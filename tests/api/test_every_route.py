@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from uuid import uuid4
 
 import hypothesis
 import pytest
@@ -90,14 +91,14 @@ STREAMS = {"GET /events"}
 # The server connects to the addresses in these requests, so they are never given generated ones.
 DIALLING = {"POST /doctor", "POST /site/discover", "POST /site/import"}
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "6"))
+NAMES = {"tenants": "blue", "racks": "rack00", "subnets": "compute", "nodes": "r00-n01", "tokens": 1000}
 
 
 async def furnish(api):
     """Returns a real value for the parameter of each family of paths, blue's where it can be a tenant's."""
     ok(await api.allocate("gold", "r00-n02", "r01-n02"))
     operation = ok(await api.allocate("blue", "r00-n01", "r01-n01"))["id"]
-    names = {"tenants": "blue", "racks": "rack00", "subnets": "compute", "nodes": "r00-n01"}
-    return names | {"operations": operation, "tokens": 1000}
+    return NAMES | {"operations": operation}
 
 
 def filled(route, real):
@@ -106,17 +107,19 @@ def filled(route, real):
     return method, path.format(name=value, id=value)
 
 
-async def test_each_route_admits_exactly_its_roles(api):
+async def test_each_route_admits_exactly_its_roles(serve):
+    api = await serve(reconcile=False)
+    ok(await api.post("/tenants", json={"name": "blue"}))
     document = ok(await api.get(f"{api.url}/schema/openapi.json"))
     served = {f"{m.upper()} {path.removeprefix('/api/v1')}" for path, item in document["paths"].items() for m in item}
     assert served == set(ROUTES), "list each route under the roles that may call it"
 
-    real = await furnish(api)
+    names = NAMES | {"operations": uuid4()}
     tokens = {role: await api.headers_for(role, "blue" if "tenant" in role else None) for role in ROLES.split()}
     async with Api(api.url) as stranger:
         del stranger.headers["authorization"]
         for route, roles in ROUTES.items():
-            method, path = filled(route, real)
+            method, path = filled(route, names)
             problem(await stranger.request(method, path), 401, "unauthenticated")
             for role, headers in tokens.items():
                 # An unknown parameter is noticed after the role is checked and before anything is done.

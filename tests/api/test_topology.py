@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 
 from fabricmgr.topology.formats import FORMATS
@@ -88,6 +89,7 @@ async def test_recabling_moves_a_node_and_is_found_by_the_check_but_an_outage_mo
 
     async def until_faults(expected):
         async def found():
+            await asyncio.sleep(0.25)  # a check is costly
             assert sorted(await faults()) == expected
 
         await eventually(found)

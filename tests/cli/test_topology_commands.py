@@ -1,13 +1,10 @@
-import asyncio
 import os
 
 import pytest
-from structlog.testing import capture_logs
 
 from fabricmgr.cli.app import Failed
 from fabricmgr.cli.delivery import deliver
-from fabricmgr.cli.main import main
-from tests.support.api import ADMIN_TOKEN, eventually, ok
+from tests.support.api import eventually, ok
 from tests.support.command import running
 
 
@@ -28,7 +25,7 @@ async def test_a_watch_keeps_the_file_current_and_retries_its_command(api, tmp_p
     async def failed_twice():
         return attempts.exists() and len(attempts.read_text()) >= 2
 
-    async with running(api, *arguments, "--watch", "--interval", "0.05", token=token["token"]) as watch:
+    async with running(api, *arguments, "--watch", "--interval", "0.2", token=token["token"]) as watch:
         assert b"has no NVLink partition" in await watch.stderr.readline()
         assert file.read_text() == "old"
         ok(await api.allocate("blue", "r00-n01"))
@@ -54,21 +51,12 @@ def test_a_command_is_owed_until_it_succeeds_and_no_longer(tmp_path):
         deliver("new", tmp_path / "absent" / "file", None)
 
 
-async def test_capacity_and_cabling(api, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("FABRICMGR_URL", api.url)
-    monkeypatch.setenv("FABRICMGR_TOKEN", ADMIN_TOKEN)
-
-    async def printed(*arguments, status=0):
-        capsys.readouterr()
-        with capture_logs():  # the server shares this process, and its standard output
-            assert await asyncio.to_thread(main, arguments) == status
-        return capsys.readouterr().out
-
-    assert "216 GPUs free" in await printed("capacity")
-    assert "spine-00-0" in await printed("cabling", "show")
+async def test_capacity_and_cabling(cli, tmp_path):
+    assert "216 GPUs free" in (await cli("capacity")).out
+    assert "spine-00-0" in (await cli("cabling show")).out
     plan = tmp_path / "plan.csv"
-    plan.write_text(await printed("cabling", "export"))
-    assert "as planned" in await printed("cabling", "check", str(plan))
+    plan.write_text((await cli("cabling export")).out)
+    assert "as planned" in (await cli("cabling check", plan)).out
     plan.write_text(plan.read_text() + "r00-n01,gpu9,leaf9,1\n")
-    faults = await printed("cabling", "check", str(plan), status=1)
+    faults = (await cli("cabling check", plan, status=1)).out
     assert [line.split()[0] for line in faults.splitlines()] == ["FAULT", "missing"]

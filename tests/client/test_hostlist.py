@@ -57,7 +57,11 @@ def test_what_is_printed_is_in_order():
     assert fold(["r1-n1", "r0-n2", "r0-n1", "r2-n1"]) == "r0-n[1-2],r[1-2]-n1"
 
 
-names = st.from_regex(r"(r[01]{1,2}-)?n?[019]{1,3}", fullmatch=True)
+names = st.tuples(
+    st.sampled_from(["", "r0-", "r1-", "r00-", "r01-", "r10-", "r11-"]),
+    st.sampled_from(["", "n"]),
+    st.text("019", min_size=1, max_size=3),
+).map("".join)
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -85,18 +86,12 @@ class Stage:
         site = Site.model_validate(self.sim("site"))
         site.racks = site.racks[:racks]
         self.client.apply_site(site)
-        until(
-            "the racks to be ready",
-            lambda: (
-                all(
-                    rack.state == "ready" and not any(self.client.gpus(rack=rack.name, state="external"))
-                    for rack in self.client.racks()
-                )
-                and all(subnet.state == "ready" for subnet in self.client.subnets())
-            ),
-            *self.programs,
-        )
+        until("the racks to be ready", self._is_ready, *self.programs)
         return [rack.name for rack in site.racks]
+
+    def _is_ready(self) -> bool:
+        devices = chain(self.client.racks(), self.client.subnets())
+        return all(device.state == "ready" for device in devices) and not any(self.client.gpus(state="external"))
 
 
 def until(what: str, check: Callable[[], T | None], *programs: Program) -> T:
@@ -106,7 +101,7 @@ def until(what: str, check: Callable[[], T | None], *programs: Program) -> T:
             program.check()
         if time.monotonic() > deadline:
             raise Failed(f"Gave up waiting for {what} after {PATIENCE_S} s.")
-        time.sleep(0.05)
+        time.sleep(0.1)
     return result
 
 

@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 import structlog
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from fabricmgr.control.lease import Claim
 from fabricmgr.control.plane import Plane
+from fabricmgr.control.retries import retried
 from fabricmgr.domain.devices import (
     STARTING,
     Device,
@@ -63,12 +63,13 @@ class Converger:
         # Stop early enough that the last attempt fails for the device's reason and not for want of time.
         last_start = deadline - min(1, self._plane.settings.device_timeout_s / 5)
         with structlog.contextvars.bound_contextvars(device=self.device.name, tenant=self.fence.tenant):
-            await AsyncRetrying(
-                retry=retry_if_exception_type((Temporary, OutcomeUnknown) if insist else Temporary),
-                wait=wait_exponential(0.02, max=min(1, self._plane.settings.device_timeout_s / 10)),
-                stop=lambda state: give_up() or time.monotonic() + state.upcoming_sleep > last_start,
-                reraise=True,
-            )(self._attempt, target)
+            await retried(
+                lambda: self._attempt(target),
+                *((Temporary, OutcomeUnknown) if insist else (Temporary,)),
+                until=last_start,
+                longest_wait_s=min(1, self._plane.settings.device_timeout_s / 10),
+                give_up=give_up,
+            )
 
     def outcome(self, members: Set[Member], *, clean: bool, error: str | None = None) -> Outcome:
         """What to record, given the members that are now committed and whether the device was read back as that."""

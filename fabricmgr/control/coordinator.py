@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 import structlog
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
 from fabricmgr.control import booking, planning
 from fabricmgr.control.checks import check_fresh, visible
 from fabricmgr.control.lease import Claim
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Change, Contended
+from fabricmgr.control.retries import retried
 from fabricmgr.control.saga import Saga
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
@@ -44,12 +44,7 @@ async def submit(plane: Plane, caller: Caller, change: Change, options: Options 
         async def reserve() -> Saga | Operation:
             return await _reserve(plane, caller, change, options, claims.enter_context(plane.lease.claim()))
 
-        reserved: Saga | Operation = await AsyncRetrying(
-            retry=retry_if_exception_type(Contended),
-            wait=wait_random_exponential(0.01, max=0.25),
-            stop=stop_after_delay(_PATIENCE_S),
-            reraise=True,
-        )(reserve)
+        reserved = await retried(reserve, Contended, until=time.monotonic() + _PATIENCE_S, longest_wait_s=0.25)
         if isinstance(reserved, Operation):
             return reserved
         accepted = None if options.wait else reserved.operation.model_copy(deep=True)

@@ -22,13 +22,13 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 import structlog
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from fabricmgr.control import booking
 from fabricmgr.control.converge import Converger
 from fabricmgr.control.lease import Claim, Lapsed
 from fabricmgr.control.plane import Plane
 from fabricmgr.control.planning import Plan
+from fabricmgr.control.retries import retried
 from fabricmgr.control.steps import new_step, timed
 from fabricmgr.domain.devices import DeviceError, Member
 from fabricmgr.domain.inventory import Fence
@@ -226,12 +226,8 @@ class Saga:
             async with self._plane.database.transaction(by_index=True) as tx:
                 return await work(tx)
 
-        return await AsyncRetrying(
-            retry=retry_if_exception_type(DatabaseUnavailable),
-            wait=wait_exponential(0.02, max=0.5),
-            stop=stop_after_delay(2 * self._plane.settings.lease_ttl_s),
-            reraise=True,
-        )(attempt)
+        until = time.monotonic() + 2 * self._plane.settings.lease_ttl_s
+        return await retried(attempt, DatabaseUnavailable, until=until, longest_wait_s=0.5)
 
 
 def _expected(error: Exception) -> bool:

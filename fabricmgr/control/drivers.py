@@ -5,14 +5,27 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
-from typing import cast
+from typing import Any, cast
 from urllib.parse import urlsplit
 
+import structlog
+
 from fabricmgr.control.tasks import Tasks
-from fabricmgr.domain.devices import Controller, Device, Endpoint, Refused, SubnetManager
+from fabricmgr.domain.devices import (
+    Controller,
+    Device,
+    DeviceError,
+    Endpoint,
+    OutcomeUnknown,
+    Refused,
+    SubnetManager,
+    Unreachable,
+)
 from fabricmgr.domain.inventory import DeviceKind, DeviceRecord
 from fabricmgr.settings import Settings, SettingsError
 
+log = structlog.get_logger()
+_WRITES = ("create", "add", "remove", "delete")
 _GROUPS = {"rack": "fabricmgr.controllers", "subnet": "fabricmgr.subnets"}
 
 
@@ -56,7 +69,28 @@ def connect(
         heartbeat_s=(settings.heartbeat_s or heartbeat_s(watched)) if kind == "rack" else settings.ufm_poll_s,
         warmup_s=settings.warmup_s,
     )
-    return _driver_class(kind, urlsplit(address).scheme)(endpoint)
+    return cast(Device, _Contained(_driver_class(kind, urlsplit(address).scheme)(endpoint)))
+
+
+class _Contained:
+    """A driver whose bugs fail only the call that meets them, as a fault of its device would."""
+
+    def __init__(self, driver: Device) -> None:
+        self._driver = driver
+
+    def __getattr__(self, name: str) -> Any:
+        async def call(*arguments: object) -> object:
+            try:
+                return await method(*arguments)
+            except DeviceError:
+                raise
+            except Exception as error:
+                log.exception("driver failed", call=name)
+                kind = OutcomeUnknown if name in _WRITES else Unreachable
+                raise kind(f"its driver failed with {type(error).__name__}; see the server's log") from error
+
+        method = getattr(self._driver, name)
+        return method if name in ("changes", "removal_limit") else call
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,7 +82,7 @@ class Partition:
 @dataclass(frozen=True, slots=True)
 class Listing:
     partitions: Sequence[Partition]
-    domain_uuid: str | None = None
+    domain_uuid: str | None = None  # a controller must give it; a subnet has none
     trusted: bool = True  # False for an empty list from a controller that may still be starting
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from fabricmgr.client.base import Connection, Params, route
-from fabricmgr.client.errors import ApiError, Unreachable
+from fabricmgr.client.errors import ApiError, InvalidInput, Unreachable
 from fabricmgr.models.problems import device_failed
 from fabricmgr.models.tenants import Operation
 
@@ -81,6 +81,10 @@ class Operations(Connection):
     def _submit(
         self, method: str, path: str, body: BaseModel | Params | None, params: Params | None, options: ChangeOptions
     ) -> httpx.Response:
+        if unknown := sorted(set(options) - ChangeOptions.__optional_keys__):  # `dryrun` must not do the real thing
+            raise InvalidInput(
+                f"Unknown option {unknown[0]}. A change takes {', '.join(ChangeOptions.__annotations__)}."
+            )
         at_once = options.get("progress") or not options.get("wait", True)
         return self.request(
             method,

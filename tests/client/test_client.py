@@ -56,6 +56,10 @@ async def test_typed_calls_and_errors(client):
         assert (refused.value.code, refused.value.problem.status) == ("gpu_unavailable", 409)
         with pytest.raises(InvalidInput):
             client.set_gpus("blue", "")
+        with pytest.raises(InvalidInput, match="dryrun"):
+            client.release("blue", blue.gpus, dryrun=True)
+        with pytest.raises(InvalidInput, match="dryrun"):
+            client.delete_tenant("blue", force=True, dryrun=True)
         client.release("blue", blue.gpus, if_match=blue.etag)
         with pytest.raises(ApiError) as stale:
             client.set_gpus("blue", blue.gpus, if_match=blue.etag)

@@ -14,7 +14,7 @@ from fabricmgr.store.events import NewEvent
 
 
 async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozenset[Member]:
-    """Returns the locations of the GPUs that have vanished. Raises `Refused` if this is some other rack."""
+    """Returns the locations of the GPUs that have vanished. Raises `Refused` if they are not this rack's."""
     nodes = await hardware.trays(tx, rack.id)
     known, holders = await hardware.gpus(tx, rack.id)
     matched = trays.match(nodes, known, survey)

@@ -11,7 +11,7 @@ from fabricmgr.domain.inventory import TenantRecord, by_node
 from fabricmgr.domain.placement import BadCount, NoCapacity, RackSpace
 from fabricmgr.models.tenants import Selector
 from fabricmgr.models.topology import Capacity, SegmentCapacity
-from fabricmgr.store import allocations, devices, locks, space
+from fabricmgr.store import allocations, devices, locks, maintenance, space
 from fabricmgr.store.database import Tx
 
 
@@ -81,5 +81,5 @@ async def _racks(tx: Tx, tenant_id: int) -> list[RackSpace]:
 
 
 async def _check_not_paused(tx: Tx) -> None:
-    if (why := await space.site_paused(tx)) is not None:
+    if (why := await maintenance.site_paused(tx)) is not None:
         raise Rejected("paused", f"Writes to the site are paused ({why}). Resume them first.")

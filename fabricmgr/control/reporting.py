@@ -11,6 +11,7 @@ from fabricmgr.control.plane import Plane
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.devices import Member, RackSurvey, SubnetSurvey
 from fabricmgr.domain.inventory import DeviceRecord, DeviceState
+from fabricmgr.models.filters import Severity
 from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store import devices, events, partitions, tenants
 from fabricmgr.store.database import Row, Tx
@@ -82,7 +83,7 @@ class Reporter:
             for fence, health in ailing:
                 await partitions.set_health(tx, fence.id, health)
                 detail = f"The {device.spell(fence.number)} is {health.replace('_', ' ')}."
-                severity: events.Severity = "info" if health == "healthy" else "warning"
+                severity: Severity = "info" if health == "healthy" else "warning"
                 news.append(NewEvent("partition.health", detail, severity, fence.tenant_id, device.name))
             await events.append(tx, news)
         self._report, self._findings, self.had_foreign = report, findings, bool(foreign)

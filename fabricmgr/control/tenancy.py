@@ -11,6 +11,7 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import OperationFilters
 from fabricmgr.models.tenants import NewTenant, Operation, Selector, Tenant, TenantPatch
 from fabricmgr.store import allocations, events, operations, tenants
 from fabricmgr.store.database import Tx
@@ -87,7 +88,7 @@ async def operation(plane: Plane, caller: Caller, operation_id: UUID) -> Operati
     return as_seen_by(caller, found)
 
 
-async def history(plane: Plane, caller: Caller, paging: Paging, filters: operations.Filters) -> Page[Operation]:
+async def history(plane: Plane, caller: Caller, paging: Paging, filters: OperationFilters) -> Page[Operation]:
     async with plane.database.statements() as tx:
         found = await operations.page(tx, paging, filters, caller.tenant_id)
     return Page(items=[as_seen_by(caller, each) for each in found.items], next=found.next)

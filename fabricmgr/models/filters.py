@@ -1,9 +1,11 @@
-"""What the lists of GPUs and of events can be narrowed by."""
+"""What the lists of GPUs, operations and events can be narrowed by."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, TypeAlias
 
 from fabricmgr.domain.inventory import GpuState
+from fabricmgr.models.tenants import OperationState
 
 Severity: TypeAlias = Literal["info", "warning", "error"]
 
@@ -14,6 +16,15 @@ class GpuFilters:
     node: str | None = None
     tenant: str | None = None
     state: GpuState | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OperationFilters:
+    tenant: str | None = None
+    state: OperationState | None = None
+    node: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from fabricmgr.models.filters import Severity
 from fabricmgr.models.fleet import Event
 from fabricmgr.models.tenants import Operation
 from fabricmgr.store.database import Row, Tx, as_json, matching
 
-Severity = Literal["info", "warning", "error"]
 _EVENT = """SELECT position AS id, at, type, severity, detail, device, actor, data,
     (SELECT name FROM tenants WHERE id = e.tenant_id) AS tenant FROM events e"""
 APPEND = """INSERT INTO events (type, detail, severity, tenant_id, device, actor, data)

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from uuid import UUID
 
 from fabricmgr.models.base import Page
-from fabricmgr.models.tenants import Failure, Operation, OperationState, Step
+from fabricmgr.models.filters import OperationFilters
+from fabricmgr.models.tenants import Failure, Operation, Step
 from fabricmgr.store import events
 from fabricmgr.store.database import Row, Tx, as_json, matching
 from fabricmgr.store.events import NewEvent
@@ -25,15 +25,6 @@ class Origin:
     caller: str
     idempotency_key: str | None = None
     fingerprint: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Filters:
-    tenant: str | None = None
-    state: OperationState | None = None
-    node: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
 
 
 def _operation(row: Row) -> Operation:
@@ -140,7 +131,7 @@ async def with_key(tx: Tx, origin: Origin) -> tuple[Operation, str] | None:
     return (_operation(row), row["fingerprint"]) if row else None
 
 
-async def page(tx: Tx, paging: Paging, filters: Filters, tenant_id: int | None) -> Page[Operation]:
+async def page(tx: Tx, paging: Paging, filters: OperationFilters, tenant_id: int | None) -> Page[Operation]:
     """Newest first. A name finds the operations of deleted tenants too."""
     values = asdict(filters) | {"tenant_id": tenant_id, "cursor": paging.position}
     where = matching(

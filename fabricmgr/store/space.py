@@ -113,8 +113,3 @@ async def trays(tx: Tx, rack_names: Collection[str], tenant_id: int) -> Mapping[
 
 async def gpus_of(tx: Tx, tenant_id: int) -> int:
     return int(await tx.value("SELECT count(*) FROM allocations WHERE tenant_id = :id AND committed", id=tenant_id))
-
-
-async def site_paused(tx: Tx) -> str | None:
-    why: str | None = await tx.value("SELECT paused FROM site")
-    return why

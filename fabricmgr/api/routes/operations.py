@@ -12,8 +12,8 @@ from fabricmgr.api.params import Paged, moment
 from fabricmgr.control import filters, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import OperationFilters
 from fabricmgr.models.tenants import Operation, OperationState
-from fabricmgr.store.operations import Filters
 
 TAGS = ["operations"]
 
@@ -30,7 +30,7 @@ async def list_operations(
 ) -> Page[Operation]:
     """Newest first."""
     await filters.check(request.plane, request.caller, tenant=tenant, node=node)
-    wanted = Filters(tenant, operation_state, node, moment("since", since), moment("until", until))
+    wanted = OperationFilters(tenant, operation_state, node, moment("since", since), moment("until", until))
     return await tenancy.history(request.plane, request.caller, paging, wanted)
 
 

@@ -12,8 +12,7 @@ from fabricmgr.domain.access import Right
 from fabricmgr.domain.overview import Hit
 from fabricmgr.domain.placement import LARGE_SEGMENT
 from fabricmgr.models.base import Text
-from fabricmgr.models.filters import EventFilters
-from fabricmgr.store.operations import Filters
+from fabricmgr.models.filters import EventFilters, OperationFilters
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import attention, elevation, forms
 from fabricmgr.ui.render import go, html, is_htmx, page
@@ -41,8 +40,8 @@ async def fleet(request: Call) -> Response[str]:
     if not found.racks:
         return await page(request, "welcome.html")
     verdict = await audit.standing(plane)
-    stuck = await tenancy.history(plane, caller, Paging(20), Filters(state="stuck"))
-    waiting = await tenancy.history(plane, caller, Paging(20), Filters(state="rolling_back"))
+    stuck = await tenancy.history(plane, caller, Paging(20), OperationFilters(state="stuck"))
+    waiting = await tenancy.history(plane, caller, Paging(20), OperationFilters(state="rolling_back"))
     concerns = attention.concerns(found, verdict, stuck.items + waiting.items)
     tones = {concern.device: concern.tone for concern in reversed(concerns)}
     chosen = next((each for each in found.tenants if each.name.lower() == view.tenant.lower()), None)
@@ -67,7 +66,7 @@ async def fleet(request: Call) -> Response[str]:
         audit=verdict,
         capacity=await placement.capacity(plane),
         large_segment=LARGE_SEGMENT,
-        operations=(await tenancy.history(plane, caller, Paging(3), Filters())).items,
+        operations=(await tenancy.history(plane, caller, Paging(3), OperationFilters())).items,
     )
 
 

@@ -12,9 +12,8 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.control import eventlog, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
-from fabricmgr.models.filters import EventFilters, Severity
+from fabricmgr.models.filters import EventFilters, OperationFilters, Severity
 from fabricmgr.models.tenants import Operation, OperationState, Step
-from fabricmgr.store.operations import Filters
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms, selection
 from fabricmgr.ui.render import page
@@ -40,7 +39,7 @@ class EventQuery(BaseModel):
 @get("/operations", opt=needs(Right.READ_OWN))
 async def operations(request: Call) -> Response[str]:
     asked = forms.query(request, OperationQuery)
-    filters = Filters(asked.tenant, asked.state, asked.node, *asked.moments())
+    filters = OperationFilters(asked.tenant, asked.state, asked.node, *asked.moments())
     found = await tenancy.history(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
     states = [state for state in get_args(OperationState) if state != "planned"]
     return await page(request, "operations.html", found=found, asked=asked, states=states)

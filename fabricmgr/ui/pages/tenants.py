@@ -17,8 +17,8 @@ from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Count, Name, Text
+from fabricmgr.models.filters import OperationFilters
 from fabricmgr.models.tenants import NewTenant, NodeGpus, Tenant, TenantPatch
-from fabricmgr.store.operations import Filters
 from fabricmgr.store.paging import Paging
 from fabricmgr.topology.formats import FORMATS
 from fabricmgr.ui import forms, selection
@@ -59,7 +59,7 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     nodes = await overview.share(plane, tenant.id)
     racks = {rack: list(rows) for rack, rows in groupby(nodes, itemgetter("rack"))}
     sizes = {row["node"]: row["size"] for row in nodes}
-    history = await tenancy.history(plane, caller, Paging(8), Filters(tenant=tenant.name))
+    history = await tenancy.history(plane, caller, Paging(8), OperationFilters(tenant=tenant.name))
     return await page(
         request,
         "tenant.html",

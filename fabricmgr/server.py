@@ -93,17 +93,19 @@ async def _until_signalled(settings: Settings, url: str, service: Service) -> No
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with started(settings, url, service) as (plane, address):
-        if service.api and (token := await access.first_admin_token(plane)):
-            print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
+    async with started(settings, url, service) as (_, address):
         if settings.admin_token and len(settings.admin_token) < _GUESSABLE_BELOW:
             log.warning("FABRICMGR_ADMIN_TOKEN is short enough to guess; make one with `openssl rand -hex 32`")
-        # A full collection stalls every request, and the defaults would run one for each reading of a large subnet.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        calm_the_collector()
         log.info("serving", url=address, reconciling=service.reconcile, paused=settings.paused)
         await stop.wait()
         log.info("stopping once running operations have ended")
+
+
+def calm_the_collector() -> None:
+    """A full collection stalls every request, and the defaults would run one for each reading of a large subnet."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @asynccontextmanager
@@ -165,7 +167,11 @@ async def _serving(plane: Plane, service: Service, listener: socket.socket) -> A
     try:
         config.load()
     except OSError as error:
-        raise SettingsError(f"The TLS certificate or key cannot be used: {error}") from None
+        files = f"{service.tls_cert_file}, with its key in {service.tls_key_file or 'that file (see --tls-key-file)'}"
+        raise SettingsError(f"The TLS certificate {files}, cannot be used: {error}") from None
+    # After all that can fail, and before anyone can see that we are ready.
+    if service.api and (token := await access.first_admin_token(plane)):
+        print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
     http = _Http(config)
     serving = asyncio.create_task(http.serve([listener]))
     host = f"[{service.host}]" if ":" in service.host else service.host

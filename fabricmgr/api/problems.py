@@ -63,7 +63,8 @@ def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
         case HTTPException() if error.status_code < 500:
             return _problem("invalid_request", error.detail)
     log.error("request failed", exc_info=error)
-    return _problem("internal_error", "The server failed. Its log has the cause, under this reply's X-Request-Id.")
+    request_id = structlog.contextvars.get_contextvars().get("request")
+    return _problem("internal_error", f"The server failed. Its log has the cause, under request {request_id}.")
 
 
 def respond(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:

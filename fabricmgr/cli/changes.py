@@ -104,6 +104,11 @@ def show(operation: Operation) -> None:
             ],
             empty="No device needed a write.",
         )
+    # Why a rollback has not ended, which the operation's own error does not say.
+    undoing = {step.device: step.error for step in operation.steps if step.phase == "rollback"}
+    for device in operation.waiting_for:
+        if why := undoing.get(device):
+            output.warn(f"{device} is not rolled back yet: {why}")
     for warning in operation.warnings:
         output.warn(warning)
     if operation.state == "planned":

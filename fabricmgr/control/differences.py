@@ -140,8 +140,9 @@ async def check_agreed(plane: Plane) -> None:
     found = await find(plane)
     faults = [f"{each.tenant} differs" for each in found.tenants]
     if faults := faults + [f"{each.device} cannot be read" for each in found.unreadable]:
+        advice = "take a side for each tenant" if found.tenants else "bring the devices back"
         raise Rejected(
             "undecided",
             f"The database was restored from a backup, and {some(faults)}. "
-            "See `fabricmgr recovery show`, and take a side for each tenant.",
+            f"See `fabricmgr recovery show`, and {advice}.",
         )

@@ -101,7 +101,7 @@ async def plan(plane: Plane, tx: Tx, tenant: TenantRecord, change: Change, *, de
     with_pkey = needs_pkey(kept, policy)
     in_pkey = frozenset[Member]().union(*(fences[subnet].members for subnet in subnets & fences.keys()))
     eligibility.check_whole_nodes(known, kept)
-    eligibility.check_writable((records[rack] for rack in sorted(racks)), deferred)
+    eligibility.check_writable((records[rack] for rack in sorted(racks)), deferred, may_abandon=not joining)
     eligibility.check_available(tenant, joining)
     eligibility.check_quota(tenant, len(before), len(after))
     if not site["share_nodes"]:

@@ -33,7 +33,8 @@ class Caller:
 
     def require(self, right: Right) -> None:
         if not self.may(right):
-            raise Rejected("forbidden", f"This needs the role {' or '.join(right.value)}; yours is {self.role}.")
+            roles = " or ".join(", ".join(right.value).rsplit(", ", 1))
+            raise Rejected("forbidden", f"This needs the role {roles}; yours is {self.role}.")
 
     def sees(self, tenant_id: int) -> bool:
         return self.tenant_id in (None, tenant_id)

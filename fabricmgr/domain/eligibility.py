@@ -7,7 +7,9 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord, split_nodes
 
 
-def check_writable(devices: Iterable[DeviceRecord], abandoned: Set[int] = frozenset()) -> None:
+def check_writable(
+    devices: Iterable[DeviceRecord], abandoned: Set[int] = frozenset(), *, may_abandon: bool = False
+) -> None:
     for device in devices:
         if device.mode == "observe":
             raise Rejected("view_only", f"{device.name} is view-only. Give it `mode: manage` in the site document.")
@@ -17,7 +19,10 @@ def check_writable(devices: Iterable[DeviceRecord], abandoned: Set[int] = frozen
             raise Rejected("paused", f"Writes to {device.name} are paused ({device.paused}). Resume them first.")
         if device.state != "ready":
             why = f"is unavailable: {device.error}" if device.error else "has not been read yet"
-            raise Rejected("device_unavailable", f"{device.name} {why}. Nothing was tried; retry when it is ready.")
+            otherwise = ", or abandon it to release its GPUs regardless" if may_abandon else ""
+            raise Rejected(
+                "device_unavailable", f"{device.name} {why}. Nothing was tried; retry when it is ready{otherwise}."
+            )
 
 
 def check_watched(subnets: Iterable[DeviceRecord], stale_after_s: float) -> None:

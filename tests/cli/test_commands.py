@@ -76,8 +76,34 @@ async def test_failures_reach_the_exit_status(cli, api, sim):
     assert (await cli("audit --json", status=3)).json["verdict"] == "unverified"
     assert "next attempt" in " ".join((await cli("racks")).row("rack00"))
     assert "unavailable: rack00 is drawn as last read" in (await cli("racks --map")).out
-    assert (await cli("release blue r00-n01 --json", status=1)).json["code"] == "device_unavailable"
+    refusal = (await cli("release blue r00-n01 --json", status=1)).json
+    assert refusal["code"] == "device_unavailable" and "abandon it" in refusal["detail"]
+    assert "abandon" not in (await cli("allocate blue r00-n02", status=1)).error
     assert (await cli("release blue r00-n01 --abandon rack00")).row("rack00")[4] == "deferred"
+
+
+async def test_a_stuck_rollback_says_why(cli, api, sim):
+    await sim.fault("compute", "refuse")
+    refusals = await sim.fault("rack00", "refuse", call="delete", count=None)
+    operation = (await cli("allocate blue r00-n01 r01-n01 --json", status=1)).json["operation"]
+    await api.until_operation(operation, "stuck")
+    assert await refusals.fired() >= 3
+    shown = await cli(f"operations {operation['id']}")
+    assert "rack00 is not rolled back yet: the controller rejected" in shown.out + shown.err
+
+
+async def test_a_database_that_was_put_back_is_checked_before_writes_resume(cli, api, sim):
+    for flags in ("", "rack00 --restored", "--restored --reason why"):
+        assert "--restored alone" in (await cli(f"pause {flags}", status=1)).error
+    await cli("pause --restored")
+    await sim.down("rack00")
+    assert "bring the devices back" in (await cli("resume", status=1)).error
+
+
+async def test_a_discovery_that_finds_no_tray_writes_no_sheet(cli, sim, tmp_path):
+    await sim.down("rack00")
+    failed = await cli(f"site discover {sim.site['racks'][0]['controller']} --sheet {tmp_path}/trays.csv", status=1)
+    assert "cannot be read" in failed.error and not (tmp_path / "trays.csv").exists()
 
 
 async def test_a_breach_has_its_own_exit_status(run, aim, api, serve, sim):

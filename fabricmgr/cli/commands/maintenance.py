@@ -11,7 +11,7 @@ from fabricmgr.cli.commands.allocation import Hostlist
 from fabricmgr.client import Client
 from fabricmgr.client.base import checked
 from fabricmgr.client.hostlist import fold_gpus
-from fabricmgr.models.maintenance import Maintenance
+from fabricmgr.models.maintenance import RESTORED, Maintenance
 from fabricmgr.models.site import Node
 
 MAINTENANCE = Group("Maintenance", sort_key=2.5)
@@ -44,10 +44,19 @@ def uncordon(*gpus: Hostlist, rack: Racks = (), json: Json = False) -> None:
 
 
 @app.command(group=MAINTENANCE)
-def pause(device: Device = None, /, *, reason: Reason, json: Json = False) -> None:
+def pause(
+    device: Device = None,
+    /,
+    *,
+    reason: Reason = "",
+    restored: Annotated[bool, Parameter(help="The database was put back in time: `resume` then checks it.")] = False,
+    json: Json = False,
+) -> None:
     """Stop all writes to a device or to the site. Returns when those under way have ended."""
+    if restored == bool(reason) or (restored and device):
+        raise Failed("Give --reason or, for the whole site after its database was put back, --restored alone.")
     with Client() as client:
-        found = client.pause(device, reason=reason)
+        found = client.pause(device, reason=reason or RESTORED)
     _show(found, json)
     if busy := [name for name in found.busy if device is None or name.lower() == device.lower()]:
         raise Failed(f"It is paused, but earlier work on {', '.join(busy)} has not ended. Pause again to wait for it.")

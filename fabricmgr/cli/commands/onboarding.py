@@ -36,6 +36,8 @@ def discover(
         draft = client.discover_site(
             files.read_site(outline) if outline else checked(Site, racks=racks, subnets=subnets)
         )
+    if not any(rack.nodes for rack in draft.site.racks):
+        raise Failed(" ".join(["No tray was found.", *(each.rstrip(".") + "." for each in draft.warnings[:3])]))
     if sheet:
         try:
             with sheet.open("x", encoding="utf-8", newline="") as file:

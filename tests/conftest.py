@@ -21,6 +21,11 @@ from fabricmgr_adapters.simulator import Simulator
 from tests.support.api import ADMIN_TOKEN, QUICK, Api
 
 
+def pytest_collection_finish():
+    """The servers that run in this process get the collector's settings of a real one."""
+    server.calm_the_collector()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_from_outside():
     with pytest.MonkeyPatch.context() as patch:

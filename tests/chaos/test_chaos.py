@@ -4,8 +4,6 @@ from fabricmgr.store.cluster import Cluster
 from tests.chaos.run import run
 from tests.chaos.sabotage import BREAKS
 
-OTHERS = ["leave_ports_behind", "forget_releases", "hold_for_ever"]
-
 
 async def test_a_short_run_meets_every_fault_and_converges(three_racks, tmp_path):
     await three_racks.reset()
@@ -16,7 +14,8 @@ async def test_a_short_run_meets_every_fault_and_converges(three_racks, tmp_path
     assert report.ledger.outcomes["succeeded"] > len(report.ledger.operations) / 3
 
 
-@pytest.mark.parametrize("name", ["rebuild_to_grow", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(BREAKS.keys() - {"never_repair"}))  # which only faults can show
 async def test_the_checker_catches_a_broken_product(three_racks, database_url, tmp_path, name):
     await three_racks.reset()
     patch, rule = BREAKS[name]

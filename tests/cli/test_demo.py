@@ -14,6 +14,8 @@ from fabricmgr.cli.demo.stage import staged, until
 from fabricmgr.cli.demo.tour import Tour
 from fabricmgr.client import Client
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def demo(**settings):
@@ -64,7 +66,6 @@ def test_the_tour_leaves_a_site_to_explore(tmp_path):
     assert (alive(children), list(tmp_path.iterdir())) == ([], [])
 
 
-@pytest.mark.slow
 def test_nothing_outlives_a_demo_that_is_killed():
     with demo() as process:
         read_until(process, "2/4")
@@ -74,7 +75,6 @@ def test_nothing_outlives_a_demo_that_is_killed():
     until("its processes to end", lambda: not alive(children))
 
 
-@pytest.mark.slow
 def test_the_tour_fails_when_the_devices_are_wrong():
     with staged(port=0) as stage:
         tour = Tour(stage)

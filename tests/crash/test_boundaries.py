@@ -47,9 +47,8 @@ def boundaries_of(transactions, writes):
     return [f"{side} {step}" for step in steps for side in ("before", "after")]
 
 
-@pytest.mark.parametrize(
-    "change", ["grow", *(pytest.param(each, marks=pytest.mark.slow) for each in ("shrink", "move"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["grow", "shrink", "move"])
 async def test_a_kill_at_any_boundary_leaves_all_or_nothing(launch, launch_on_short_lease, sim, change):
     before, after, transactions, writes = CHANGES[change]
     stops = {f"t{number}": point for number, point in enumerate(boundaries_of(transactions, writes), 1)}

@@ -12,7 +12,7 @@ QUICK = {
     "device_timeout_s": 10,
     "settle_s": 0.2,
     "lease_ttl_s": 12,
-    "ufm_poll_s": 0.1,
+    "ufm_poll_s": 0.3,
     "backoff_max_s": 0.3,
     "heartbeat_s": 2,
     "warmup_s": 1,
@@ -32,7 +32,7 @@ def gpus(*specs):
 
 async def eventually(check, timeout_s=45):
     """Wait until an async check returns something true, or passes its own assertions and returns None."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.03
     while True:
         try:
             result = await check()
@@ -41,7 +41,8 @@ async def eventually(check, timeout_s=45):
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(pause_s)
+        pause_s = min(1.3 * pause_s, 0.15)  # asking takes the CPU from what is being waited for
 
 
 def ok(response, status=None):

@@ -1,9 +1,12 @@
 """What an allocation costs."""
 
 import asyncio
+import statistics
 import time
 from contextlib import AsyncExitStack
 from functools import partial
+
+import psutil
 
 from benchmarks import probes
 from benchmarks.fleet import SPARE_TRAYS, node, rack_name, timed
@@ -112,17 +115,24 @@ async def counts(lab):
 
 
 async def throughput(lab):
-    """32 tenants each take a GPU at the same moment, spread over the racks, against one alone; 200 ms a write."""
+    """32 tenants each take a GPU at the same moment, spread over the racks, against one alone; 200 ms a write.
+
+    The floor is the CPU time of everything on this machine, the simulator and the clients included, over its cores.
+    """
     for fleet in await lab.fleets():
         wishes = [
             (await fleet.client(fleet.server), await fleet.new_tenant(), f"{node(rack, SPARE_TRAYS[0])}:{index}")
             for index, rack in (divmod(number, fleet.racks) for number in range(32))
         ]
 
-        async def at_once(wishes):
-            started = time.perf_counter()
+        floors_s = []
+
+        async def at_once(wishes, floors_s=floors_s):
+            started, _ = time.perf_counter(), psutil.cpu_percent()
             await asyncio.gather(*(timed(api.allocate(tenant, gpu)) for api, tenant, gpu in wishes))
             took_s = time.perf_counter() - started
+            if len(wishes) > 1:
+                floors_s.append(took_s * psutil.cpu_percent() / 100)
             await asyncio.gather(*(timed(api.set(tenant)) for api, tenant, _ in wishes))
             return took_s
 
@@ -130,7 +140,7 @@ async def throughput(lab):
         one_s, all_s = await medians(lab.scaled(9, 1), partial(at_once, wishes[:1]), partial(at_once, wishes))
         await fleet.sim.latency()
         gain = len(wishes) * one_s / all_s
-        result = f"{gain:.1f}x ({all_s * 1000:,.0f} ms for all)"
+        result = f"{gain:.1f}x ({all_s * 1000:,.0f} ms for all; floor {statistics.median(floors_s) * 1000:,.0f} ms)"
         yield Row(f"Throughput of 32 tenants against one, among {fleet}", result, "at least 16x", gain >= 16)
 
 

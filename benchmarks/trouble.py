@@ -58,7 +58,7 @@ async def hanging(lab):
     """The two-rack allocation at zero latency once the other half of the racks hang, against just before and after."""
     fleet = await lab.fleet(lab.sizes[-1])
     half = [rack_name(rack) for rack in range(fleet.racks // 2, fleet.racks)]
-    median_s = partial(medians, lab.scaled(100, 5), partial(fleet.allocation_s, await fleet.new_tenant(), *across(2)))
+    median_s = partial(medians, lab.scaled(300, 5), partial(fleet.allocation_s, await fleet.new_tenant(), *across(2)))
     [before_s] = await median_s()
     await fleet.sim.hang(half)
     await _until_unavailable(fleet, len(half))

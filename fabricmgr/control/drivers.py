@@ -43,7 +43,7 @@ def _driver_class(kind: DeviceKind, scheme: str) -> Callable[[Endpoint], Device]
 
 def heartbeat_s(devices: int) -> float:
     """A silent controller is noticed sooner on a small site. On a large one, heartbeats would be most of our work."""
-    return min(max(5, devices // 40), 30)
+    return min(max(5, devices // 30), 45)
 
 
 def connect(

@@ -1,6 +1,7 @@
 """Share one event loop between bursts of requests and the upkeep of a whole fleet."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections.abc import AsyncIterator
@@ -10,6 +11,7 @@ from functools import cache
 _GAP_S = 0.002
 _LONGEST_S = 0.25
 _BEAT_S = 0.5
+_TOGETHER = 12
 _TURN_S = 0.05
 
 
@@ -50,9 +52,12 @@ class Pacer:
     def __init__(self, reading_slots: asyncio.Semaphore) -> None:
         self._reading_slots = reading_slots
         self._queue = asyncio.Lock()
+        self._turns = itertools.count(1)
 
     async def turn(self) -> None:
         async with self._queue:
+            if next(self._turns) % _TOGETHER:
+                return
             async with self._reading_slots:  # behind those that have their reading, and wait to store it
                 asked = time.monotonic()
             await asyncio.sleep(_GAP_S)

@@ -66,10 +66,11 @@ class Reconciler:
                     log.exception("reconciler failed")
                 self._failures += 1
                 delay_s = in_step(backoff_s(self._failures, self._plane.settings.backoff_max_s))
+                retry_at = time.monotonic() + delay_s
                 with suppress(DatabaseUnavailable):
                     why = str(error) or type(error).__name__
                     await self._reporter.unavailable(why, delay_s, identity_changed=isinstance(error, AnotherRack))
-                await asyncio.sleep(delay_s)
+                await asyncio.sleep(retry_at - time.monotonic())
 
     async def _serve(self, alarm: asyncio.Event) -> None:
         """One connection's life. It ends only by raising."""

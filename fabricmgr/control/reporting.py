@@ -89,12 +89,13 @@ class Reporter:
         self._report, self._findings, self.had_foreign = report, findings, bool(foreign)
 
     async def unavailable(self, error: str, retry_in_s: float, *, identity_changed: bool = False) -> None:
-        self._report, name = None, self._device.name
-        async with self._as_owner() as (tx, stored):
-            await devices.set_unavailable(tx, self._device.id, error, retry_in_s, identity_changed)
-            if stored["state"] != "unavailable":
-                log.warning("device unavailable", error=error)
-                await events.append(tx, [NewEvent("device.unavailable", f"{name}: {error}", "error", device=name)])
+        self._report, replica = None, self._plane.lease.term.id
+        async with self._plane.reading_slots, self._plane.database.statements() as tx:
+            before = await devices.set_unavailable(tx, self._device, replica, error, retry_in_s, identity_changed)
+        if before is None:
+            raise Superseded
+        if before != "unavailable":
+            log.warning("device unavailable", error=error)
 
     async def _news_of(self, tx: Tx, findings: Sequence[Finding]) -> list[NewEvent]:
         """An event for each tenant that a finding newly concerns."""

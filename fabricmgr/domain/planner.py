@@ -51,6 +51,8 @@ class Write:
 
 def diff(target: Target, observed: Partition | None, removal_limit: int | None = None) -> list[Write]:
     """The writes that turn what was read into the target. Removals come first, since they close a breach."""
+    if observed and observed.members and observed.members == target.members and not observed.misflagged:
+        return []
     required = target.members.difference(target.excused)
     if observed is None:
         return [Write("create", required)] if required else []

@@ -9,12 +9,16 @@ from pydantic import TypeAdapter
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.inventory import DeviceRecord, DeviceState
 from fabricmgr.models.fleet import DevicePartition
+from fabricmgr.store import events
 from fabricmgr.store.database import Row, Tx, as_json
+from fabricmgr.store.events import NewEvent
 
 PAUSED = "coalesce((SELECT paused FROM site), d.paused)"
 _DERIVED = {"paused": PAUSED, "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)"}
 _COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name}" for each in fields(DeviceRecord))
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"
+_AS_OWNER = """SELECT state FROM devices
+    WHERE id = :id AND revision = :revision AND replica_id = :replica FOR NO KEY UPDATE"""
 FINDINGS = TypeAdapter(tuple[Finding, ...])
 
 
@@ -54,13 +58,7 @@ async def existing(tx: Tx, ids: Collection[int]) -> Sequence[int]:
 
 async def lock_as_owner(tx: Tx, device: DeviceRecord, replica: UUID) -> Row | None:
     """None if the device has gone to another replica, or the site document has changed it since it was read."""
-    return await tx.row(
-        """SELECT state, findings FROM devices
-        WHERE id = :id AND revision = :revision AND replica_id = :replica FOR NO KEY UPDATE""",
-        id=device.id,
-        revision=device.revision,
-        replica=replica,
-    )
+    return await tx.row(_AS_OWNER, id=device.id, revision=device.revision, replica=replica)
 
 
 async def last_report(tx: Tx, device_id: int) -> tuple[Sequence[Finding], bool]:
@@ -92,16 +90,28 @@ async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
     )
 
 
-async def set_unavailable(tx: Tx, device_id: int, error: str, retry_in_s: float, identity_changed: bool) -> None:
-    await tx.run(
-        """UPDATE devices SET state = 'unavailable', error = :error, read_revision = revision,
+async def set_unavailable(
+    tx: Tx, device: DeviceRecord, replica: UUID, error: str, retry_in_s: float, identity_changed: bool
+) -> DeviceState | None:
+    """Logs an outage that is new. Returns the state before, or None as `lock_as_owner` does.
+
+    It is one statement, since half a fleet can be failing at once.
+    """
+    news = NewEvent("device.unavailable", f"{device.name}: {error}", "error", device=device.name)
+    before: DeviceState | None = await tx.value(
+        f"""WITH was AS ({_AS_OWNER}), logged AS ({events.APPEND} WHERE (SELECT state FROM was) <> 'unavailable')
+        UPDATE devices SET state = 'unavailable', error = :error, read_revision = revision,
             identity_changed = :identity_changed, next_attempt_at = now() + make_interval(secs => :retry_in_s)
-        WHERE id = :id""",
-        id=device_id,
+        FROM was WHERE id = :id RETURNING was.state""",
+        id=device.id,
+        revision=device.revision,
+        replica=replica,
         error=error,
         retry_in_s=retry_in_s,
         identity_changed=identity_changed,
+        events=as_json([news]),
     )
+    return before
 
 
 async def set_observed(tx: Tx, ages_s: Mapping[int, float]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from uuid import UUID
 
 from fabricmgr.domain.devices import Member
@@ -13,8 +14,8 @@ from fabricmgr.store.database import Row, Tx, as_json
 _FENCE = """SELECT p.id, p.device_id, p.tenant_id,
     (SELECT concat(name, CASE WHEN deleted_at IS NOT NULL THEN ' (deleted)' END) FROM tenants WHERE id = p.tenant_id)
         AS tenant,
-    p.number, p.name, p.unnamed, p.multicast_limit, p.members, nullif(p.footprint, p.members) AS footprint,
-    p.unsettled_until,
+    p.number, p.name, p.unnamed, p.multicast_limit, array_to_string(p.members, E'\\n') AS members,
+    array_to_string(nullif(p.footprint, p.members), E'\\n') AS footprint, p.unsettled_until,
     CAST(extract(epoch FROM p.unsettled_until - clock_timestamp()) AS float8) AS settles_in_s,
     p.retired_at IS NOT NULL AS retired, p.claim_id IS NOT NULL AS claimed,
     EXISTS (SELECT FROM operations o WHERE o.tenant_id = p.tenant_id AND o.state IN ('rolling_back', 'stuck')
@@ -22,9 +23,14 @@ _FENCE = """SELECT p.id, p.device_id, p.tenant_id,
     CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error"""
 
 
+@lru_cache(maxsize=2048)  # Any write to UFM has all of a subnet's records read again, and few will have changed.
+def _members(lines: str) -> frozenset[Member]:
+    return frozenset(lines.splitlines())
+
+
 def _fence(row: Row) -> Fence:
-    members = frozenset(row["members"])
-    footprint = members if row["footprint"] is None else frozenset(row["footprint"])
+    members = _members(row["members"])
+    footprint = members if row["footprint"] is None else _members(row["footprint"])
     return Fence(**{**row, "members": members, "footprint": footprint})
 
 

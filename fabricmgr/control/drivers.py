@@ -93,12 +93,13 @@ class _Contained:
         return method if name in ("changes", "removal_limit") else call
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Connection:
     driver: Device
     slots: asyncio.Semaphore  # bounds the calls in flight
     dialled: tuple[str | None, ...]
     audits: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))  # any token can ask for one
+    operated_at: float = 0  # when a step of one of this process's operations last ended there
 
     @property
     def controller(self) -> Controller:

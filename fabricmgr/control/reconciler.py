@@ -29,7 +29,8 @@ from fabricmgr.store.database import DatabaseUnavailable
 
 log = structlog.get_logger()
 
-_GATHER_S = 0.1  # events come in bursts, most of them echoes of an operation that is about to commit
+_GATHER_S = 0.1  # events come in bursts
+_ECHO_S = 0.4  # one just after our own write is likely its echo, and a pass before the commit would need another
 _LOOK_AGAIN_S = 0.5
 _LONGEST_REST_S = {"rack": 0.25, "subnet": 1}
 
@@ -112,6 +113,7 @@ class Reconciler:
             rest_until = time.monotonic() + min(3 * (time.monotonic() - started), _LONGEST_REST_S[self._device.kind])
             await nap(alarm, min(again_in_s, self._survey_at - time.monotonic()))
             await asyncio.sleep(max(_GATHER_S, rest_until - time.monotonic()))
+            await asyncio.sleep(self._plane.drivers[self._device].operated_at + _ECHO_S - time.monotonic())
 
     async def _pass(self, alarm: asyncio.Event) -> float:
         """Returns how soon another is needed, should nothing happen meanwhile."""

@@ -136,6 +136,7 @@ class Saga:
                     give_up=lambda: not undoing and self.operation.error is not None,
                 )
             leg.reached, leg.error = target.members, None
+            self._plane.drivers[leg.converger.device].operated_at = time.monotonic()
         except Exception as error:
             log.warning("step failed", device=device, phase=phase, error=str(error), exc_info=not _expected(error))
             leg.error = str(error)

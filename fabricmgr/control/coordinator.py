@@ -64,7 +64,7 @@ async def _run(saga: Saga, claim: ExitStack) -> Operation:
 async def _reserve(plane: Plane, caller: Caller, change: Change, options: Options, claim: Claim) -> Saga | Operation:
     """One transaction. Returns a saga to run, or an operation that needs none: planned, repeated, or already done."""
     origin = _origin(caller, change, options)
-    async with plane.reservations.turn(), plane.database.transaction(by_index=not change.choose) as tx:
+    async with plane.database.transaction(by_index=not change.choose) as tx:
         found = await tenants.lock(tx, change.tenant)
         if earlier := await _repeat_of(tx, origin):
             return earlier

@@ -1,18 +1,14 @@
-"""Share one event loop between bursts of requests and the upkeep of a whole fleet."""
+"""Keep work on the whole fleet, such as connecting to every rack at once, cheap and out of the way of requests."""
 
 import asyncio
 import itertools
 import random
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import cache
 
 _GAP_S = 0.002
 _LONGEST_S = 0.25
 _BEAT_S = 0.5
 _TOGETHER = 12
-_TURN_S = 0.05
 
 
 def backoff_s(failures: int, longest_s: float) -> float:
@@ -23,27 +19,6 @@ def backoff_s(failures: int, longest_s: float) -> float:
 def in_step(wait_s: float) -> float:
     """Shorten a long wait to end on a beat. A dozen devices that wake together cost half as much as one by one."""
     return wait_s - (time.monotonic() + wait_s) % _BEAT_S if wait_s > 4 * _BEAT_S else wait_s
-
-
-class Turnstile:
-    """Lets a burst through a few at a time, so that the first are at their devices while the last are still to come.
-
-    It excludes nothing: a turn that takes long is waiting for something else, and the next is let in beside it.
-    """
-
-    def __init__(self, abreast: int) -> None:
-        self._places = asyncio.Semaphore(abreast)
-
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        await self._places.acquire()
-        release_once = cache(self._places.release)
-        overdue = asyncio.get_running_loop().call_later(_TURN_S, release_once)
-        try:
-            yield
-        finally:
-            overdue.cancel()
-            release_once()
 
 
 class Pacer:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fabricmgr.control.drivers import Drivers
 from fabricmgr.control.lease import Lease
-from fabricmgr.control.pacing import Pacer, Turnstile
+from fabricmgr.control.pacing import Pacer
 from fabricmgr.control.signals import Signals
 from fabricmgr.control.tasks import Tasks
 from fabricmgr.domain.inventory import DeviceRecord
@@ -27,7 +27,6 @@ class Plane:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)  # set when a shutdown begins; streams end on it
     # However many devices are being read at once, requests still find a database connection.
     reading_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
-    reservations: Turnstile = field(default_factory=lambda: Turnstile(abreast=3))
 
     @cached_property
     def pacer(self) -> Pacer:

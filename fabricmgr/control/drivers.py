@@ -79,9 +79,9 @@ class _Contained:
         self._driver = driver
 
     def __getattr__(self, name: str) -> Any:
-        async def call(*arguments: object) -> object:
+        async def call(*arguments: object, **keywords: object) -> object:
             try:
-                return await method(*arguments)
+                return await method(*arguments, **keywords)
             except DeviceError:
                 raise
             except Exception as error:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential_jitter
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 
 T = TypeVar("T")
 _FIRST_WAIT_S = 0.02
@@ -31,7 +31,7 @@ async def retried(
 
     return await AsyncRetrying(
         retry=retry_if_exception_type(passing),
-        wait=wait_exponential_jitter(multiplier=_FIRST_WAIT_S, max=longest_wait_s, jitter=_FIRST_WAIT_S),
+        wait=wait_random_exponential(_FIRST_WAIT_S, min=_FIRST_WAIT_S, max=longest_wait_s),
         stop=lambda state: give_up() or time.monotonic() + state.upcoming_sleep > until,
         reraise=True,
     )(attempt)

@@ -268,6 +268,35 @@ async def test_an_empty_list_is_doubted_only_just_after_hello(device):
     assert (await device.driver(warmup_s=0).partitions()).trusted
 
 
+async def test_a_driver_that_is_never_surveyed_doubts_a_starting_controller_too(device):
+    device.once["GetDomainStateInfo"] = [{"control_plane_state": 6}] * 2
+    driver = device.driver(warmup_s=0)
+    assert [(await driver.partitions()).trusted for _ in range(4)] == [False, False, True, True]
+    assert len(device.requests["GetDomainStateInfo"]) == 3
+
+
+async def test_a_restart_that_the_stream_outlives_brings_the_doubt_back(device):
+    device.once["GetPartitionInfoList"] = [{"partition_info_list": [{"name": "a"}]}]
+    driver = device.driver()
+    assert [(await driver.partitions()).trusted for _ in range(2)] == [True, True]
+    device.notify({"subscription_response": header()}, {"init_done": {}})
+    async with aclosing(driver.changes()) as changes:
+        assert [await anext(changes), await anext(changes)] == [Change.HARDWARE] * 2
+        assert not (await driver.partitions()).trusted
+
+
+async def test_one_survey_in_ten_is_full_however_calm_the_rack(device):
+    beat = {"domain_state_info": device.always["GetDomainStateInfo"]}
+    driver = device.driver()
+    device.notify({"subscription_response": header()})
+    async with aclosing(driver.changes()) as changes:
+        for _ in range(11):
+            await anext(changes)
+            await driver.survey()
+            device.notify(beat, {"delete_partition_response": {}})  # which shows that the beat has been heard
+    assert [len(device.requests[each]) for each in ("GetGpuInfoList", "GetComputeNodeInfoList")] == [11, 2]
+
+
 async def test_survey(device):
     gpus = [gpu(1, 2, 0, health=99), gpu(1, 1, 2**63 + 5), gpu(2, 1, 0, tray=2**64 - 1)]
     device.always["GetGpuInfoList"] = {"gpu_info_list": gpus}

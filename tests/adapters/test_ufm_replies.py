@@ -121,7 +121,7 @@ async def device(unstarted):
         ((404, HTML), Refused, Refused, "404"),
         ((429, HTML), Temporary, Temporary, "busy"),
         ((503, {"error": "sweeping"}), Temporary, Temporary, "sweeping"),
-        ((503, HTML), Unreachable, Unreachable, "stopped"),
+        ((503, HTML), OutcomeUnknown, Unreachable, "stopped"),
         ((500, {}), OutcomeUnknown, Unreachable, "500"),
         ((502, HTML), OutcomeUnknown, Unreachable, "502"),
         ("drop", OutcomeUnknown, Unreachable, "disconnected"),

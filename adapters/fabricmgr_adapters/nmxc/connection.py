@@ -46,11 +46,14 @@ class Session:
     hello: asyncio.Task[None] = field(init=False)
     users: int = 0
     started_at: float = 0  # the latest sign that the controller has only just started
-    starting: bool = False
+    starting: bool | None = None  # None until its state has been read
     domain_uuid: str = ""
     # What the driver has learned, which holds only until the controller may have restarted.
     listed_partitions: bool = False
     properties: pb.DomainProperties | None = None
+
+    def has_just_started(self) -> None:
+        self.started_at, self.listed_partitions, self.properties = time.monotonic(), False, None
 
     @property
     def lost(self) -> bool:
@@ -95,6 +98,8 @@ class Connection:
                         raise from_return_code(code, write=False)
                     accepted = True
                     while item.domain_state_info.server_header.return_code != pb.NMX_ST_CONNECTION_NOT_VALID:
+                        if item.HasField("init_done"):  # behind a proxy, the stream can outlive a restart
+                            session.has_just_started()
                         yield item
                         item = await _next(stream, 2.5 * heartbeat_s)
                     raise from_return_code(pb.NMX_ST_CONNECTION_NOT_VALID, write=False)

@@ -1,5 +1,6 @@
 """One rack's NMX-C as a `Controller`."""
 
+import itertools
 import time
 from collections.abc import AsyncGenerator, Set
 from contextlib import aclosing
@@ -18,7 +19,7 @@ from fabricmgr.domain.devices import (
 )
 from fabricmgr_adapters.messages import quote
 from fabricmgr_adapters.nmxc import wire
-from fabricmgr_adapters.nmxc.connection import GATEWAY_ID, Connection
+from fabricmgr_adapters.nmxc.connection import GATEWAY_ID, Connection, Session
 from fabricmgr_adapters.schema import nmx_c_pb2 as pb
 
 _FROM_US: dict[str, Any] = {"gateway_id": GATEWAY_ID, "context": pb.Context()}
@@ -29,6 +30,7 @@ _TRAYS = ("GetComputeNodeInfoList", pb.GetComputeNodeInfoListRequest(**_FROM_US)
 _GPUS = ("GetGpuInfoList", pb.GetGpuInfoListRequest(attr=pb.NMX_GPU_ATTR_ALL, **_FROM_US), pb.GetGpuInfoListResponse)
 
 _WRITABLE = (pb.NMX_CONTROL_PLANE_STATE_CONFIGURED, pb.NMX_CONTROL_PLANE_STATE_DEGRADED)
+_IN_FULL_EVERY = 10  # surveys, however calm the rack
 
 
 class NmxController:
@@ -43,6 +45,7 @@ class NmxController:
         self._survey: RackSurvey | None = None
         self._surveyed = b""  # the list of GPUs behind it, if the last survey succeeded
         self._calm: bool | None = None  # whether the stream has had only unchanged heartbeats since; None if nothing
+        self._surveys = itertools.count()
 
     async def partitions(self, number: int | None = None) -> Listing:
         # Always all of them: asked for one that is missing, controllers differ on whether that is an error.
@@ -56,7 +59,9 @@ class NmxController:
         self._parsed = parsed
         self._domain_uuid = reply.server_header.domain_uuid
         session.listed_partitions |= bool(parsed)
-        warm = not session.starting and time.monotonic() - session.started_at >= self._endpoint.warmup_s
+        if not session.listed_partitions and session.starting is not False:
+            await self._read_state()  # only a reconciler's driver is surveyed
+        warm = session.starting is False and time.monotonic() - session.started_at >= self._endpoint.warmup_s
         trusted = session.listed_partitions or warm
         found = tuple(parsed.values())
         if any(wire.NOWHERE in partition.members for partition in found):
@@ -65,26 +70,29 @@ class NmxController:
         return Listing(found, reply.server_header.domain_uuid or None, trusted)
 
     async def survey(self) -> RackSurvey:
-        """A heartbeat is the controller's state, and a tray's health is its GPUs', so a calm rack takes one call."""
-        calm, self._calm = self._calm, None
+        """A heartbeat is the controller's state, and a tray ails with its GPUs, so a calm rack takes one call."""
+        calm, self._calm = next(self._surveys) % _IN_FULL_EVERY and self._calm, None
         surveyed, self._surveyed = self._surveyed, b""
         if calm and self._survey and (await self._connection.read(*_GPUS))[0].SerializeToString() == surveyed:
             self._surveyed = surveyed
             return self._survey
         return await self._survey_in_full()
 
-    async def _survey_in_full(self) -> RackSurvey:
+    async def _read_state(self) -> tuple[pb.DomainStateInfo, Session]:
         state, session = await self._connection.read(*_STATE)
-        self._condition = _condition(state)
         was_starting, session.starting = session.starting, state.control_plane_state not in _WRITABLE
         if was_starting or session.starting:  # A start can outlast the warm-up, which so counts from its end.
-            session.started_at, session.listed_partitions = time.monotonic(), False
+            session.has_just_started()
+        return state, session
+
+    async def _survey_in_full(self) -> RackSurvey:
+        state, session = await self._read_state()
+        self._condition = _condition(state)
         if session.starting:
             word = wire.CONTROL_PLANE.get(state.control_plane_state, f"in state {state.control_plane_state}")
             why = quote(state.config_status_description, self._endpoint.credentials)
             raise Temporary(f"the controller's control plane is {word}" + (f": {why}" if why else ""))
-        if session.properties is None:
-            session.properties, _ = await self._connection.read(*_PROPERTIES)
+        properties = session.properties = session.properties or (await self._connection.read(*_PROPERTIES))[0]
         gpus, _ = await self._connection.read(*_GPUS)
         trays, _ = await self._connection.read(*_TRAYS)
         if not gpus.gpu_info_list:
@@ -94,8 +102,8 @@ class NmxController:
             domain_uuid=gpus.server_header.domain_uuid,
             version=gpus.server_header.app_ver,
             gpus=wire.gpus(gpus),
-            multicast_groups=session.properties.max_multicast_groups,
-            max_partitions=session.properties.max_num_partitions,
+            multicast_groups=properties.max_multicast_groups,
+            max_partitions=properties.max_num_partitions,
             health=wire.CONTROLLER_HEALTH.get(state.nmx_controller_health, "unknown"),
             tray_health=wire.tray_health(trays),
         )

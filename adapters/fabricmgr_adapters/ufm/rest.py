@@ -67,7 +67,8 @@ class Rest:
         if status < 400:
             return Refused(f"UFM answered with a redirect (HTTP {status}); check its address, and {settings}")
         if status == 503 and not is_json(response):
-            return Unreachable("UFM is stopped: only its web server answers (HTTP 503)")
+            # A proxy can say so after it has passed a write on.
+            return (OutcomeUnknown if write else Unreachable)("UFM is stopped: only its web server answers (HTTP 503)")
         if status in (408, 409, 423, 429, 503):
             return Temporary(f"UFM is busy ({said})")
         if status < 500:

@@ -3,10 +3,9 @@
 import hashlib
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence, Set
+from collections.abc import AsyncGenerator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -20,6 +19,7 @@ from fabricmgr.domain.devices import (
     Listing,
     Member,
     Partition,
+    PortReading,
     Refused,
     SubnetSurvey,
     Temporary,
@@ -28,8 +28,6 @@ from fabricmgr_adapters.ufm import fabric, hardening, pkeys
 from fabricmgr_adapters.ufm.rest import Rest, is_json
 from fabricmgr_adapters.ufm.watch import NOT_OFFERED, watch
 from fabricmgr_adapters.ufm.wire import guid, parse
-
-T = TypeVar("T")
 
 _NAMES_SINCE = (6, 22)
 _VERSION_TTL_S = 60
@@ -46,7 +44,7 @@ class Ufm:
         self._version = _Version("")
         self._version_expires = 0.0
         self._lists = pkeys.Lists()
-        self._ports = _Remembered(fabric.ports)
+        self._ports: tuple[bytes, Sequence[PortReading]] = b"", ()  # with the digest of their reply
         self._survey: SubnetSurvey | None = None
 
     async def partitions(self, number: int | None = None) -> Listing:
@@ -90,7 +88,7 @@ class Ufm:
 
     async def survey(self) -> SubnetSurvey:
         await self._read_version()
-        ports = await parse("the ports", self._ports, (await self._rest.get(_HOST_PORTS)).content)
+        ports = await parse("the ports", self._parse_ports, (await self._rest.get(_HOST_PORTS)).content)
         if not ports:
             raise Temporary("UFM has not discovered any hosts")
         if self._survey is None or self._survey.ports is not ports or self._survey.version != self._version.text:
@@ -114,6 +112,13 @@ class Ufm:
 
     async def close(self) -> None:
         await self._rest.close()
+
+    def _parse_ports(self, body: bytes) -> Sequence[PortReading]:
+        """Skips a reply that it has just seen, and gives the same object for as long as the ports are equal."""
+        digest, (last_digest, last) = hashlib.sha256(body).digest(), self._ports
+        ports = last if digest == last_digest else fabric.ports(body)
+        self._ports = digest, last if ports == last else ports
+        return self._ports[1]
 
     async def _post(self, partition: Partition, members: Set[Member]) -> None:
         deadline = self._deadline()
@@ -155,24 +160,6 @@ class _Version(msgspec.Struct):
     @property
     def numbers(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", self.text)))
-
-
-class _Remembered(Generic[T]):
-    """A parser that skips replies it has just seen, and returns the same object for as long as the result is equal."""
-
-    def __init__(self, parser: Callable[..., T]) -> None:
-        self._parser = parser
-        self._last: tuple[list[bytes], T] | None = None
-
-    def __call__(self, *bodies: bytes) -> T:
-        digests, last = [hashlib.sha256(body).digest() for body in bodies], self._last
-        if last and last[0] == digests:
-            return last[1]
-        value = self._parser(*bodies)
-        if last and last[1] == value:
-            value = last[1]
-        self._last = digests, value
-        return value
 
 
 def _pkey(number: int) -> str:

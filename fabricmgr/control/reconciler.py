@@ -138,7 +138,8 @@ class Reconciler:
         return again_in_s if inspection.trusted else min(again_in_s, plane.settings.warmup_s)
 
     async def _survey(self) -> None:
-        self._survey_at = time.monotonic() + in_step(self._plane.settings.resync_s * random.uniform(0.9, 1))
+        soonest = 0.9 if self._survey_at else 0.5  # devices that were woken together are spread out again
+        self._survey_at = time.monotonic() + in_step(self._plane.settings.resync_s * random.uniform(soonest, 1))
         connection = self._plane.drivers[self._device]
         if self._device.kind == "rack":
             await self._reporter.hardware(await connection.controller.survey())

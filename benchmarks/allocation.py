@@ -71,12 +71,21 @@ async def _bare_calls(fleet, stack):
 
 
 async def flat(lab):
-    """The two-rack allocation with devices that add no delay, on each fleet in turn, back to back."""
+    """The two-rack allocation with devices that add no delay, on each fleet in turn: one at a time, then in runs.
+
+    Taking turns singly spreads one fleet's background work over all. In a run's mean, each fleet bears its own.
+    """
     smallest, *others = fleets = await lab.fleets()
-    samplers = [partial(fleet.allocation_s, await fleet.new_tenant(), *across(2)) for fleet in fleets]
-    base_s, *others_s = await medians(lab.scaled(100, 5), *samplers)
-    for fleet, took_s in zip(others, others_s, strict=True):
-        yield ratio(f"Allocation at zero latency, {fleet} against {smallest.racks}", took_s, base_s, 1.25)
+    tenants = [await fleet.new_tenant() for fleet in fleets]
+
+    async def mean_s(count, fleet, tenant):
+        return statistics.mean([await fleet.allocation_s(tenant, *across(2)) for _ in range(count)])
+
+    for how, count, rounds in (("singly", 1, lab.scaled(100, 5)), ("in runs", lab.scaled(50, 2), lab.scaled(11, 1))):
+        samplers = [partial(mean_s, count, *each) for each in zip(fleets, tenants, strict=True)]
+        base_s, *others_s = await medians(rounds, *samplers)
+        for fleet, took_s in zip(others, others_s, strict=True):
+            yield ratio(f"Allocation at zero latency, {how}, {fleet} against {smallest.racks}", took_s, base_s, 1.25)
 
 
 async def counts(lab):

@@ -72,6 +72,16 @@ def blue(members):
     return Partition(0x101, "fm_blue_1", frozenset(members[:2]))
 
 
+async def hang_up_is_noticed(driver):
+    """gRPC learns of it on a thread of its own, and the outcome of a write sent before then is rightly unknown."""
+
+    async def lost():
+        return driver._connection._session.lost
+
+    if isinstance(driver, NmxController):
+        await eventually(lost)
+
+
 def ports(sim):
     return [guid for rack in sim.site["racks"] for node in rack["nodes"] for gpu in node["hcas"] for guid in gpu]
 
@@ -122,6 +132,7 @@ async def test_a_dead_device_is_unreachable_and_usable_as_soon_as_it_is_back(sim
     driver = connect(device)
     await driver.partitions()
     await sim.down(device)
+    await hang_up_is_noticed(driver)
     for _ in range(3):
         with pytest.raises(Unreachable):
             await driver.create(blue)
@@ -201,6 +212,7 @@ async def test_a_restart(sim, connect, without_hello):
     listing = await driver.partitions()
     assert (list(listing.partitions), listing.trusted) == ([], False)
     await sim.restart("rack00")
+    await hang_up_is_noticed(driver)
     await driver.delete(default)
     assert await sim.partitions("rack00") == []
 

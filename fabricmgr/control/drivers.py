@@ -99,7 +99,7 @@ class Connection:
     slots: asyncio.Semaphore  # bounds the calls in flight
     dialled: tuple[str | None, ...]
     audits: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))  # any token can ask for one
-    operated_at: float = 0  # when a step of one of this process's operations last ended there
+    operated_at: float = 0  # when a step of one of this process's operations last succeeded there
 
     @property
     def controller(self) -> Controller:

@@ -52,7 +52,7 @@ class Session:
     listed_partitions: bool = False
     properties: pb.DomainProperties | None = None
 
-    def has_just_started(self) -> None:
+    def note_start(self) -> None:
         self.started_at, self.listed_partitions, self.properties = time.monotonic(), False, None
 
     @property
@@ -99,7 +99,7 @@ class Connection:
                     accepted = True
                     while item.domain_state_info.server_header.return_code != pb.NMX_ST_CONNECTION_NOT_VALID:
                         if item.HasField("init_done"):  # behind a proxy, the stream can outlive a restart
-                            session.has_just_started()
+                            session.note_start()
                         yield item
                         item = await _next(stream, 2.5 * heartbeat_s)
                     raise from_return_code(pb.NMX_ST_CONNECTION_NOT_VALID, write=False)

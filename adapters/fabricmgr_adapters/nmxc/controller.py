@@ -71,7 +71,8 @@ class NmxController:
 
     async def survey(self) -> RackSurvey:
         """A heartbeat is the controller's state, and a tray ails with its GPUs, so a calm rack takes one call."""
-        calm, self._calm = next(self._surveys) % _IN_FULL_EVERY and self._calm, None
+        due_in_full = next(self._surveys) % _IN_FULL_EVERY == 0
+        calm, self._calm = self._calm and not due_in_full, None
         surveyed, self._surveyed = self._surveyed, b""
         if calm and self._survey and (await self._connection.read(*_GPUS))[0].SerializeToString() == surveyed:
             self._surveyed = surveyed
@@ -82,7 +83,7 @@ class NmxController:
         state, session = await self._connection.read(*_STATE)
         was_starting, session.starting = session.starting, state.control_plane_state not in _WRITABLE
         if was_starting or session.starting:  # A start can outlast the warm-up, which so counts from its end.
-            session.has_just_started()
+            session.note_start()
         return state, session
 
     async def _survey_in_full(self) -> RackSurvey:

@@ -116,7 +116,9 @@ class Ufm:
     def _parse_ports(self, body: bytes) -> Sequence[PortReading]:
         """Skips a reply that it has just seen, and gives the same object for as long as the ports are equal."""
         digest, (last_digest, last) = hashlib.sha256(body).digest(), self._ports
-        ports = last if digest == last_digest else fabric.ports(body)
+        if digest == last_digest:
+            return last
+        ports = fabric.ports(body)
         self._ports = digest, last if ports == last else ports
         return self._ports[1]
 

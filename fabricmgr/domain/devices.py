@@ -13,13 +13,30 @@ from typing import Literal, Protocol, TypeAlias
 Member: TypeAlias = str
 """A GPU's location, `chassis.slot.host.gpu`, or a port's GUID, `0x` and 16 lower-case digits."""
 
+MembersBy: TypeAlias = Literal["location", "uid"]
+"""How a new NVLink partition names its GPUs to the controller. Our own `Member`s are locations either way."""
+
 DEFAULT_PARTITION = 32766
 DEFAULT_PKEY = 0x7FFF
 STARTING = "the controller has just started, and lists no partitions yet"
 
 
+class Cause(Enum):
+    """What an operator has to mend, where a driver can tell."""
+
+    CREDENTIALS = auto()  # a token, a password, or what its user may do
+    TLS = auto()  # trust, a name, a certificate file or the scheme
+    CERTIFICATE_DATES = auto()  # a certificate of either side has expired, or is not valid yet
+
+
 class DeviceError(Exception):
-    """The message is shown to operators: it names the cause and holds no secret."""
+    """The message is shown to operators and holds no secret. Programs decide by the class and the `cause`."""
+
+    cause: Cause | None = None
+
+    def __init__(self, *args: object, cause: Cause | None = None) -> None:
+        super().__init__(*args)
+        self.cause = cause
 
 
 class Refused(DeviceError):
@@ -50,6 +67,12 @@ class Credentials:
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
+    prefix: str = ""  # of the environment variables that these came from, such as FABRICMGR_CRED_ANNEX_
+    from_files: frozenset[str] = frozenset()  # the secrets that were given as `…_FILE`
+
+    def setting(self, name: str) -> str:
+        """The variable that holds a setting such as UFM_TOKEN for this device, to name in an error."""
+        return f"{self.prefix}{name}{'_FILE' if name in self.from_files else ''}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +88,21 @@ class Endpoint:
     warmup_s: float = 15  # how long a controller that has just started may list no partitions
 
 
+RATES_GBPS = (2.5, 5, 10, 14, 20, 25, 30, 40, 56, 60, 80, 100, 112, 120, 168, 200, 300)
+
+
+@dataclass(frozen=True, slots=True)
+class Qos:
+    """A PKey's quality of service. The defaults are what NVIDIA's own controller sets; UFM's are 2 and 2.5."""
+
+    mtu_kib: int = 4  # 2 or 4
+    rate_gbps: float = 200  # one of RATES_GBPS
+    service_level: int = 0  # 0 to 15
+
+    def __str__(self) -> str:
+        return f"MTU {self.mtu_kib} KiB, {self.rate_gbps:g} Gb/s, service level {self.service_level}"
+
+
 @dataclass(frozen=True, slots=True)
 class Partition:
     """An NVLink partition or a PKey, as its device reports it."""
@@ -77,6 +115,7 @@ class Partition:
     health: str = "healthy"
     multicast_limit: int = 0
     by_uid: bool = False
+    qos: Qos | None = None  # None where it was not read, and for `create` the device's own default
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +188,13 @@ class Change(Enum):
     HARDWARE = auto()  # GPUs, ports, links or the device's own state; partitions may have changed too
 
 
+@dataclass(frozen=True, slots=True)
+class Polling:
+    """A driver has begun to poll a device whose event stream is of no use, or has stopped."""
+
+    reason: str | None  # None once the stream works again
+
+
 class Device(Protocol):
     """Reads raise any `DeviceError` but `OutcomeUnknown`. Each write is one call to the device."""
 
@@ -158,7 +204,7 @@ class Device(Protocol):
         """Every partition but the default PKey. Given a number, the others may be left out."""
 
     async def create(self, partition: Partition) -> None:
-        """Create it with this number, name, multicast limit and members."""
+        """Create it with this number, name, multicast limit, QoS and members, which `by_uid` says how to name."""
 
     async def add(self, partition: Partition, members: Set[Member]) -> None:
         """Add members to a partition as it was just read, or set their flags right."""
@@ -189,3 +235,20 @@ class SubnetManager(Device, Protocol):
 
     async def hardening(self) -> Mapping[str, bool | None]:
         """Whether each security setting is safe, None where it is not reported. Never the keys themselves."""
+
+
+class SetsQos(Protocol):
+    """What a subnet's driver must also offer if it reports a `Partition.qos`."""
+
+    async def set_qos(self, partition: Partition, qos: Qos) -> None:
+        """Called only for a PKey that was just created and reads back with another QoS."""
+
+    async def qos(self) -> Mapping[int, Qos]:
+        """Each PKey's, by its number."""
+
+
+class Streams(Protocol):
+    """What a driver may also offer if its device pushes events."""
+
+    async def check_stream(self) -> None:
+        """Return once a new stream has carried a heartbeat. Raise a `DeviceError` that says why none does."""

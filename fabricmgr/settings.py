@@ -98,10 +98,13 @@ class DeviceSecrets(Environment):
     nvlink_ca_file: Path | None = None
     nvlink_cert_file: Path | None = None
     nvlink_key_file: Path | None = None
+    agent_token: SecretStr | None = None
+    agent_ca_file: Path | None = None
 
     def for_subnet(self) -> Credentials:
         token, password = reveal(self.ufm_token), reveal(self.ufm_password)
-        return Credentials(token, self.ufm_username, password, self.ufm_ca_file, self.ufm_cert_file, self.ufm_key_file)
+        files = self.ufm_ca_file, self.ufm_cert_file, self.ufm_key_file
+        return Credentials(token, self.ufm_username, password, *files, reveal(self.agent_token), self.agent_ca_file)
 
     def for_rack(self) -> Credentials:
         files = self.nvlink_ca_file, self.nvlink_cert_file, self.nvlink_key_file

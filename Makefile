@@ -10,7 +10,7 @@ BIN := .venv/bin
 NEED = $(or $(PYTHON),$(error Python 3.11 or later is not on PATH; name it with PYTHON=/path/to/python)) scripts/bootstrap.py
 PIN := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --custom-compile-command 'make pins'
 
-.PHONY: help demo test test-slow test-browser test-consumers test-wheel lint format chaos bench soak screenshots schema pins
+.PHONY: help demo test test-slow test-browser test-fabric test-consumers test-wheel lint format chaos bench soak screenshots schema pins
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -30,6 +30,10 @@ test-slow: ## Run the tests that take too long for every edit
 test-browser: ## Test the web UI in Chromium
 	@$(NEED) dev postgres chromium
 	$(BIN)/pytest -m browser $(ARGS)
+
+test-fabric: ## Test against real OpenSM on ibsim
+	@$(NEED) dev postgres infiniband
+	$(BIN)/pytest -m fabric $(ARGS)
 
 test-consumers: ## Test against the real schedulers and deployment tools
 	@$(NEED) dev postgres

@@ -1,4 +1,4 @@
-"""Install whichever of the named parts is missing: runtime, dev, postgres, chromium.
+"""Install whichever of the named parts is missing: runtime, dev, postgres, chromium, infiniband.
 
 The Makefile calls this before anything else is installed, so it uses the standard library alone.
 """
@@ -71,6 +71,18 @@ def chromium() -> None:
         run(PYTHON, "-m", "playwright", "install", "chromium", *(["--with-deps"] if os.geteuid() == 0 else []))
 
 
+def infiniband() -> None:
+    if has_infiniband():
+        return
+    if not shutil.which("apt-get"):
+        sys.exit("Install OpenSM, ibsim and infiniband-diags, and put their programs on PATH.")
+    say("Installing OpenSM, ibsim and infiniband-diags")
+    # They are only unpacked, even for root: once installed, Debian's OpenSM starts on every adapter at each boot.
+    unpack_debian(VENV / "infiniband", "opensm", "ibsim-utils", "infiniband-diags")
+    if not has_infiniband():
+        sys.exit("OpenSM, ibsim and infiniband-diags could not be installed with apt. Put their programs on PATH.")
+
+
 def install_pip() -> None:
     if importlib.util.find_spec("ensurepip"):
         run(PYTHON, "-m", "ensurepip", "--default-pip")
@@ -102,6 +114,14 @@ subprocess.run([find_program("postgres"), "--version"], check=True)
     return subprocess.run([PYTHON, "-c", probe], capture_output=True).returncode == 0
 
 
+def has_infiniband() -> bool:
+    probe = """
+from fabricmgr_adapters.simulator.fabric.programs import find_preload, find_program
+find_preload(), *map(find_program, ("opensm", "ibsim", "smpquery", "ibnetdiscover"))
+"""
+    return subprocess.run([PYTHON, "-c", probe], capture_output=True).returncode == 0
+
+
 def install_debian_postgres() -> None:
     # Left alone, the package would also create a cluster for the machine and start it at every boot.
     setting = Path("/etc/postgresql-common/createcluster.d/fabricmgr.conf")
@@ -115,11 +135,7 @@ def install_debian_postgres() -> None:
 
 def unpack_debian_postgres(target: Path) -> None:
     """Unpack the packages that apt would install, with a launcher for each program that finds their libraries."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = [*private_apt(Path(folder)), "--yes", "--download-only", "--no-install-recommends"]
-        run("apt-get", *options, "install", "postgresql")
-        for package in Path(folder).rglob("*.deb"):
-            run("dpkg-deb", "--extract", package, target)
+    unpack_debian(target, "postgresql")
     libraries = shlex.quote(":".join(map(str, [*target.glob("usr/lib/*-linux-*"), *target.glob("lib/*-linux-*")])))
     launchers = target / "bin.new"
     launchers.mkdir(parents=True)
@@ -129,6 +145,15 @@ def unpack_debian_postgres(target: Path) -> None:
         launcher.chmod(0o755)
     shutil.rmtree(target / "bin", ignore_errors=True)
     launchers.rename(target / "bin")
+
+
+def unpack_debian(target: Path, *packages: str) -> None:
+    """Unpack the packages, and those of their dependencies that the machine lacks, into `target`."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = [*private_apt(Path(folder)), "--yes", "--download-only", "--no-install-recommends"]
+        run("apt-get", *options, "install", *packages)
+        for package in Path(folder).rglob("*.deb"):
+            run("dpkg-deb", "--extract", package, target)
 
 
 def private_apt(folder: Path) -> list[str]:
@@ -181,7 +206,7 @@ def say(message: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (runtime, dev, postgres, chromium)}
+    parts = {part.__name__: part for part in (runtime, dev, postgres, chromium, infiniband)}
     if not sys.argv[1:] or set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     with open(__file__) as lock:

@@ -18,6 +18,7 @@ from fabricmgr.control.gate import Gate
 from fabricmgr.settings import Settings
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
+from fabricmgr_adapters.simulator.fabric import Fabric
 from tests.support.api import ADMIN_TOKEN, QUICK, Api
 
 
@@ -109,6 +110,13 @@ async def sim(three_racks):
     await three_racks.reset()
     yield three_racks
     assert await three_racks.violations("client") == []
+
+
+@pytest.fixture
+def ib():
+    """Real OpenSM on ibsim, with the trays r00-n01 to r02-n06 and no tenants. Mark the test `fabric`."""
+    with Fabric() as fabric:
+        yield fabric
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,6 +16,9 @@ from fabricmgr.domain.errors import Rejected
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
+MAX_ROW_CHARACTERS = 128 * 1024
+
+_LINE = re.compile(rf"(?=(?s:.))([^\r\n]{{0,{MAX_ROW_CHARACTERS}}})(?:\r\n?|\n)?")
 
 
 class SheetError(ValueError):
@@ -27,6 +30,7 @@ class Column:
     name: str
     spellings: Sequence[str] = ()  # other headers that mean the same
     required: bool = True  # the column must be there, and filled in on every row
+    in_turn: tuple[str, ...] = ()  # headers that several columns share, and take from left to right
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,11 @@ def decode_sheet(content: bytes) -> str:
 
 def read_sheet(text: str, columns: Sequence[Column]) -> list[Row]:
     """The rows below the header, keyed by `Column.name`. Raises `SheetError`."""
+    return list(iter_sheet(text, columns))
+
+
+def iter_sheet(text: str, columns: Sequence[Column]) -> Iterator[Row]:
+    """`read_sheet` a row at a time, for sheets whose rows would not all fit in memory."""
     delimiter, header_line, header = _find_header(text, columns)
     positions = _positions(header, columns)
     for name, found in positions.items():
@@ -70,7 +79,7 @@ def read_sheet(text: str, columns: Sequence[Column]) -> list[Row]:
             clash = " and ".join(repr(header[position]) for position in found)
             raise SheetError(f"Line {header_line}: the columns {clash} both mean {name!r}. Rename or remove one.")
 
-    rows = []
+    empty = True
     for line, cells in _records(text, delimiter, in_body=True):
         if line <= header_line or cells == header:
             continue
@@ -82,10 +91,10 @@ def read_sheet(text: str, columns: Sequence[Column]) -> list[Row]:
         for column in columns:
             if column.required and not row[column.name]:
                 raise SheetError(f"Line {line} has no {column.name!r}. Fill it in, or start the line with #.")
-        rows.append(row)
-    if not rows:
+        empty = False
+        yield row
+    if empty:
         raise SheetError(f"There are no rows below the header on line {header_line}.")
-    return rows
 
 
 def whole_number(text: str) -> int | None:
@@ -111,56 +120,92 @@ def parse_guid(text: str) -> str:
     raise ValueError("is not a GUID, which has 16 hexadecimal digits")
 
 
-def write_sheet(rows: Sequence[Sequence[object]]) -> str:
-    """CSV in which no cell can run as a formula. `read_sheet` gives the same text back."""
+def write_sheet(rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no cell can run as a formula."""
     out = io.StringIO()
-    csv.writer(out).writerows([re.sub(r"^(?=\s*[=+\-@'#])", "'", str(cell)) for cell in row] for row in rows)
+    csv.writer(out).writerows([_as_text(str(cell)) for cell in row] for row in rows)
     return out.getvalue()
 
 
+def read_back(cell: str) -> str:
+    """What `read_sheet` makes of a cell that `write_sheet` wrote: it loses runs of spaces, for one."""
+    return _clean(_as_text(cell))
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@'#")) else cell
+
+
 def _find_header(text: str, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
-    """The delimiter is whichever one makes a header appear."""
+    """The header's delimiter, line and cells. The delimiter is whichever one makes a header appear."""
     required = [column.name for column in columns if column.required]
-    nearest_line, fewest_missing = 0, required
+    candidates = []
     for delimiter in DELIMITERS:
         for line, cells in islice(_records(text, delimiter, in_body=False), HEADER_WITHIN_ROWS):
             found = _positions(cells, columns)
-            missing = [name for name in required if name not in found]
-            if not missing:
+            if all(name in found for name in required):
                 return delimiter, line, cells
-            if len(missing) < len(fewest_missing):
-                nearest_line, fewest_missing = line, missing
-    names = ", ".join(map(repr, fewest_missing))
-    if nearest_line:
-        raise SheetError(f"The header on line {nearest_line} has no column for {names}.")
-    raise SheetError(f"No header was found. Save the sheet as CSV UTF-8, with a row that names the columns {names}.")
+            # Data can look like a header, as node2 and Port 1 do, so only words without digits count as evidence.
+            words = sum(not re.search("[0-9]", cells[at[0]]) for at in found.values())
+            if words or (sum(map(bool, cells)) >= len(required) and not any(map(str.isdigit, cells))):
+                candidates.append((-words, line, [name for name in required if name not in found]))
+    if candidates:
+        _, line, missing = min(candidates)
+        if missing != required:
+            raise SheetError(f"The header on line {line} has no column for {', '.join(map(repr, missing))}.")
+    where = f": line {line} names none of the columns" if candidates else ""
+    names = ", ".join(map(repr, required))
+    raise SheetError(f"No header was found{where}. Save the sheet as CSV UTF-8, with a row that names {names}.")
 
 
 def _positions(header: Sequence[str], columns: Sequence[Column]) -> dict[str, list[int]]:
+    """Where each column is. Several places mean that the header is ambiguous."""
     meanings = {_key(spelling): column.name for column in columns for spelling in (column.name, *column.spellings)}
+    keys = [_key(cell) for cell in header]
     positions: dict[str, list[int]] = {}
-    for position, cell in enumerate(header):
-        if name := meanings.get(_key(cell)):
+    for position, key in enumerate(keys):
+        if name := meanings.get(key):
             positions.setdefault(name, []).append(position)
+    for shared in dict.fromkeys(column.in_turn for column in columns if column.in_turn):
+        waiting = [column.name for column in columns if column.in_turn == shared and column.name not in positions]
+        spellings = set(map(_key, shared))
+        places = [position for position, key in enumerate(keys) if key in spellings]
+        positions |= {name: [place] for name, place in zip(waiting, places, strict=False)}
+        if waiting and len(places) > len(waiting):
+            positions[waiting[-1]] += places[len(waiting) :]
     return positions
 
 
 def _key(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.casefold())
+    """A header without case or punctuation. UFM's NDT files start theirs with `#Fields:`."""
+    return re.sub(r"^#\s*fields:|[\W_]", "", header.casefold())
 
 
 def _records(text: str, delimiter: str, *, in_body: bool) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    line = 1
+    line, length = 1, 0
+
+    def lines() -> Iterator[str]:
+        # StringIO would copy the text at four bytes a character, and the reader builds a row of any length in one call.
+        nonlocal length
+        for match in _LINE.finditer(text):
+            length += len(match[1]) + 1
+            if length > MAX_ROW_CHARACTERS:
+                raise SheetError(
+                    f"Line {line} starts a row of over {MAX_ROW_CHARACTERS:,} characters. Is a quote left open?"
+                )
+            yield f"{match[1]}\n"
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
     try:
         for record in reader:
             # An unclosed quote would otherwise swallow the rest of the file, and its rows would silently be lost.
-            if in_body and any("\n" in cell and cell.count(delimiter) >= len(record) - 1 > 0 for cell in record):
+            spans_lines = in_body and reader.line_num > line
+            if spans_lines and any("\n" in cell and cell.count(delimiter) >= len(record) - 1 > 0 for cell in record):
                 raise SheetError(f"Line {line} opens a quote that takes in the rows below it. Close or remove it.")
             cells = [_clean(cell) for cell in record]
             if any(cells) and not (in_body and record[0].startswith("#")):
                 yield line, cells
-            line = reader.line_num + 1
+            line, length = reader.line_num + 1, 0
     except csv.Error as error:
         raise SheetError(f"Line {line} is not CSV: {error}.") from None
 

@@ -1,13 +1,16 @@
-"""Work out which host sits in which tray, and which ports are its own, from a sheet and from UFM's descriptions."""
+"""Work out which host sits in which tray, from a sheet that gives either tray numbers or the hosts' GPU UIDs."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from fabricmgr.domain.devices import PortReading
+from fabricmgr.domain import gpu_uids
+from fabricmgr.domain.adapters import Hosts as Hosts
+from fabricmgr.domain.adapters import Unclear as Unclear
+from fabricmgr.domain.devices import GpuReading, RackSurvey
+from fabricmgr.domain.errors import some
+from fabricmgr.domain.gpu_uids import HostGpus
 from fabricmgr.domain.sheets import Column, Row, parse_guid, read_sheet
-from fabricmgr.domain.sorting import natural_order
 
 TRAY_GPUS = 4
 HGX_GPUS = 8
@@ -22,26 +25,83 @@ _COLUMNS = (
         Column(name, (f"{name} guid", f"{name} guids", f"{name} ports", f"hca{name[3:]}", f"guid{name[3:]}"), False)
         for name in _GPU_COLUMNS
     ),
+    *gpu_uids.UID_COLUMNS,
+    gpu_uids.BUS_COLUMN,
 )
-
-
-class Unclear(ValueError):
-    pass
+_COLUMNS_WITH_UIDS = [replace(column, required=column.name == "host") for column in _COLUMNS]
+_UID_HEADER = re.compile(r"(?:(?<![a-z])|gpu[0-9]?)uids?(?![a-z])|fabric.?guid", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class Seat:
-    """One row of the sheet."""
+    """One host's place."""
 
     row: Row
     chassis: int | None
     tray: int | None
     hcas: list[list[str]]  # empty if the sheet leaves them to UFM
+    pci_order: Sequence[int] = ()  # its GPUs as they lie on the PCI bus, if the sheet tells
 
 
 def read_seats(text: str) -> list[Seat]:
-    """Raises `SheetError`."""
-    return [Seat(row, _number(row, "chassis"), _number(row, "tray"), _hcas(row)) for row in read_sheet(text, _COLUMNS)]
+    """Read a sheet of tray numbers. Raises `SheetError`."""
+    return [_numbered_seat(row) for row in read_sheet(text, _COLUMNS)]
+
+
+def read_hosts_gpus(text: str) -> list[HostGpus] | None:
+    """Read each host's GPU UIDs, or return None if the text is not about those. Raises `SheetError`."""
+    if (rows := gpu_uids.listing_rows(text)) is not None:
+        return gpu_uids.by_host(rows)
+    if not _UID_HEADER.search(text):
+        return None
+    rows = read_sheet(text, _COLUMNS_WITH_UIDS)
+    # A sheet of tray numbers may have a column of inventory tags that is also called UID.
+    by_number = any(row["rack"] and row["tray"] for row in rows) and not gpu_uids.has_uids(rows)
+    has_column = any(column.name in row.cells for row in rows for column in gpu_uids.UID_COLUMNS)
+    return gpu_uids.by_host(rows) if has_column and not by_number else None
+
+
+def find_seats(hosts: Sequence[HostGpus], surveys: Mapping[str, RackSurvey]) -> tuple[list[Seat], list[str]]:
+    """Seat each host in the tray whose GPUs it has, and warn of the others. Raises `SheetError`."""
+    known = {gpu.uid: (rack, gpu) for rack, survey in surveys.items() for gpu in survey.gpus if gpu.uid}
+    seats, silent, strangers = [], [], []
+    taken: dict[str, str] = {}
+    for host in hosts:
+        row = next((row for row in host.rows if gpu_uids.has_uids([row])), host.rows[0])
+        found = [known[uid] for uid in host.uids if uid in known]
+        trays = sorted({f"tray {gpu.tray} of {rack} (chassis {gpu.chassis})" for rack, gpu in found})
+        if len(trays) > 1:
+            raise row.error("host", f"has GPUs in {' and in '.join(trays[:2])}. Do two hosts have this name?")
+        if found:
+            if (other := taken.setdefault(trays[0], host.name)) != host.name:
+                raise row.error("host", f"has a GPU in {trays[0]}, and so has {other}")
+            seats.append(_found_seat(row, host, found[0][0], [gpu for _, gpu in found]))
+        elif row["rack"] and not host.uids:  # such as an HGX node, which has no tray to find
+            seats.append(_numbered_seat(row))
+        else:
+            (strangers if host.uids else silent).append(host.name)
+    warnings = []
+    if silent:
+        warnings.append(f"The sheet gives no GPU UID for {some(silent)}. Collect them with `{gpu_uids.COLLECT}`.")
+    if strangers:
+        warnings.append(f"No controller that could be read lists the GPUs of {some(strangers)}.")
+    return seats, warnings
+
+
+def _found_seat(row: Row, host: HostGpus, rack: str, gpus: Sequence[GpuReading]) -> Seat:
+    tray, chassis = gpus[0].tray, gpus[0].chassis
+    if row["rack"] and row["rack"].lower() != rack.lower():
+        raise row.error("rack", f"is not where the GPUs of {host.name} are: {rack} lists them")
+    if _number(row, "tray") not in (None, tray):
+        raise row.error("tray", f"is not where the GPUs of {host.name} are: they are in tray {tray}, counted from 0")
+    addresses = sorted((address, gpu.index) for gpu in gpus if (address := host.uids[gpu.uid or ""]))
+    hcas = next(filter(None, map(_hcas, host.rows)), [])
+    placed = Row(row.line, {"rack": rack, "host": host.name, "tray": str(tray)})
+    return Seat(placed, chassis, tray, hcas, [index for _, index in addresses])
+
+
+def _numbered_seat(row: Row) -> Seat:
+    return Seat(row, _number(row, "chassis"), _number(row, "tray"), _hcas(row))
 
 
 def _number(row: Row, column: str) -> int | None:
@@ -60,32 +120,3 @@ def _guids(row: Row, column: str) -> list[str]:
         return [parse_guid(each.strip()) for each in re.split(r"[;/|]|,? (?=0[xX])|,(?=0[xX])", row[column])]
     except ValueError as problem:
         raise row.error(column, str(problem)) from None
-
-
-class Hosts:
-    """Each subnet's ports, by the host name in their descriptions. A host can call itself anything: these are hints."""
-
-    def __init__(self, subnets: Iterable[Sequence[PortReading]]) -> None:
-        self._ports: dict[str, dict[int, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
-        for subnet, ports in enumerate(subnets):
-            for port in ports:
-                host, _, adapter = port.description.strip().partition(" ")
-                self._ports[_short(host)][subnet].append((adapter, port.guid))
-
-    def hcas(self, host: str, gpus: int) -> list[list[str]]:
-        """Its adapters in their natural order, dealt out to the GPUs in turn."""
-        if _short(host) not in self._ports:
-            raise Unclear("UFM lists no port under its name")
-        hcas: list[list[str]] = [[] for _ in range(gpus)]
-        for ports in self._ports[_short(host)].values():
-            if len({adapter for adapter, _ in ports}) < len(ports):
-                raise Unclear("several ports have the same description, so another host may be using its name")
-            if len(ports) % gpus:
-                raise Unclear(f"UFM lists {len(ports)} ports under its name, which do not divide among {gpus} GPUs")
-            for turn, (_, guid) in enumerate(sorted(ports, key=lambda port: natural_order(port[0]))):
-                hcas[turn % gpus].append(guid)
-        return hcas
-
-
-def _short(host: str) -> str:
-    return host.lower().partition(".")[0]

@@ -32,6 +32,16 @@ class Matched:
     warnings: Sequence[str]
 
 
+def placeholder(rack: str, chassis: int | None, tray: int | None) -> str:
+    """What a draft calls a tray until it learns the host's name."""
+    return f"{rack}{f'-c{chassis}' if chassis else ''}-tray{tray}"
+
+
+def is_nameless(node: str, rack: str, chassis: int | None, tray: int | None, *, has_ports: bool) -> bool:
+    """Whether no host is known for this tray. Ports are found by a host's name, so a node that has some is real."""
+    return not has_ports and node == placeholder(rack, chassis, tray)
+
+
 def match(trays: Sequence[Tray], known: Iterable[SeenGpu], survey: RackSurvey) -> Matched:
     """Every GPU of the rack as it now stands. One that has vanished keeps its place and its UID."""
     cabinets = {gpu.chassis for gpu in survey.gpus}

@@ -54,6 +54,7 @@ def hyper_nodes(topology: Topology, options: Options) -> str:
     """Tier 1 is NVLink, and the switch tiers follow."""
     objects = []
     below = {host: ("Node", _node(host)) for host in topology.ordered}
+    tier_of: dict[str, int] = {}
     levels = [("nvlink", topology.blocks)]
     levels += [(f"tier-{tier}", _switch_groups(topology, tier)) for tier in topology.tiers]
     for tier, (tier_name, groups) in enumerate(levels, 1):
@@ -62,7 +63,9 @@ def hyper_nodes(topology: Topology, options: Options) -> str:
                 {"type": kind, "selector": {"exactMatch": {"name": member}}}
                 for kind, member in dict.fromkeys(below[host] for host in hosts)
             ]
-            node = _object("topology.volcano.sh/v1alpha1", "HyperNode", topology, name)
+            # A switch may have the name of a block, or of a switch in another tier.
+            unique = name if tier_of.setdefault(name, tier) == tier else f"{name}-{tier_name}"
+            node = _object("topology.volcano.sh/v1alpha1", "HyperNode", topology, unique)
             objects.append(node | {"spec": {"tier": tier, "tierName": tier_name, "members": members}})
             below |= dict.fromkeys(hosts, ("HyperNode", node["metadata"]["name"]))
     return _list(objects)

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
+from fabricmgr.domain.errors import some
+from fabricmgr.topology import blocks
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, host_name, identifier
 
 FIRST_WITH_BLOCKS = (24, 5)
@@ -21,14 +23,15 @@ def block_conf(topology: Topology, options: Options) -> str:
             " Allocate GPUs first or, for HGX nodes, use slurm-tree."
         )
     sizes = _block_sizes(topology, options, version)
-    lines = [HEADER]
+    lines = _header(topology)
     if outside := [host for host in topology.ordered if not host.block]:
         lines.append(f"# In no NVLink partition, and so in no block: {hostlist(outside)}")
     if not options.block_sizes and sizes[0] < max(map(len, topology.blocks.values())):
         lines.append(
             f"# Before Slurm 25.05 the smallest block sets the base size, which limits --segment to {sizes[0]}."
         )
-    lines += [f"BlockName={name} Nodes={hostlist(hosts)}" for name, hosts in topology.blocks.items()]
+    for name, nodes in _blocks(topology, sizes, version):
+        lines.append(f"BlockName={name} Nodes={nodes}" if nodes else f"BlockName={name}")
     return _text([*lines, f"BlockSizes={','.join(map(str, sizes))}"])
 
 
@@ -37,25 +40,29 @@ def tree_conf(topology: Topology, options: Options) -> str:
     if not topology.hosts:
         raise Unrenderable(f"{topology.name} has no nodes, and Slurm refuses a file without switches.")
     keys = {"nodes": "Nodes", "children": "Switches"}
-    return _text([HEADER, *(f"SwitchName={name} {keys[kind]}={below}" for name, kind, below in _tree(topology))])
+    switches = [f"SwitchName={name} {keys[kind]}={below}" for name, kind, below in _tree(topology)]
+    return _text(_header(topology) + switches)
 
 
 def yaml(topology: Topology, options: Options) -> str:
-    """Up to three topologies for Slurm's partitions to choose from. The first one is the default."""
+    """Three topologies for Slurm's partitions to choose from. The first one is the default.
+
+    All three are always there, since slurmctld does not start if a partition names one that is missing.
+    """
     version = _version(options, FIRST_WITH_YAML, "topology.yaml")
+    if not topology.hosts:
+        raise Unrenderable(f"{topology.name} has no nodes, and Slurm refuses a topology without blocks or switches.")
+    flat = ["  flat: true"]
     entries = {}
     if topology.blocks:
-        entries["nvlink"] = [
-            "  block:",
-            f"    block_sizes: {list(_block_sizes(topology, options, version))}",
-            "    blocks:",
-            *(_yaml_item(block=name, nodes=hostlist(hosts)) for name, hosts in topology.blocks.items()),
-        ]
-    if topology.hosts:
-        switches = (_yaml_item(switch=name, **{kind: below}) for name, kind, below in _tree(topology))
-        entries["infiniband"] = ["  tree:", "    switches:", *switches]
-    entries["flat"] = ["  flat: true"]
-    lines = [HEADER, "---"]
+        sizes = _block_sizes(topology, options, version)
+        items = (_yaml_item(block=name, nodes=nodes) for name, nodes in _blocks(topology, sizes, version))
+        entries["nvlink"] = ["  block:", f"    block_sizes: {list(sizes)}", "    blocks:", *items]
+    switches = (_yaml_item(switch=name, **{kind: below}) for name, kind, below in _tree(topology))
+    entries["infiniband"] = ["  tree:", "    switches:", *switches]
+    entries.setdefault("nvlink", flat)
+    entries["flat"] = flat
+    lines = [*_header(topology), "---"]
     for position, (name, body) in enumerate(entries.items()):
         lines += [f"- topology: {name}", f"  cluster_default: {json.dumps(position == 0)}", *body]
     return _text(lines)
@@ -68,6 +75,26 @@ def best_file(topology: Topology, options: Options) -> tuple[str, str]:
         return "topology.yaml", yaml(topology, options)
     render = block_conf if topology.blocks and version >= FIRST_WITH_BLOCKS else tree_conf
     return "topology.conf", render(topology, options)
+
+
+def block_warnings(topology: Topology, options: Options) -> Iterator[str]:
+    """Warn where an older Slurm, which takes no empty block, is made to join blocks that are far apart."""
+    if _version(options, (0, 0), "topology", default=FIRST_WITH_BLOCKS) >= FIRST_WITH_YAML:
+        return
+    if far := blocks.joined_across_switches(topology, options.block_sizes):
+        yield (
+            f"Slurm will join {some(far)} into larger blocks across switches. Only 25.05 and later take the empty"
+            " blocks that keep them apart: give that version, or a single block size."
+        )
+
+
+def best_file_warnings(topology: Topology, options: Options) -> Iterator[str]:
+    if not FIRST_WITH_BLOCKS <= _version(options, (0, 0), "topology", default=FIRST_WITH_YAML) < FIRST_WITH_YAML:
+        return
+    if topology.blocks:
+        yield from block_warnings(topology, options)
+    else:
+        yield f"{topology.name} has no NVLink partition, so this file is a tree: Slurm needs topology/tree to read it."
 
 
 def hostlist(hosts: Iterable[Host]) -> str:
@@ -88,6 +115,8 @@ def hostlist(hosts: Iterable[Host]) -> str:
 def _split(name: str) -> tuple[str, int, str]:
     prefix = name.rstrip("0123456789")
     digits = name[len(prefix) :]
+    if int(digits or 0) >= 2**64:
+        raise Unrenderable(f"Slurm cannot hold the number that ends the name {name}. Rename the node.")
     return (prefix, len(digits), digits) if prefix and len(digits) <= 6 else (name, 0, "")
 
 
@@ -126,17 +155,29 @@ def _block_sizes(topology: Topology, options: Options, version: tuple[int, int])
     return sizes
 
 
+def _blocks(topology: Topology, sizes: Sequence[int], version: tuple[int, int]) -> Iterator[tuple[str, str]]:
+    """Each block's name and nodes, in the order of the file. Padding has no nodes."""
+    order = blocks.padded(topology, sizes) if version >= FIRST_WITH_YAML else blocks.packed(topology, sizes)
+    for position, name in enumerate(order):
+        yield (name, hostlist(topology.blocks[name])) if name else (f"padding_{position}", "")
+
+
 def _tree(topology: Topology) -> list[tuple[str, str, str]]:
     """Each switch, with whether nodes or children hang below it, and which. Hosts not yet seen go by their racks."""
     leaves: dict[str, list[Host]] = {}
-    children: dict[str, dict[str, None]] = {}
-    tops: dict[str, None] = {}
+    parents: dict[str, str] = {}
+    tiers: dict[str, int] = {}
     for host in topology.ordered:
-        path = host.switches or (f"rack_{identifier(host.rack)[-58:]}",)
+        path = [_switch(name, tier, tiers) for tier, name in enumerate(host.switches)]
+        path = path or [f"rack_{_short_number(identifier(host.rack))[-58:]}"]
         leaves.setdefault(path[0], []).append(host)
         for child, parent in pairwise(path):
-            children.setdefault(parent, {})[child] = None
-        tops[path[-1]] = None
+            if parents.setdefault(child, parent) != parent:  # a host that is down keeps its path from before
+                break
+    children: dict[str, list[str]] = {}
+    for child, parent in parents.items():
+        children.setdefault(parent, []).append(child)
+    tops = [name for name in (*leaves, *children) if name not in parents]
     if len(tops) > 1:  # no job can span two roots; the underscore keeps this name apart from any switch's
         children["fabric_root"] = tops
     return [(name, "nodes", hostlist(hosts)) for name, hosts in leaves.items()] + [
@@ -144,8 +185,25 @@ def _tree(topology: Topology) -> list[tuple[str, str, str]]:
     ]
 
 
+def _switch(name: str, tier: int, tiers: dict[str, int]) -> str:
+    """Slurm's name for a switch group. It refuses one name in two tiers, so `tiers` remembers each name's first."""
+    name = _short_number(identifier(name))
+    return name if tiers.setdefault(name, tier) == tier else f"{name[-58:]}_t{tier}"
+
+
+def _short_number(name: str) -> str:
+    """Slurm reads the digits that end a name as one number, and loses a switch whose number overflows."""
+    return f"{name}_" if re.search("[0-9]{19}$", name) else name
+
+
+def _header(topology: Topology) -> list[str]:
+    if not topology.nameless:
+        return [HEADER]
+    return [HEADER, f"# Warning: trays left out, since they have no host's name: {len(topology.nameless)}"]
+
+
 def _yaml_item(**fields: str) -> str:
-    return "      - " + "\n        ".join(f"{key}: {json.dumps(value)}" for key, value in fields.items())
+    return "      - " + "\n        ".join(f"{key}: {json.dumps(value)}" for key, value in fields.items() if value)
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -39,6 +39,7 @@ class Topology:
     name: str  # the tenant's
     hosts: Sequence[Host]
     tiers: Sequence[int] = ()  # see `enclosing_tiers`
+    nameless: Sequence[str] = ()  # the placeholders of trays that are left out, since no host is known for them
 
     @cached_property
     def ordered(self) -> list[Host]:

@@ -64,7 +64,9 @@ def read_hosts_gpus(text: str) -> list[HostGpus] | None:
 def find_seats(hosts: Sequence[HostGpus], surveys: Mapping[str, RackSurvey]) -> tuple[list[Seat], list[str]]:
     """Seat each host in the tray whose GPUs it has, and warn of the others. Raises `SheetError`."""
     known = {gpu.uid: (rack, gpu) for rack, survey in surveys.items() for gpu in survey.gpus if gpu.uid}
-    seats, silent, strangers = [], [], []
+    seats: list[Seat] = []
+    silent: list[str] = []
+    strangers: list[str] = []
     taken: dict[str, str] = {}
     for host in hosts:
         row = next((row for row in host.rows if gpu_uids.has_uids([row])), host.rows[0])

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -77,10 +78,27 @@ def test_the_tree_loads_with_odd_names_and_unseen_hosts(slurm):
     assert switches["spine1"] == {"n2", "n5"}
 
 
-def test_an_empty_tenants_yaml_loads(tmp_path):
+def test_the_tree_loads_however_switches_are_named(slurm):
+    paths = [("9" * 25, "s"), ("1", "s"), ("01", "s"), ("s", "n0"), ("x" * 70, "all"), ("1",), ("1", "t")]
+    topology = Topology("blue", [Host(f"n{n}", "r", switches=path) for n, path in enumerate(paths)])
+    load(slurm, "slurm-tree", topology)
+    assert slurm.groups("Switch")["fabric_root"] == {host.name for host in topology.hosts}
+
+
+def test_a_partition_that_names_nvlink_survives_the_last_trays_leaving(tmp_path):
     slurm = Slurm("forky", tmp_path)
-    slurm.load(["n1"], "topology.yaml", FORMATS["slurm-yaml"].render(Topology("blue", []), Options()))
+    load(slurm, "slurm-yaml", Topology("blue", [Host("h1", "hgx")]))
+    with (tmp_path / "slurm.conf").open("a") as settings:
+        settings.write("PartitionName=train Nodes=ALL Topology=nvlink\n")
     assert "UP" in slurm.run("scontrol ping")
+
+
+def test_a_larger_block_is_the_two_racks_that_share_a_spine(slurm):
+    racks = {"a": "spine1", "b": "spine2", "c": "spine2"}
+    hosts = [Host(f"{r}{n}", r, 1, None, (f"leaf-{r}", spine, "core")) for r, spine in racks.items() for n in range(4)]
+    load(slurm, "slurm-block", Topology("blue", hosts), block_sizes=[4, 8])
+    picked = re.search(r"on nodes (\S+)", slurm.run("sbatch --test-only -N8 --wrap true"))
+    assert picked[1] == "b[0-3],c[0-3]"
 
 
 async def test_a_tenant_placed_by_count_is_scheduled_within_the_racks_partitions(slurm, api, sim):

@@ -65,6 +65,9 @@ def test_yaml_and_the_slinky_config_map():
         ("slurm-block", BLUE, {"slurm_version": "24.11", "block_sizes": [18]}, Unrenderable),
         ("slurm-block", EMPTY, {}, Unrenderable),
         ("slurm-tree", EMPTY, {}, Unrenderable),
+        ("slurm-yaml", EMPTY, {}, Unrenderable),
+        ("slinky", EMPTY, {}, Unrenderable),
+        ("slurm-tree", Topology("blue", [Host("n" + "9" * 20, "r1")]), {}, Unrenderable),
         ("slurm-tree", Topology("blue", [Host("n1\nInclude x", "r1")]), {}, Unrenderable),
         ("k8s-labels", Topology("blue", [Host("n_1", "r1")]), {}, Unrenderable),
         ("nfd", BLUE, {"namespace": "Not one"}, BadOption),
@@ -118,6 +121,49 @@ def test_hyper_nodes_form_a_tree():
 
 def test_imex_gives_every_member_the_same_file():
     assert render("imex", node="b8") == render("imex", node="B11") == "B8\nB9\nB10\nB11\n"
+
+
+def test_imex_finds_a_node_with_or_without_its_domain():
+    names = ["a", "b.hall1.example", "c.hall1", "c.hall2"]
+    topology = Topology("blue", [Host(name, f"r{n}", 1) for n, name in enumerate(names)])
+    asked = ["A.hall1.example", "b", "b.hall1.example.", "c.hall2"]
+    assert [render("imex", topology, node=node).strip() for node in asked] == ["a", names[1], names[1], "c.hall2"]
+    with pytest.raises(BadOption, match=r"c\.hall1, c\.hall2"):
+        render("imex", topology, node="c")
+    with pytest.raises(Unrenderable):
+        render("imex", topology, node="b.hall2.example")
+
+
+def test_yaml_keeps_every_name_that_a_slurm_partition_may_use():
+    entries = YAML(typ="safe").load(render("slurm-yaml", Topology("blue", [Host("h1", "hgx")])))
+    defaults = {entry["topology"]: entry["cluster_default"] for entry in entries}
+    assert defaults == {"infiniband": True, "nvlink": False, "flat": False}
+
+
+@pytest.mark.parametrize(
+    ("spines", "sizes", "padded", "packed", "warned"),
+    [
+        ("a bc", [4, 8], "a_bc", "bca", False),
+        ("a bc", [4], "abc", "abc", False),
+        ("ab cd", [4, 8, 16], "abcd", "abcd", False),
+        ("a b", [4, 8], "ab", "ab", False),
+        ("abc def", [4, 8], "abc_def", "abdecf", True),
+        ("a bcde", [4, 8, 16], "a___bcde", "bcdea", False),
+    ],
+)
+def test_larger_blocks_follow_the_switches(spines, sizes, padded, packed, warned):
+    places = [(rack, (f"leaf-{rack}", f"spine-{racks}", "core")) for racks in spines.split() for rack in racks]
+    topology = Topology("blue", [Host(f"{rack}{n}", rack, 1, None, path) for rack, path in places for n in range(4)])
+    for version, expected in (("25.05", padded), ("24.11", packed)):
+        options = Options(version, sizes)
+        lines = settings_of(FORMATS["slurm-block"].render(topology, options))[:-1]
+        assert "".join(line.partition("Nodes=")[2][:1] or "_" for line in lines) == expected
+        assert bool(FORMATS["slurm-block"].warnings(topology, options)) == (warned and version == "24.11")
+
+
+def test_a_switch_named_like_a_block_is_another_hyper_node():
+    topology = Topology("blue", [Host("n1", "r1", 7, None, ("r1-p7",))], tiers=[0])
+    assert len({item["metadata"]["name"] for item in json.loads(render("volcano", topology))["items"]}) == 2
 
 
 def test_nodes_match_with_or_without_a_domain_unless_that_is_ambiguous():

@@ -1,4 +1,4 @@
-# Every target installs what it needs; docs/development.md describes them.
+# Every target installs what it needs; docs/develop/development.md describes them.
 
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)

@@ -10,14 +10,14 @@ from functools import partial
 import uvloop
 from rich.table import Table
 
-from fabricmgr.control.placement import Grow
+from fabricmgr.control.operations.placement import Grow
 from fabricmgr.domain.devices import Endpoint, Partition
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.domain.placement import choose_racks
-from fabricmgr.store import space
 from fabricmgr.store.cluster import Cluster
 from fabricmgr.store.database import Database
 from fabricmgr.store.migrate import migrate
+from fabricmgr.store.operations import space
 from fabricmgr_adapters.nmxc import NmxController
 from fabricmgr_adapters.simulator import Simulator
 

@@ -1,4 +1,4 @@
-"""How full placement keeps a site, and what one placement costs. docs/placement.md describes the workload."""
+"""How full placement keeps a site, and what one placement costs. docs/serve/placement.md describes the workload."""
 
 import heapq
 import random

@@ -6,7 +6,7 @@ from collections import Counter
 
 from structlog.contextvars import get_contextvars
 
-from fabricmgr.store.database import Tx
+from fabricmgr.store.database import Queries
 from fabricmgr_adapters.nmxc import NmxController
 from fabricmgr_adapters.ufm import Ufm
 
@@ -23,7 +23,7 @@ def count_work():
 
         return call
 
-    Tx.bind = staticmethod(counted("SQL statements", Tx.bind))
+    Queries.bind = staticmethod(counted("SQL statements", Queries.bind))
     for driver in (NmxController, Ufm):
         for name in ("partitions", "survey", "create", "add", "remove", "delete"):
             setattr(driver, name, counted("device calls", getattr(driver, name)))

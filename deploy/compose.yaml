@@ -1,4 +1,4 @@
-# fabricmgr on four simulated racks. docs/deployment.md shows how to make the three secrets.
+# fabricmgr on four simulated racks. docs/install/deployment.md shows how to make the three secrets.
 name: fabricmgr
 
 x-fabricmgr: &fabricmgr
@@ -13,7 +13,7 @@ services:
     image: postgres:17
     environment:
       POSTGRES_USER: fabricmgr
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/deployment.md}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/install/deployment.md}
     volumes: ["database:/var/lib/postgresql/data"]
     healthcheck:
       # Over TCP, since the server that runs during initialisation listens only on its socket.
@@ -31,7 +31,7 @@ services:
       - --control-port=9000
       - --ufm-port=9001
       - --rack-port=9370
-      - --ufm-token=${FABRICMGR_UFM_TOKEN:?see docs/deployment.md}
+      - --ufm-token=${FABRICMGR_UFM_TOKEN:?see docs/install/deployment.md}
       - --site-out=/var/lib/fabricmgr/site.yaml
     volumes: ["site:/var/lib/fabricmgr"]
     healthcheck:
@@ -44,7 +44,7 @@ services:
     command: [serve, --host=0.0.0.0]
     environment:
       FABRICMGR_DATABASE_URL: postgresql://fabricmgr:${POSTGRES_PASSWORD}@postgres/fabricmgr
-      FABRICMGR_ADMIN_TOKEN: ${FABRICMGR_ADMIN_TOKEN:?see docs/deployment.md}
+      FABRICMGR_ADMIN_TOKEN: ${FABRICMGR_ADMIN_TOKEN:?see docs/install/deployment.md}
       FABRICMGR_UFM_TOKEN: ${FABRICMGR_UFM_TOKEN}
     ports: ["127.0.0.1:8470:8470"]
     stop_grace_period: 4m

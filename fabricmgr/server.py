@@ -19,9 +19,9 @@ from fabricmgr import logs
 from fabricmgr.api.app import create_app
 from fabricmgr.api.ones import app as ones
 from fabricmgr.api.requestlog import logged
-from fabricmgr.control import access, runtime
-from fabricmgr.control.plane import Plane
-from fabricmgr.control.signals import EVENTS
+from fabricmgr.control.identity import tokens
+from fabricmgr.control.plane import Plane, running
+from fabricmgr.control.replica.signals import EVENTS
 from fabricmgr.settings import Settings, SettingsError
 from fabricmgr.store import migrate as migrations
 from fabricmgr.store.cluster import Cluster, running_url
@@ -115,7 +115,7 @@ async def started(settings: Settings, url: str, service: Service) -> AsyncIterat
         # First of all, so that a port that is taken stops us before we have touched anything.
         listener = None if service.port is None else stack.enter_context(_listen(service.host, service.port))
         await prepare(url, migrate=service.migrate)
-        async with runtime.running(settings, url, reconcile=service.reconcile) as plane:
+        async with running(settings, url, reconcile=service.reconcile) as plane:
             if listener is None:
                 yield plane, None
             else:
@@ -170,7 +170,7 @@ async def _serving(plane: Plane, service: Service, listener: socket.socket) -> A
         files = f"{service.tls_cert_file}, with its key in {service.tls_key_file or 'that file (see --tls-key-file)'}"
         raise SettingsError(f"The TLS certificate {files}, cannot be used: {error}") from None
     # After all that can fail, and before anyone can see that we are ready.
-    if service.api and (token := await access.first_admin_token(plane)):
+    if service.api and (token := await tokens.first_admin_token(plane.replica)):
         print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
     http = _Http(config)
     serving = asyncio.create_task(http.serve([listener]))
@@ -178,7 +178,7 @@ async def _serving(plane: Plane, service: Service, listener: socket.socket) -> A
     try:
         yield f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}"
     finally:
-        plane.stopping.set()
-        plane.signals.ring(EVENTS)  # so that streams notice
+        plane.replica.stopping.set()
+        plane.replica.signals.ring(EVENTS)  # so that streams notice
         http.should_exit = True
         await serving

@@ -170,6 +170,26 @@ class Settings(DeviceSecrets):
             raise ValueError(f"{PREFIX}DATABASE_URL must start with postgresql://")
         return self
 
+    @property
+    def tick_s(self) -> float:
+        """How often a replica renews its lease, and looks for work that nobody woke it for."""
+        return min(self.lease_ttl_s / 4, 5)
+
+    @property
+    def stale_after_s(self) -> float:
+        """The age at which a reading no longer vouches for anything: nobody can be reconciling that device."""
+        return 2 * self.resync_s + self.lease_ttl_s
+
+    @property
+    def lands_in_s(self) -> float:
+        """How long from now a write of a step that starts now may still land."""
+        return self.device_timeout_s + self.settle_s
+
+    @property
+    def own_pause(self) -> str | None:
+        """Why this process writes nothing, whatever the database says."""
+        return "the server runs with FABRICMGR_PAUSED" if self.paused else None
+
     def secrets(self, name: str | None) -> DeviceSecrets:
         """The credentials for a device that says `credentials: NAME`, or the default ones."""
         return DeviceSecrets(_env_prefix=f"{PREFIX}CRED_{name.upper().replace('-', '_')}_") if name else self

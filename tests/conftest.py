@@ -14,7 +14,7 @@ from litestar.datastructures import State
 
 from fabricmgr import server
 from fabricmgr.api import app
-from fabricmgr.control.gate import Gate
+from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.settings import Settings
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
@@ -128,7 +128,7 @@ def _routes_built_once():
         if api not in built:
             built[api] = app.create_app(plane, beside, api=api)
         own = copy.copy(built[api])
-        own.state = State({"plane": plane, "gate": Gate(plane)})
+        own.state = State({"plane": plane, "gate": Gate(plane.replica)})
         return own
 
     console_handlers = server.console.handlers

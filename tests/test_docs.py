@@ -47,8 +47,8 @@ def test_links_and_anchors_resolve(page):
 
 def test_each_alert_leads_to_a_section_of_the_runbook():
     alerts = (ROOT / "deploy/helm/fabricmgr/files/alerts.yaml").read_text("utf-8")
-    linked = set(re.findall(r"runbook_url: docs/runbook.md#(.*)", alerts))
-    assert linked and linked <= anchors(ROOT / "docs/runbook.md")
+    linked = set(re.findall(r"runbook_url: docs/operate/runbook.md#(.*)", alerts))
+    assert linked and linked <= anchors(ROOT / "docs/operate/runbook.md")
 
 
 def test_a_broken_link_is_noticed(tmp_path):

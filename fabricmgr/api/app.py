@@ -10,7 +10,7 @@ from litestar.types import ControllerRouterHandler
 
 from fabricmgr.api import metrics, openapi, params, probes, problems, routes
 from fabricmgr.api.call import Call, guard
-from fabricmgr.control.gate import Gate
+from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.discovery import import_all
 
@@ -27,7 +27,7 @@ def create_app(plane: Plane, beside: Sequence[ControllerRouterHandler] = (), *, 
     versioned = Router("/api/v1", route_handlers=handlers_in(routes) if api else [], dependencies=params.DEPENDENCIES)
     return Litestar(
         route_handlers=[versioned, *probes.HANDLERS, metrics.scrape, *beside],
-        state=State({"plane": plane, "gate": Gate(plane)}),
+        state=State({"plane": plane, "gate": Gate(plane.replica)}),
         guards=[guard],
         request_class=Call,
         request_max_body_size=MIB,

@@ -12,7 +12,7 @@ from litestar.datastructures import State
 from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 
-from fabricmgr.control.gate import Gate
+from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller, Right
 from fabricmgr.domain.errors import Rejected, some

@@ -6,7 +6,8 @@ from litestar import Response, get
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 
 from fabricmgr.api.call import OPEN, Call, bearer
-from fabricmgr.control import access, metrics
+from fabricmgr.control.evidence import metrics
+from fabricmgr.control.identity import tokens
 from fabricmgr.domain.access import Right
 
 
@@ -22,7 +23,7 @@ class _Collected:
 async def scrape(request: Call) -> Response[bytes]:
     """The metrics token opens this route alone. It needs no database, so a scrape can tell when that is down."""
     token = bearer(request)
-    if not access.matches(token, request.plane.settings.metrics_token):
+    if not tokens.matches(token, request.plane.settings.metrics_token):
         (await request.gate.admit(token, request.address)).require(Right.READ_ALL)
-    families = [*await metrics.collect(request.plane), *PROCESS_COLLECTOR.collect()]
+    families = [*await metrics.collect(request.plane.replica), *PROCESS_COLLECTOR.collect()]
     return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")

@@ -6,7 +6,7 @@ from typing import Annotated
 from litestar.di import NamedDependency, Provide
 from litestar.params import HeaderParameter, QueryParameter, SkipValidation
 
-from fabricmgr.control.coordinator import Options
+from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.store.paging import Paging
 

@@ -4,14 +4,14 @@ from litestar import Response
 
 from fabricmgr.api.call import Call
 from fabricmgr.api.problems import OperationFailed
-from fabricmgr.control import coordinator, tenancy
-from fabricmgr.control.coordinator import Options
-from fabricmgr.control.planning import Change
+from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.operations.planning import Change
 from fabricmgr.models.tenants import Operation
 
 
 async def run(request: Call, change: Change, options: Options) -> Response[Operation]:
-    return answer(request, await coordinator.submit(request.plane, request.caller, change, options))
+    return answer(request, await coordinator.submit(request.plane.fencing, request.caller, change, options))
 
 
 def answer(request: Call, operation: Operation) -> Response[Operation]:

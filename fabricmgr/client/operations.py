@@ -20,7 +20,7 @@ PATIENCE_S = 60  # enough for a server or its database to restart
 
 
 class ChangeOptions(TypedDict, total=False):
-    """What every call that runs an operation takes. docs/client.md describes them."""
+    """What every call that runs an operation takes. docs/reference/client.md describes them."""
 
     dry_run: bool
     wait: bool

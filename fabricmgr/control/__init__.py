@@ -1,1 +1,1 @@
-"""Everything that acts: the saga, the reconcilers and the leases that keep them apart."""
+"""Everything that acts, in folders that only call downward. `plane` puts them together."""

@@ -1,52 +1,59 @@
-"""What every part of the control layer works with. `runtime.running` builds it and keeps it alive."""
+"""Put the folders together into one running control plane. Only the server, the API and the console hold it."""
 
-import asyncio
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 
-from fabricmgr.control.drivers import Drivers
-from fabricmgr.control.lease import Lease
-from fabricmgr.control.pacing import Pacer
-from fabricmgr.control.signals import Signals
-from fabricmgr.control.tasks import Tasks
-from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.control.events import webhooks
+from fabricmgr.control.fencing.claims import Fencing
+from fabricmgr.control.fencing.connections import Connections
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.control.reconcile.supervisor import Supervisor
+from fabricmgr.control.replica import lifetime
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.tasks import Tasks, repeat
 from fabricmgr.settings import Settings
 from fabricmgr.store.database import Database
+from fabricmgr.store.events import events
+from fabricmgr.store.evidence import metrics
+from fabricmgr.store.site import devices
 
-PAUSED_BY_SETTING = "the server runs with FABRICMGR_PAUSED"
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Plane:
     settings: Settings
     database: Database
-    lease: Lease
-    drivers: Drivers
-    signals: Signals
-    work: Tasks = field(default_factory=Tasks)  # operations and repairs, which a shutdown waits for
-    stopping: asyncio.Event = field(default_factory=asyncio.Event)  # set when a shutdown begins; streams end on it
-    # However many devices are being read at once, requests still find a database connection.
-    reading_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
+    replica: Replica
+    readers: Readers
+    fencing: Fencing
 
-    @cached_property
-    def pacer(self) -> Pacer:
-        return Pacer(self.reading_slots)
 
-    @property
-    def stale_after_s(self) -> float:
-        """The age at which a reading no longer vouches for anything: nobody can be reconciling that device."""
-        return 2 * self.settings.resync_s + self.settings.lease_ttl_s
+@asynccontextmanager
+async def running(settings: Settings, database_url: str, *, reconcile: bool = True) -> AsyncIterator[Plane]:
+    receivers, reconcilers = webhooks.receivers(settings), Tasks()
+    async with (
+        Connections(settings) as connections,
+        lifetime.running(settings, database_url, reconciles=reconcile) as replica,
+    ):
+        fencing = Fencing(replica, connections)
+        replica.upkeep.start(repeat(partial(_tidy, replica, connections), 4 * settings.tick_s))
+        for receiver in receivers:
+            courier = webhooks.Courier(replica, receiver)
+            await courier.register()
+            replica.upkeep.start(repeat(courier.run, settings.tick_s))
+        if reconcile:
+            reconcilers.start(Supervisor(fencing).run(settings.tick_s))
+        try:
+            yield Plane(settings, replica.database, replica, fencing.readers, fencing)
+        finally:
+            replica.stopping.set()
+            await reconcilers.cancel()
 
-    @property
-    def lands_in_s(self) -> float:
-        """How long from now a write of a step that starts now may still land."""
-        return self.settings.device_timeout_s + self.settings.settle_s
 
-    @property
-    def own_pause(self) -> str | None:
-        """Why this process writes nothing, whatever the database says."""
-        return PAUSED_BY_SETTING if self.settings.paused else None
-
-    def here(self, device: DeviceRecord) -> DeviceRecord:
-        """The device as this process may treat it."""
-        return replace(device, paused=self.own_pause) if self.own_pause else device
+async def _tidy(replica: Replica, connections: Connections) -> None:
+    connected = connections.ids()
+    async with replica.database.statements() as db:
+        await metrics.tally(db)
+        await events.prune(db, replica.settings.event_retention_days)
+        connections.drop(connected.difference(await devices.existing(db, connected)))

@@ -67,6 +67,8 @@ class Credentials:
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
+    agent_token: str | None = field(default=None, repr=False)
+    agent_ca_file: Path | None = None
     prefix: str = ""  # of the environment variables that these came from, such as FABRICMGR_CRED_ANNEX_
     from_files: frozenset[str] = frozenset()  # the secrets that were given as `…_FILE`
 
@@ -195,13 +197,20 @@ class Polling:
     reason: str | None  # None once the stream works again
 
 
-class Device(Protocol):
-    """Reads raise any `DeviceError` but `OutcomeUnknown`. Each write is one call to the device."""
-
-    removal_limit: int  # the most members that one `remove` can carry
+class DeviceReader(Protocol):
+    """Reads raise any `DeviceError` but `OutcomeUnknown`."""
 
     async def partitions(self, number: int | None = None) -> Listing:
         """Every partition but the default PKey. Given a number, the others may be left out."""
+
+    def changes(self) -> AsyncGenerator[Change, None]:
+        """Yield `HARDWARE` once listening, then after each change. Never ends: a lost or silent device raises."""
+
+
+class Device(DeviceReader, Protocol):
+    """Each write is one call to the device."""
+
+    removal_limit: int  # the most members that one `remove` can carry
 
     async def create(self, partition: Partition) -> None:
         """Create it with this number, name, multicast limit, QoS and members, which `by_uid` says how to name."""
@@ -213,18 +222,15 @@ class Device(Protocol):
 
     async def delete(self, partition: Partition) -> None: ...
 
-    def changes(self) -> AsyncGenerator[Change, None]:
-        """Yield `HARDWARE` once listening, then after each change. Never ends: a lost or silent device raises."""
-
     async def close(self) -> None: ...
 
 
-class Controller(Device, Protocol):
+class ControllerReader(DeviceReader, Protocol):
     async def survey(self) -> RackSurvey:
         """The rack's hardware. Raises `Temporary` while it lists no GPUs or is not ready for writes."""
 
 
-class SubnetManager(Device, Protocol):
+class SubnetReader(DeviceReader, Protocol):
     async def survey(self) -> SubnetSurvey:
         """Raises `Temporary` while it lists no ports."""
 
@@ -235,6 +241,14 @@ class SubnetManager(Device, Protocol):
 
     async def hardening(self) -> Mapping[str, bool | None]:
         """Whether each security setting is safe, None where it is not reported. Never the keys themselves."""
+
+
+class Controller(Device, ControllerReader, Protocol):
+    """A driver for a rack's NVLink controller."""
+
+
+class SubnetManager(Device, SubnetReader, Protocol):
+    """A driver for an InfiniBand subnet."""
 
 
 class SetsQos(Protocol):

@@ -44,6 +44,10 @@ class Rejected(Exception):
         self.detail = detail
 
 
+class Contended(Rejected):
+    """A refusal that a moment's patience is likely to cure."""
+
+
 def some(things: Iterable[str], most: int = 5) -> str:
     """List things in a message, which stays short however many there are."""
     names = list(things)

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import asyncpg
 from pydantic_core import from_json, to_json
@@ -41,7 +41,9 @@ def _compiled(sql: str) -> tuple[str, Sequence[str]]:
     return statement.string, statement.positiontup or ()
 
 
-class Tx:
+class Queries:
+    """A connection on which each statement may commit by itself."""
+
     def __init__(self, connection: asyncpg.Connection) -> None:
         self._connection = connection
 
@@ -62,19 +64,26 @@ class Tx:
     async def value(self, sql: str, /, **parameters: object) -> Any:
         return next(iter(await self.values(sql, **parameters)), None)
 
-    async def rollback(self) -> None:
-        """Undo the transaction, as a dry run does. Nothing more may be written in it."""
-        await self._connection.execute("ROLLBACK")
-
     @staticmethod
     def bind(sql: str, parameters: Mapping[str, object]) -> list[object]:
         statement, names = _compiled(sql)
         return [statement, *(parameters[name] for name in names)]
 
 
+class Tx(Queries):
+    """A connection inside a transaction, as a function needs that takes a lock or writes more than once."""
+
+    async def rollback(self) -> None:
+        """Undo the transaction, as a dry run does. Nothing more may be written in it."""
+        await self._connection.execute("ROLLBACK")
+
+
 def matching(conditions: Mapping[str, str], **values: object) -> str:
     """A WHERE clause of the conditions whose value was given, so that each mix of filters gets a plan of its own."""
     return " AND ".join(sql for name, sql in conditions.items() if values[name] is not None) or "true"
+
+
+Q = TypeVar("Q", bound=Queries)
 
 
 class Database:
@@ -116,21 +125,21 @@ class Database:
         `by_index` is for one that touches few rows however large the site: each of its statements is planned once, with
         indexes, whatever the statistics said at the time.
         """
-        return self._use(_BY_INDEX if by_index else "BEGIN")
+        return self._use(Tx, _BY_INDEX if by_index else "BEGIN")
 
-    def statements(self) -> AbstractAsyncContextManager[Tx]:
+    def statements(self) -> AbstractAsyncContextManager[Queries]:
         """For statements that each stand alone, which saves two round trips."""
-        return self._use(None)
+        return self._use(Queries, None)
 
     @asynccontextmanager
-    async def _use(self, begin: str | None) -> AsyncIterator[Tx]:
+    async def _use(self, kind: type[Q], begin: str | None) -> AsyncIterator[Q]:
         try:
             await self._pool
             async with self._pool.acquire(timeout=10) as connection:
                 try:
                     if begin:
                         await connection.execute(begin)
-                    yield Tx(connection)
+                    yield kind(connection)
                     if connection.is_in_transaction():
                         await connection.execute("COMMIT")
                 except BaseException as error:
@@ -147,8 +156,8 @@ class Database:
 
     async def ping(self) -> None:
         try:
-            async with asyncio.timeout(3), self.statements() as tx:
-                await tx.value("SELECT 1 FROM site")
+            async with asyncio.timeout(3), self.statements() as db:
+                await db.value("SELECT 1 FROM site")
         except TimeoutError as error:
             raise DatabaseUnavailable(error) from error
 

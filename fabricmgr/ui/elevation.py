@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from fabricmgr.api.call import Call
-from fabricmgr.control import fleet
+from fabricmgr.control.evidence import fleet
 from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Gpu, RackDetail, Tray
 from fabricmgr.store.paging import Paging
@@ -31,9 +31,9 @@ class Elevation:
 
 
 async def of(request: Call, name: str) -> Elevation:
-    rack = await fleet.rack(request.plane, name)
+    rack = await fleet.rack(request.plane.replica, name)
     gpus = defaultdict(list)
-    for gpu in (await fleet.gpus(request.plane, request.caller, _EVERY_GPU, GpuFilters(rack=rack.name))).items:
+    for gpu in (await fleet.gpus(request.plane.database, request.caller, _EVERY_GPU, GpuFilters(rack=rack.name))).items:
         gpus[gpu.node].append(gpu)
     trays = sorted(rack.nodes, key=lambda tray: (tray.chassis or 0, -(tray.tray or 0), tray.name))
     nvl72 = [tray.tray for tray in rack.nodes] == list(range(_NVL72_TRAYS))

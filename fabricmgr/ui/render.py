@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import MediaType, Response
 
 from fabricmgr.api.call import Call
-from fabricmgr.control import maintenance
+from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import some
 from fabricmgr.models.maintenance import RESTORED
@@ -37,7 +37,7 @@ _templates.globals |= {
 
 async def page(request: Call, template: str, /, **context: object) -> Response[str]:
     """A whole page or, for a browser that already shows it, the regions that have changed."""
-    regions, context["pause"] = Regions(), await maintenance.site_paused(request.plane)
+    regions, context["pause"] = Regions(), await maintenance.site_paused(request.plane.replica)
     reply = await asyncio.to_thread(html, request, template, live=regions, **context)
     if HELD not in request.headers:
         return reply

@@ -9,7 +9,7 @@ from litestar.datastructures import Cookie
 from litestar.handlers import BaseRouteHandler
 
 from fabricmgr.api.call import Call
-from fabricmgr.control import sessions
+from fabricmgr.control.identity import sessions
 from fabricmgr.domain.errors import Rejected
 
 COOKIE = "fabricmgr_session"
@@ -34,7 +34,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
         return
     if not (secret := request.cookies.get(COOKIE)):
         raise Rejected("unauthenticated", "Sign in first.")
-    request.scope["user"] = caller = await sessions.resume(request.plane, secret)
+    request.scope["user"] = caller = await sessions.resume(request.plane.replica, secret)
     caller.require(handler.opt["right"])
     if changing:
         sent = str((await request.form()).get("csrf", ""))

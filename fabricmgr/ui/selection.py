@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fabricmgr.client import InvalidInput, hostlist
-from fabricmgr.control import overview
+from fabricmgr.control.evidence import overview
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.tenants import Operation, Selector, Tenant
@@ -24,7 +24,7 @@ def parse(text: str) -> list[Selector]:
 
 
 async def moved(plane: Plane, operation: Operation, tenant: Tenant | None = None) -> Moved:
-    sizes = await overview.node_sizes(plane, [each.node for each in (*operation.added, *operation.removed)])
+    sizes = await overview.node_sizes(plane.database, [each.node for each in (*operation.added, *operation.removed)])
     leaving = {each.node: each.indices for each in operation.removed}
     staying = [each.node for each in tenant.gpus if each.indices != leaving.get(each.node)] if tenant else []
     added, removed = hostlist.fold_gpus(operation.added, sizes), hostlist.fold_gpus(operation.removed, sizes)

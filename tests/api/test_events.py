@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from fabricmgr.store import events, metrics
-from fabricmgr.store.events import NewEvent
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.evidence import metrics
 from tests.support.api import eventually, ok, problem
 
 

@@ -48,11 +48,11 @@ async def test_unknown_values_are_named_and_history_stays_findable(api, sim):
 
 def test_every_type_that_the_source_logs_can_be_asked_for():
     package = Path(fabricmgr.__file__).parent
-    source = "".join(file.read_text() for layer in ("control", "store") for file in (package / layer).glob("*.py"))
+    source = "".join(file.read_text() for layer in ("control", "store") for file in (package / layer).rglob("*.py"))
     types = re.findall(r'NewEvent\(\s*"([a-z_.]+)"', source)
     assert len(types) > len(FAMILIES) and [each for each in types if why_unknown(each)] == []
 
-    judges = (package / "domain/audit.py").read_text() + (package / "control/inspection.py").read_text()
+    judges = (package / "domain/audit.py").read_text() + (package / "control/evidence/readings.py").read_text()
     findings = re.findall(r'"(\w+)", "(breach|warning|unverified)", [a-z]', judges)
     types = [f"{'breach' if severity == 'breach' else 'drift'}.{code}" for code, severity in findings]
     assert len(types) > 5 and [each for each in types if why_unknown(each)] == []

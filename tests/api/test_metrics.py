@@ -9,8 +9,9 @@ from ruamel.yaml import YAML
 
 from fabricmgr import server
 from fabricmgr.settings import Settings
-from fabricmgr.store import events, metrics
-from fabricmgr.store.events import NewEvent
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.evidence import metrics
 from tests.support.api import Api, eventually, ok, problem
 
 ROOT = Path(__file__).parents[2]
@@ -123,10 +124,12 @@ async def test_alerts_panels_and_docs_name_the_metrics_that_exist(serve):
     for query in [*RULES, *(target for panel in panels for target in panel["targets"])]:
         used = set(re.findall(r"fabricmgr_\w+", query["expr"]))
         assert used and used <= series, query
-    assert set(re.findall(r"^\| `(fabricmgr_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M)) == set(declared)
+    assert set(re.findall(r"^\| `(fabricmgr_\w+)", (ROOT / "docs/operate/metrics.md").read_text(), re.M)) == set(
+        declared
+    )
 
 
 def test_every_alert_points_at_a_heading_of_the_runbook():
-    headings = re.findall(r"^#+ (.+)", (ROOT / "docs/runbook.md").read_text(), re.M)
-    anchors = {f"docs/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings}
+    headings = re.findall(r"^#+ (.+)", (ROOT / "docs/operate/runbook.md").read_text(), re.M)
+    anchors = {f"docs/operate/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings}
     assert RULES and {rule["annotations"]["runbook_url"] for rule in RULES} <= anchors

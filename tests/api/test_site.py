@@ -2,9 +2,9 @@
 
 import copy
 
-from tests.lifecycle.waiting import until_site_is_read
 from tests.support import fabric
 from tests.support.api import ok, problem
+from tests.support.waiting import until_site_is_read
 
 
 async def test_a_dry_run_warns_of_the_default_partition_and_changes_nothing(serve, sim):

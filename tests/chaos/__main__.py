@@ -1,4 +1,4 @@
-"""`make chaos`. docs/chaos.md describes the run and its report."""
+"""`make chaos`. docs/develop/chaos.md describes the run and its report."""
 
 import secrets
 import shutil

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from fabricmgr.control import converge, reconciler, saga
+from fabricmgr.control.fencing import converge
+from fabricmgr.control.operations import saga
+from fabricmgr.control.reconcile import reconciler
 from fabricmgr.domain import audit, planner
-from fabricmgr.store import allocations
+from fabricmgr.store.operations import allocations
 
 BREAKS = {}
 

@@ -7,7 +7,8 @@ from fabricmgr.cli import output
 from fabricmgr.client import Client
 from fabricmgr.models import sitefile
 from fabricmgr.models.site import Site
-from fabricmgr.store import events, metrics
+from fabricmgr.store.events import events
+from fabricmgr.store.evidence import metrics
 from tests.support.api import ok
 
 

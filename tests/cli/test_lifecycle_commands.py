@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lifecycle.waiting import stop_for_restore, until_site_is_read
 from tests.support import fabric
+from tests.support.waiting import stop_for_restore, until_site_is_read
 
 pytestmark = pytest.mark.slow
 

@@ -106,7 +106,9 @@ async def test_following_loses_and_repeats_nothing_across_a_restart(client, rela
 async def test_the_documented_example_runs(api, monkeypatch):
     monkeypatch.setenv("FABRICMGR_URL", api.url)
     monkeypatch.setenv("FABRICMGR_TOKEN", ADMIN_TOKEN)
-    example = (Path(__file__).parents[2] / "docs/client.md").read_text().split("```python\n")[1].split("```")[0]
+    example = (
+        (Path(__file__).parents[2] / "docs/reference/client.md").read_text().split("```python\n")[1].split("```")[0]
+    )
     printed = []
     await asyncio.to_thread(exec, example, {"print": lambda *words: printed.append(words)})
     assert printed[0][0] in ("quota_exceeded", "no_capacity")

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from structlog.contextvars import get_contextvars
 
-from fabricmgr.control import coordinator
+from fabricmgr.control.operations import coordinator
 from fabricmgr.store.database import Database
 from fabricmgr_adapters.nmxc import NmxController
 from fabricmgr_adapters.ufm import Ufm

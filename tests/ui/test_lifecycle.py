@@ -6,9 +6,9 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from fabricmgr.models.maintenance import RESTORED
-from tests.lifecycle.waiting import until_site_is_read
 from tests.support import fabric
 from tests.support.api import eventually, ok
+from tests.support.waiting import until_site_is_read
 from tests.ui.visitor import consent, filled, held, regions, words
 
 BROWSER = {"Accept": "text/html,*/*"}

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from fabricmgr.api.call import OPEN, needs
-from fabricmgr.control import access, sessions
+from fabricmgr.control.identity import sessions, tokens
 from fabricmgr.domain.access import Right
 from fabricmgr.ui import security
 from tests.support.api import ADMIN_TOKEN, ok
@@ -87,7 +87,7 @@ async def test_a_form_needs_its_own_sessions_csrf_token(api, visit):
 
 
 async def test_a_page_that_states_no_right_is_shut(api):
-    cookies = {security.COOKIE: await sessions.start(api.plane, access.ADMIN)}
+    cookies = {security.COOKIE: await sessions.start(api.plane.replica, tokens.ADMIN)}
     request = SimpleNamespace(method="GET", cookies=cookies, plane=api.plane, scope={})
     await security.guard(request, SimpleNamespace(opt=OPEN | needs(Right.READ_OWN)))
     with pytest.raises(KeyError, match="right"):

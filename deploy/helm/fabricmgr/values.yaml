@@ -33,4 +33,4 @@ tolerations: []
 monitoring:
   enabled: false
   labels: {}
-  runbookUrl: docs/runbook.md
+  runbookUrl: docs/operate/runbook.md

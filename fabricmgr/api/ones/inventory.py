@@ -8,7 +8,7 @@ from litestar.params import FromPath, QueryParameter
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.ones import views
 from fabricmgr.api.ones.wire import Json
-from fabricmgr.control import ones
+from fabricmgr.control.evidence import ones
 from fabricmgr.domain.access import Right
 
 _FABRIC = {"id": 1, "description": "Managed by fabricmgr"}
@@ -16,7 +16,7 @@ _FABRIC = {"id": 1, "description": "Managed by fabricmgr"}
 
 @get("/fabrics", opt=needs(Right.READ_ALL))
 async def list_fabrics(request: Call) -> Json:
-    name, racks = request.plane.settings.ones_fabric, await ones.rack_count(request.plane)
+    name, racks = request.plane.settings.ones_fabric, await ones.rack_count(request.plane.database)
     return {"fabrics": [_FABRIC | {"fabricName": name, "numOfSUs": racks, "maxNumOfSUs": racks}]}
 
 
@@ -31,13 +31,13 @@ async def fabric_by_name(request: Call) -> Json:
 
 
 async def _fabric(request: Call) -> Json:
-    name, racks = request.plane.settings.ones_fabric, await ones.rack_count(request.plane)
+    name, racks = request.plane.settings.ones_fabric, await ones.rack_count(request.plane.database)
     return _FABRIC | {"name": name, "numOfSus": racks, "isOnesControlled": True}
 
 
 @get("/fabrics/{fabric:str}/available_servers", opt=needs(Right.READ_ALL))
 async def available_servers(request: Call) -> Json:
-    return {"availableGPUs": await ones.free_nodes(request.plane)}
+    return {"availableGPUs": await ones.free_nodes(request.plane.database)}
 
 
 @get("/fabrics/{fabric:str}/gpuTenantMappings", opt=needs(Right.READ_OWN))

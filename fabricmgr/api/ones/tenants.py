@@ -12,9 +12,9 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.api.ones import views, wire
 from fabricmgr.api.ones.wire import Fault, Json, success
 from fabricmgr.api.problems import OperationFailed
-from fabricmgr.control import coordinator, tenancy
-from fabricmgr.control.coordinator import Options
-from fabricmgr.control.planning import Change
+from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import validated
@@ -31,7 +31,7 @@ async def create_tenant(request: Call, data: JSONBody[wire.NewTenant]) -> Respon
     if limit is not None and limit < 1:
         raise Fault(400, "MAX_GPUS_INVALID", "maxGpusAllowed is 1 or more, or -1 for no limit.")
     new = NewTenant(name=data.tenant_name, description=data.description or "", gpu_limit=limit)
-    tenant = await tenancy.create(request.plane, request.caller, new)
+    tenant = await tenancy.create(request.plane.replica, request.caller, new)
     if _is_async(request):
         # Creation touches no device, so it is no operation of ours. The tenant's id, as a UUID, stands in for one.
         return _accepted(UUID(int=tenant.id), "TENANT_CREATE")
@@ -46,7 +46,7 @@ async def list_tenants(request: Call) -> Json:
 
 @get(ONE, opt=needs(Right.READ_OWN))
 async def get_tenant(request: Call, name: FromPath[str]) -> Json:
-    (view,) = await views.tenants(request.plane, [await tenancy.get(request.plane, request.caller, name)])
+    (view,) = await views.tenants(request.plane, [await tenancy.get(request.plane.replica, request.caller, name)])
     return {"tenant": view}
 
 
@@ -64,7 +64,7 @@ async def change_servers(request: Call, name: FromPath[str], data: JSONBody[wire
 @post(f"{ONE}/gpus", opt=needs(Right.OPERATE), status_code=200)
 async def change_gpus(request: Call, fabric: FromPath[str], name: FromPath[str], data: JSONBody[wire.Gpus]) -> Json:
     change = _change(name, data.operation, data.selectors())
-    operation = await coordinator.submit(request.plane, request.caller, change)
+    operation = await coordinator.submit(request.plane.fencing, request.caller, change)
     if operation.state != "succeeded":
         raise OperationFailed(operation)
     done = {
@@ -84,8 +84,8 @@ async def change_gpus(request: Call, fabric: FromPath[str], name: FromPath[str],
 async def get_operation(request: Call, id: FromPath[UUID]) -> Json:
     plane, caller = request.plane, request.caller
     if id.int >= 2**31:
-        return views.operation(plane, await tenancy.operation(plane, caller, id))
-    found = await tenancy.page(plane, replace(caller, tenant_id=id.int), Paging(1))
+        return views.operation(plane, await tenancy.operation(plane.database, caller, id))
+    found = await tenancy.page(plane.replica, replace(caller, tenant_id=id.int), Paging(1))
     if not found.items or not caller.sees(id.int):
         raise Rejected("not_found", f"There is no operation {id}.")
     tenant = found.items[0]
@@ -119,7 +119,7 @@ async def _run(request: Call, change: Change) -> Response[Json]:
     if key and len(key) > 255:
         raise Rejected("invalid_request", "An Idempotency-Key has at most 255 characters.")
     options = Options(wait=not _is_async(request), idempotency_key=key)
-    operation = await coordinator.submit(request.plane, request.caller, change, options)
+    operation = await coordinator.submit(request.plane.fencing, request.caller, change, options)
     if not options.wait or operation.state == "running":
         return _accepted(operation.id, views.operation_type(operation))
     if operation.state != "succeeded":

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from fabricmgr.api.call import Call
 from fabricmgr.api.ones.wire import Json
-from fabricmgr.control import ones, tenancy
+from fabricmgr.control.evidence import ones
+from fabricmgr.control.operations import tenancy
 from fabricmgr.control.plane import Plane
 from fabricmgr.models.tenants import Operation, Tenant
 from fabricmgr.store.paging import Paging
@@ -15,16 +16,16 @@ _TYPES = {"create": "TENANT_CREATE", "delete": "TENANT_DELETE", "release": "GPU_
 
 async def visible_tenants(request: Call, name: str | None = None) -> list[Tenant]:
     """ONES has no pages."""
-    page = await tenancy.page(request.plane, request.caller, Paging(), name)
+    page = await tenancy.page(request.plane.replica, request.caller, Paging(), name)
     found = page.items
     while page.next:
-        page = await tenancy.page(request.plane, request.caller, Paging(cursor=page.next), name)
+        page = await tenancy.page(request.plane.replica, request.caller, Paging(cursor=page.next), name)
         found += page.items
     return found
 
 
 async def tenants(plane: Plane, found: Sequence[Tenant]) -> list[Json]:
-    shares = await ones.rack_shares(plane, [tenant.id for tenant in found])
+    shares = await ones.rack_shares(plane.database, [tenant.id for tenant in found])
     return [_tenant(plane, tenant, shares) for tenant in found]
 
 

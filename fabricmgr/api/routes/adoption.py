@@ -5,7 +5,7 @@ from litestar.params import JSONBody
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import DryRun
-from fabricmgr.control import adoption
+from fabricmgr.control.site import adoption
 from fabricmgr.domain.access import Right
 from fabricmgr.models.adoption import Adoption, Candidates
 
@@ -13,10 +13,10 @@ from fabricmgr.models.adoption import Adoption, Candidates
 @get("/adoption", opt=needs(Right.READ_ALL), tags=["onboarding"])
 async def preview_adoption(request: Call) -> Candidates:
     """Read the devices now, and group their foreign partitions into possible tenants."""
-    return await adoption.preview(request.plane)
+    return await adoption.preview(request.plane.readers)
 
 
 @post("/adoption", opt=needs(Right.OPERATE), tags=["onboarding"], status_code=200)
 async def adopt(request: Call, data: JSONBody[Adoption], dry_run: DryRun = False) -> Candidates:
     """Turn partitions and PKeys into new tenants, all or nothing, with no write to any device."""
-    return await adoption.adopt(request.plane, request.caller, data, dry_run=dry_run)
+    return await adoption.adopt(request.plane.readers, request.caller, data, dry_run=dry_run)

@@ -10,7 +10,8 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import eventlog, filters
+from fabricmgr.control.events import eventlog
+from fabricmgr.control.evidence import filters
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import EventFilters, Severity
@@ -34,15 +35,15 @@ async def stream_events(
     412 says that the log cannot be resumed from there with none lost.
     """
     plane, wanted = request.plane, EventFilters(tenant, device, type, severity)
-    await filters.check(plane, request.caller, tenant=tenant, device=device, event_type=type)
-    after = await eventlog.position(plane) if last_event_id is None else last_event_id
-    await eventlog.check_resumable(plane, after)
+    await filters.check(plane.database, request.caller, tenant=tenant, device=device, event_type=type)
+    after = await eventlog.position(plane.database) if last_event_id is None else last_event_id
+    await eventlog.check_resumable(plane.database, after)
 
     async def messages() -> AsyncIterator[ServerSentEventMessage]:
         # A message with no data says where the stream stands, so that a client can resume even if it has had no event.
         yield ServerSentEventMessage(None, id=after)
         with suppress(eventlog.Gap):  # the client hears of it as it resumes
-            async with aclosing(eventlog.batches(plane, after, wanted, request.caller.tenant_id)) as batches:
+            async with aclosing(eventlog.batches(plane.replica, after, wanted, request.caller.tenant_id)) as batches:
                 async for batch in batches:
                     if not await request.still_welcome():
                         return
@@ -64,5 +65,7 @@ async def list_events(
     severity: FromQuery[Severity | None] = None,
 ) -> Page[Event]:
     """Newest first."""
-    await filters.check(request.plane, request.caller, tenant=tenant, device=device, event_type=type)
-    return await eventlog.page(request.plane, request.caller, paging, EventFilters(tenant, device, type, severity))
+    await filters.check(request.plane.database, request.caller, tenant=tenant, device=device, event_type=type)
+    return await eventlog.page(
+        request.plane.database, request.caller, paging, EventFilters(tenant, device, type, severity)
+    )

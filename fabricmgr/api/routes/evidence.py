@@ -9,7 +9,7 @@ from litestar.params import FromPath, QueryParameter
 from fabricmgr.api import printable
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import moment
-from fabricmgr.control import evidence, filters, usage
+from fabricmgr.control.evidence import filters, isolation_report, usage
 from fabricmgr.domain.access import Right
 from fabricmgr.models.evidence import IsolationReport, Usage
 
@@ -22,13 +22,13 @@ Whose = Annotated[str | None, QueryParameter(description="Also finds deleted ten
 @get("/tenants/{name:str}/report", opt=needs(Right.READ_OWN), tags=TAGS)
 async def get_isolation_report(request: Call, name: FromPath[str]) -> IsolationReport:
     """Read the tenant's devices now. The report names no other tenant."""
-    return await evidence.report(request.plane, request.caller, name)
+    return await isolation_report.report(request.plane.readers, request.caller, name)
 
 
 @get("/tenants/{name:str}/report.html", opt=needs(Right.READ_OWN), tags=TAGS, media_type="text/html")
 async def get_isolation_page(request: Call, name: FromPath[str]) -> Response[str]:
     """The isolation report as one printable page."""
-    return printable.page(await evidence.report(request.plane, request.caller, name))
+    return printable.page(await isolation_report.report(request.plane.readers, request.caller, name))
 
 
 @get("/usage", opt=needs(Right.READ_OWN), tags=TAGS)
@@ -44,5 +44,7 @@ async def get_usage_csv(request: Call, since: Since = None, until: Until = None,
 
 
 async def _usage(request: Call, since: datetime | None, until: datetime | None, tenant: str | None) -> Usage:
-    await filters.check(request.plane, request.caller, tenant=tenant)
-    return await usage.report(request.plane, request.caller, moment("since", since), moment("until", until), tenant)
+    await filters.check(request.plane.database, request.caller, tenant=tenant)
+    return await usage.report(
+        request.plane.database, request.caller, moment("since", since), moment("until", until), tenant
+    )

@@ -7,7 +7,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import audit, filters, fleet
+from fabricmgr.control.evidence import audit, filters, fleet
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.base import Page
@@ -19,18 +19,18 @@ TAGS = ["fleet"]
 
 @get("/racks", opt=needs(Right.READ_ALL), tags=TAGS)
 async def list_racks(request: Call, paging: Paged) -> Page[Rack]:
-    return await fleet.racks(request.plane, paging)
+    return await fleet.racks(request.plane.replica, paging)
 
 
 @get("/racks/{name:str}", opt=needs(Right.READ_ALL), tags=TAGS)
 async def get_rack(request: Call, name: FromPath[str]) -> RackDetail:
     """A rack with its trays and its partitions, foreign ones included."""
-    return await fleet.rack(request.plane, name)
+    return await fleet.rack(request.plane.replica, name)
 
 
 @get("/subnets", opt=needs(Right.READ_ALL), tags=TAGS)
 async def list_subnets(request: Call, paging: Paged) -> Page[Subnet]:
-    return await fleet.subnets(request.plane, paging)
+    return await fleet.subnets(request.plane.replica, paging)
 
 
 @get("/gpus", opt=needs(Right.READ_OWN), tags=TAGS)
@@ -42,11 +42,11 @@ async def list_gpus(
     tenant: FromQuery[str | None] = None,
     gpu_state: Annotated[GpuState | None, QueryParameter(name="state")] = None,
 ) -> Page[Gpu]:
-    await filters.check(request.plane, request.caller, tenant=tenant, device=rack, node=node)
-    return await fleet.gpus(request.plane, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
+    await filters.check(request.plane.database, request.caller, tenant=tenant, device=rack, node=node)
+    return await fleet.gpus(request.plane.database, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
 
 
 @get("/audit", opt=needs(Right.READ_OWN), tags=TAGS)
 async def run_audit(request: Call, tenant: FromQuery[str | None] = None) -> Audit:
     """Read the devices now, and judge whether tenants are isolated."""
-    return await audit.live(request.plane, request.caller, tenant)
+    return await audit.live(request.plane.readers, request.caller, tenant)

@@ -9,7 +9,8 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged, moment
-from fabricmgr.control import filters, tenancy
+from fabricmgr.control.evidence import filters
+from fabricmgr.control.operations import tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import OperationFilters
@@ -29,11 +30,11 @@ async def list_operations(
     until: FromQuery[datetime | None] = None,
 ) -> Page[Operation]:
     """Newest first."""
-    await filters.check(request.plane, request.caller, tenant=tenant, node=node)
+    await filters.check(request.plane.database, request.caller, tenant=tenant, node=node)
     wanted = OperationFilters(tenant, operation_state, node, moment("since", since), moment("until", until))
-    return await tenancy.history(request.plane, request.caller, paging, wanted)
+    return await tenancy.history(request.plane.database, request.caller, paging, wanted)
 
 
 @get("/operations/{id:uuid}", opt=needs(Right.READ_OWN), tags=TAGS)
 async def get_operation(request: Call, id: FromPath[UUID]) -> Operation:
-    return await tenancy.operation(request.plane, request.caller, id)
+    return await tenancy.operation(request.plane.database, request.caller, id)

@@ -7,7 +7,8 @@ from litestar.params import FromPath, JSONBody, QueryParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import DryRun, IfMatch
-from fabricmgr.control import fleet, site
+from fabricmgr.control.evidence import fleet
+from fabricmgr.control.site import documents
 from fabricmgr.domain.access import Right
 from fabricmgr.models.fleet import RackDetail
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES, Site, SiteResult
@@ -18,7 +19,7 @@ TAGS = ["site"]
 @get("/site", opt=needs(Right.READ_ALL), tags=TAGS)
 async def get_site(request: Call) -> Response[Site]:
     """The site document as last applied, with its defaults filled in."""
-    document, etag = await site.get(request.plane)
+    document, etag = await documents.get(request.plane.database)
     return Response(document, headers={"ETag": etag})
 
 
@@ -31,8 +32,8 @@ async def apply_site(
     readdress: Annotated[list[str] | None, QueryParameter(description="A subnet in use whose UFM has moved.")] = None,
 ) -> Response[SiteResult]:
     """Replace the site document, all or nothing. It works while devices are down."""
-    result, etag = await site.apply(
-        request.plane, request.caller, data, dry_run=dry_run, if_match=if_match, readdress=readdress or ()
+    result, etag = await documents.apply(
+        request.plane.replica, request.caller, data, dry_run=dry_run, if_match=if_match, readdress=readdress or ()
     )
     return Response(result, headers={"ETag": etag})
 
@@ -40,5 +41,5 @@ async def apply_site(
 @post("/racks/{name:str}/trust", opt=needs(Right.ADMINISTER), tags=TAGS, status_code=200)
 async def trust_rack(request: Call, name: FromPath[str]) -> RackDetail:
     """Accept the controller that now answers at this rack's address, although its identity has changed."""
-    await site.trust(request.plane, request.caller, name)
-    return await fleet.rack(request.plane, name)
+    await documents.trust(request.plane.replica, request.caller, name)
+    return await fleet.rack(request.plane.replica, name)

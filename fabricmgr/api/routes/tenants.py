@@ -10,8 +10,8 @@ from fabricmgr.api import replies
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.openapi import CHANGE_RESPONSES
 from fabricmgr.api.params import Abandon, Asked, IfMatch, Paged
-from fabricmgr.control import placement, tenancy
-from fabricmgr.control.planning import Change
+from fabricmgr.control.operations import placement, tenancy
+from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.tenants import Allocation, GpuSet, NewTenant, Operation, Resize, Tenant, TenantPatch
@@ -22,18 +22,18 @@ ONE = "/tenants/{name:str}"
 
 @post("/tenants", opt=needs(Right.OPERATE), tags=TAGS)
 async def create_tenant(request: Call, data: JSONBody[NewTenant]) -> Response[Tenant]:
-    tenant = await tenancy.create(request.plane, request.caller, data)
+    tenant = await tenancy.create(request.plane.replica, request.caller, data)
     return Response(tenant, headers={"ETag": tenant.etag, "Location": f"/api/v1/tenants/{tenant.name}"})
 
 
 @get("/tenants", opt=needs(Right.READ_OWN), tags=TAGS)
 async def list_tenants(request: Call, paging: Paged) -> Page[Tenant]:
-    return await tenancy.page(request.plane, request.caller, paging)
+    return await tenancy.page(request.plane.replica, request.caller, paging)
 
 
 @get(ONE, opt=needs(Right.READ_OWN), tags=TAGS)
 async def get_tenant(request: Call, name: FromPath[str]) -> Response[Tenant]:
-    tenant = await tenancy.get(request.plane, request.caller, name)
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
     return Response(tenant, headers={"ETag": tenant.etag})
 
 
@@ -42,9 +42,9 @@ async def update_tenant(
     request: Call, name: FromPath[str], data: JSONBody[TenantPatch], if_match: IfMatch = None
 ) -> Response[Tenant]:
     """Change the fields given. A new `pkey_policy` runs as an operation, since it can make or remove a PKey."""
-    operation = await tenancy.update(request.plane, request.caller, name, data, if_match)
+    operation = await tenancy.update(request.plane.fencing, request.caller, name, data, if_match)
     outcome = operation and replies.answer(request, operation)
-    tenant = await tenancy.get(request.plane, request.caller, name)
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
     if outcome and outcome.status_code == 202:
         return Response(tenant, status_code=202, headers=outcome.headers)
     return Response(tenant, headers={"ETag": tenant.etag})

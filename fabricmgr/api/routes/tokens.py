@@ -7,7 +7,8 @@ from litestar.params import FromQuery, JSONBody, PathParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
-from fabricmgr.control import access, filters, sessions
+from fabricmgr.control.evidence import filters
+from fabricmgr.control.identity import sessions, tokens
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, SignInLink, Token
@@ -18,18 +19,18 @@ TAGS = ["tokens"]
 @post("/tokens", opt=needs(Right.ADMINISTER), tags=TAGS)
 async def create_token(request: Call, data: JSONBody[NewToken]) -> IssuedToken:
     """The reply shows the token this once."""
-    return await access.issue(request.plane, request.caller, data)
+    return await tokens.issue(request.plane.database, request.caller, data)
 
 
 @get("/tokens", opt=needs(Right.ADMINISTER), tags=TAGS)
 async def list_tokens(request: Call, paging: Paged, tenant: FromQuery[str | None] = None) -> Page[Token]:
-    await filters.check(request.plane, request.caller, tenant=tenant)
-    return await access.page(request.plane, paging, tenant)
+    await filters.check(request.plane.database, request.caller, tenant=tenant)
+    return await tokens.page(request.plane.database, paging, tenant)
 
 
 @delete("/tokens/{id:int}", opt=needs(Right.ADMINISTER), tags=TAGS)
 async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=2**31)]) -> None:
-    await access.revoke(request.plane, request.caller, id)
+    await tokens.revoke(request.plane.database, request.caller, id)
 
 
 @get("/whoami", opt=needs(Right.READ_OWN), tags=TAGS)
@@ -43,4 +44,4 @@ async def create_sign_in_link(request: Call) -> SignInLink:
     until = None
     if request.gate.oidc and sessions.by_sso(request.caller):  # a JWT must not buy a session that outlives it
         until = (await request.gate.oidc.bearer(request.headers["authorization"].split()[-1])).expires_at
-    return SignInLink(path=await sessions.link(request.plane, request.caller, until))
+    return SignInLink(path=await sessions.link(request.plane.replica, request.caller, until))

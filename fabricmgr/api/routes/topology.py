@@ -9,8 +9,10 @@ from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, HeaderParameter, QueryParameter, SkipValidation
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import placement, switches, topology
-from fabricmgr.control.topology import Document
+from fabricmgr.control.evidence import topology
+from fabricmgr.control.evidence.topology import Document
+from fabricmgr.control.operations import placement
+from fabricmgr.control.site import cabling
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sheets import decode_sheet
@@ -47,7 +49,7 @@ RENDERING = {"rendering": Provide(_rendering)}
 @get("/capacity", opt=needs(Right.READ_ALL), tags=TAGS)
 async def get_capacity(request: Call) -> Capacity:
     """The largest request that could be placed now, for each segment size."""
-    return await placement.capacity(request.plane)
+    return await placement.capacity(request.plane.database)
 
 
 @get("/tenants/{name:str}/topology", opt=needs(Right.READ_OWN), tags=TAGS, dependencies=RENDERING, responses=UNCHANGED)
@@ -55,7 +57,7 @@ async def get_tenant_topology(
     request: Call, name: FromPath[str], rendering: Rendering, format: FormatName = "graph", held: IfNoneMatch = ""
 ) -> Response[str]:
     """The tenant's nodes, as the file that its scheduler reads."""
-    return _file(await topology.render(request.plane, request.caller, name, format, rendering), held)
+    return _file(await topology.render(request.plane.database, request.caller, name, format, rendering), held)
 
 
 @get("/topology", opt=needs(Right.READ_ALL), tags=TAGS, dependencies=RENDERING, responses=UNCHANGED)
@@ -63,26 +65,26 @@ async def get_site_topology(
     request: Call, rendering: Rendering, format: FormatName = "graph", held: IfNoneMatch = ""
 ) -> Response[str]:
     """Every node of the site, in the same formats."""
-    return _file(await topology.render(request.plane, request.caller, None, format, rendering), held)
+    return _file(await topology.render(request.plane.database, request.caller, None, format, rendering), held)
 
 
 @get(f"{SUBNET}/switches", opt=needs(Right.READ_ALL), tags=TAGS)
 async def get_switches(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Each switch with its tier, its group and its hosts' ports."""
-    return await switches.describe(request.plane, name)
+    return await cabling.describe(request.plane.database, name)
 
 
 @put(f"{SUBNET}/ibnetdiscover", opt=needs(Right.ADMINISTER), tags=TAGS, request_max_body_size=MAX_DOCUMENT_BYTES)
 async def upload_ibnetdiscover(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Take the subnet's links from the body, which is ibnetdiscover's output, until UFM reports a change."""
     # A host can put any bytes in its description, and must not be able to spoil the file by it.
-    return await switches.upload(request.plane, name, (await request.body()).decode(errors="replace"))
+    return await cabling.upload(request.plane.database, name, (await request.body()).decode(errors="replace"))
 
 
 @get(f"{SUBNET}/cabling", opt=needs(Right.READ_ALL), tags=TAGS, media_type="text/csv")
 async def get_cabling(request: Call, name: FromPath[str]) -> str:
     """The links as they are, as a cabling plan."""
-    return await switches.plan_of(request.plane, name)
+    return await cabling.plan_of(request.plane.database, name)
 
 
 @post(
@@ -94,7 +96,7 @@ async def get_cabling(request: Call, name: FromPath[str]) -> str:
 )
 async def check_cabling(request: Call, name: FromPath[str]) -> CablingReport:
     """Compare the links with the body, which is a cabling plan in CSV. Changes nothing."""
-    return await switches.check(request.plane, name, decode_sheet(await request.body()))
+    return await cabling.check(request.plane.database, name, decode_sheet(await request.body()))
 
 
 def _file(document: Document, if_none_match: str) -> Response[str]:

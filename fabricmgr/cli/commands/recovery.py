@@ -22,7 +22,7 @@ recovery = app.command(App(name="recovery", help="After a restore: settle what d
 @app.command(group=SERVER)
 def backup(file: Path, /) -> None:
     """Write the database to a file, while servers run. It needs the server's settings, and no token."""
-    from fabricmgr.store import backup as backups
+    from fabricmgr.store.recovery import backup as backups
 
     _on_database(lambda url: backups.backup(url, file))
     output.say(f"Wrote {file}.")
@@ -36,7 +36,7 @@ def restore(
     replace: Annotated[bool, Parameter(help="Discard everything that the database holds now.")] = False,
 ) -> None:
     """Put a backup back, with every server stopped. The site is left paused."""
-    from fabricmgr.store import backup as backups
+    from fabricmgr.store.recovery import backup as backups
 
     _on_database(lambda url: backups.restore(url, file, getpass.getuser(), replace=replace))
     output.say("Restored, and the site is paused. Start the server, then run `fabricmgr recovery show`.")
@@ -45,8 +45,8 @@ def restore(
 
 def _on_database(work: Callable[[str], Coroutine[Any, Any, None]]) -> None:
     from fabricmgr import server
-    from fabricmgr.store.backup import BackupError
     from fabricmgr.store.database import DatabaseUnavailable
+    from fabricmgr.store.recovery.backup import BackupError
 
     try:
         with server.database_url(Settings()) as url:

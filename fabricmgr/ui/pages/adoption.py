@@ -3,7 +3,8 @@
 from litestar import Response, get, post
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import adoption, differences, recovering
+from fabricmgr.control.recovery import decisions, differences
+from fabricmgr.control.site import adoption
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.adoption import Adoption, Decision, read_partition
@@ -13,7 +14,7 @@ from fabricmgr.ui.render import go, html, page
 
 @get("/adoption", opt=needs(Right.READ_ALL))
 async def show_candidates(request: Call) -> Response[str]:
-    return await page(request, "adoption.html", found=await adoption.preview(request.plane))
+    return await page(request, "adoption.html", found=await adoption.preview(request.plane.readers))
 
 
 @post("/adoption", opt=needs(Right.OPERATE))
@@ -26,10 +27,10 @@ async def adopt(request: Call) -> Response[str]:
     if not tenants:
         raise Rejected("invalid_request", "Tick the tenants to adopt.")
     asked = forms.checked(Adoption, tenants=tenants)
-    found = await adoption.adopt(request.plane, request.caller, asked, dry_run=True)
+    found = await adoption.adopt(request.plane.readers, request.caller, asked, dry_run=True)
     if not await forms.confirmed(request, seal := forms.seal(found.tenants)):
         return html(request, "parts/adoption.html", found=found, seal=seal)
-    await adoption.adopt(request.plane, request.caller, asked)
+    await adoption.adopt(request.plane.readers, request.caller, asked)
     return go(request, "/tenants")
 
 
@@ -39,7 +40,7 @@ def _partitions(text: str) -> list[dict[str, object]]:
 
 @get("/recovery", opt=needs(Right.READ_ALL))
 async def show_differences(request: Call) -> Response[str]:
-    return await page(request, "recovery.html", found=await differences.find(request.plane))
+    return await page(request, "recovery.html", found=await differences.find(request.plane.readers))
 
 
 @post("/recovery", opt=needs(Right.OPERATE))
@@ -48,8 +49,8 @@ async def take_side(request: Call) -> Response[str]:
     if not (names := fields.getall("tenant", [])):
         raise Rejected("invalid_request", "Tick the tenants to decide.")
     decision = forms.checked(Decision, side=fields.get("side"), tenants=names)
-    tenants = (await recovering.decide(request.plane, request.caller, decision, dry_run=True)).tenants
+    tenants = (await decisions.decide(request.plane.fencing, request.caller, decision, dry_run=True)).tenants
     if not await forms.confirmed(request, seal := forms.seal(decision, tenants)):
         return html(request, "parts/decision.html", side=decision.side, tenants=tenants, seal=seal)
-    await recovering.decide(request.plane, request.caller, decision)
+    await decisions.decide(request.plane.fencing, request.caller, decision)
     return go(request, "/recovery")

@@ -4,7 +4,7 @@ from litestar import Response, get
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import audit, fleet, overview
+from fabricmgr.control.evidence import audit, fleet, overview
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
 from fabricmgr.store.paging import Paging
@@ -24,10 +24,14 @@ async def show_audit(request: Call) -> Response[str]:
     scope = forms.query(request, Scope)
     # The standing audit is the whole site's, and names every tenant.
     fresh = scope.now or bool(scope.tenant) or not request.caller.may(Right.READ_ALL)
-    found = await (audit.live(request.plane, request.caller, scope.tenant) if fresh else audit.standing(request.plane))
+    found = await (
+        audit.live(request.plane.readers, request.caller, scope.tenant)
+        if fresh
+        else audit.standing(request.plane.replica)
+    )
     shown = found.findings[:_MOST_FINDINGS]
-    names = await overview.member_names(request.plane, shown)
-    subnets = {each.name for each in (await fleet.subnets(request.plane, Paging())).items}
+    names = await overview.member_names(request.plane.database, shown)
+    subnets = {each.name for each in (await fleet.subnets(request.plane.replica, Paging())).items}
     return await page(
         request, "audit.html", audit=found, findings=shown, names=names, subnets=subnets, fresh=fresh, scope=scope
     )

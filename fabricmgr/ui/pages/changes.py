@@ -7,9 +7,10 @@ from litestar import Response, get, post
 from pydantic import BaseModel, Field
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import coordinator, overview, placement, tenancy
-from fabricmgr.control.coordinator import Options
-from fabricmgr.control.planning import Change
+from fabricmgr.control.evidence import overview
+from fabricmgr.control.operations import coordinator, placement, tenancy
+from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.placement import MAX_SEGMENT
@@ -45,19 +46,19 @@ async def choose(request: Call) -> Response[str]:
     wish = forms.read(Wish, {**request.query_params, "kind": request.url.path.strip("/")})
     if not caller.may(Right.OPERATE):
         return await page(
-            request, "resize.html", wish=wish, tenant=await tenancy.get(plane, caller, caller.tenant or "")
+            request, "resize.html", wish=wish, tenant=await tenancy.get(plane.replica, caller, caller.tenant or "")
         )
     if wish.kind == "allocate":
-        names = await overview.rack_names(plane, shown.racks, with_room=True)
+        names = await overview.rack_names(plane.database, shown.racks, with_room=True)
     else:
-        names = await overview.rack_names(plane, shown.racks, tenant=wish.tenant)
+        names = await overview.rack_names(plane.database, shown.racks, tenant=wish.tenant)
     first = (shown.page - 1) * _RACKS_ON_A_PAGE
     return await page(
         request,
         "change.html",
         wish=wish,
         shown=shown,
-        ids=await overview.tenant_ids(plane),
+        ids=await overview.tenant_ids(plane.database),
         elevations=[await elevation.of(request, name) for name in names[first : first + _RACKS_ON_A_PAGE]],
         places=_RACKS_ON_A_PAGE,
         pages=-(-len(names) // _RACKS_ON_A_PAGE),
@@ -70,8 +71,8 @@ async def preview(request: Call) -> Response[str]:
     if not wish.tenant or not (wish.gpus or wish.count):
         return html(request, "parts/preview.html", wish=wish, plan=None)
     change = _change(request, wish)
-    tenant = await tenancy.get(plane, caller, wish.tenant)
-    plan = await coordinator.submit(plane, caller, change, Options(dry_run=True, if_match=tenant.etag))
+    tenant = await tenancy.get(plane.replica, caller, wish.tenant)
+    plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=tenant.etag))
     moved = await selection.moved(plane, plan, tenant)
     if caller.may(Right.OPERATE):
         # What runs is then exactly what was shown, even if a count would be placed elsewhere by now.
@@ -83,7 +84,7 @@ async def preview(request: Call) -> Response[str]:
 async def run(request: Call) -> Response[str]:
     asked = await forms.form(request, Confirmation)
     options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
-    operation = await coordinator.submit(request.plane, request.caller, _change(request, asked), options)
+    operation = await coordinator.submit(request.plane.fencing, request.caller, _change(request, asked), options)
     return go(request, f"/operations/{operation.id}")
 
 

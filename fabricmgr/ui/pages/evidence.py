@@ -5,7 +5,7 @@ from litestar.params import FromPath
 
 from fabricmgr.api import printable
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import evidence, usage
+from fabricmgr.control.evidence import isolation_report, usage
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
 from fabricmgr.models.evidence import Usage
@@ -19,7 +19,7 @@ class UsageQuery(forms.Period):
 
 @get("/tenants/{name:str}/report", opt=needs(Right.READ_OWN))
 async def show_report(request: Call, name: FromPath[str]) -> Response[str]:
-    return printable.page(await evidence.report(request.plane, request.caller, name))
+    return printable.page(await isolation_report.report(request.plane.readers, request.caller, name))
 
 
 @get("/usage", opt=needs(Right.READ_OWN))
@@ -35,4 +35,4 @@ async def download_usage(request: Call) -> Response[str]:
 
 
 async def _usage(request: Call, asked: UsageQuery) -> Usage:
-    return await usage.report(request.plane, request.caller, *asked.moments(), asked.tenant)
+    return await usage.report(request.plane.database, request.caller, *asked.moments(), asked.tenant)

@@ -7,7 +7,9 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import audit, eventlog, overview, placement, tenancy
+from fabricmgr.control.events import eventlog
+from fabricmgr.control.evidence import audit, overview
+from fabricmgr.control.operations import placement, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.overview import Hit
 from fabricmgr.domain.placement import LARGE_SEGMENT
@@ -36,12 +38,12 @@ async def fleet(request: Call) -> Response[str]:
     plane, caller, view = request.plane, request.caller, forms.query(request, View)
     if not caller.may(Right.READ_ALL):
         return go(request, f"/tenants/{caller.tenant}")
-    found = await overview.fleet(plane)
+    found = await overview.fleet(plane.replica)
     if not found.racks:
         return await page(request, "welcome.html")
-    verdict = await audit.standing(plane)
-    stuck = await tenancy.history(plane, caller, Paging(20), OperationFilters(state="stuck"))
-    waiting = await tenancy.history(plane, caller, Paging(20), OperationFilters(state="rolling_back"))
+    verdict = await audit.standing(plane.replica)
+    stuck = await tenancy.history(plane.database, caller, Paging(20), OperationFilters(state="stuck"))
+    waiting = await tenancy.history(plane.database, caller, Paging(20), OperationFilters(state="rolling_back"))
     concerns = attention.concerns(found, verdict, stuck.items + waiting.items)
     tones = {concern.device: concern.tone for concern in reversed(concerns)}
     chosen = next((each for each in found.tenants if each.name.lower() == view.tenant.lower()), None)
@@ -64,24 +66,24 @@ async def fleet(request: Call) -> Response[str]:
         tones=tones,
         concerns=concerns,
         audit=verdict,
-        capacity=await placement.capacity(plane),
+        capacity=await placement.capacity(plane.database),
         large_segment=LARGE_SEGMENT,
-        operations=(await tenancy.history(plane, caller, Paging(3), OperationFilters())).items,
+        operations=(await tenancy.history(plane.database, caller, Paging(3), OperationFilters())).items,
     )
 
 
 @get("/racks/{name:str}", opt=needs(Right.READ_ALL))
 async def rack(request: Call, name: FromPath[str]) -> Response[str]:
     found = await elevation.of(request, name)
-    events = await eventlog.page(request.plane, request.caller, Paging(6), EventFilters(device=name))
-    ids = await overview.tenant_ids(request.plane)
+    events = await eventlog.page(request.plane.database, request.caller, Paging(6), EventFilters(device=name))
+    ids = await overview.tenant_ids(request.plane.database)
     return await page(request, "rack.html", elevation=found, rack=found.rack, ids=ids, events=events.items)
 
 
 @get("/search", opt=needs(Right.READ_ALL))
 async def search(request: Call) -> Response[str]:
     text = forms.query(request, Search).q
-    hits = {hit: _link(hit) for hit in await overview.search(request.plane, text)} if text else {}
+    hits = {hit: _link(hit) for hit in await overview.search(request.plane.database, text)} if text else {}
     if is_htmx(request):
         return html(request, "parts/hits.html", text=text, hits=hits)
     exact = [hit for hit in hits if hit.name.lower() == text.lower()] or list(hits)

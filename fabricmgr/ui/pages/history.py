@@ -9,7 +9,8 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import eventlog, tenancy
+from fabricmgr.control.events import eventlog
+from fabricmgr.control.operations import tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
 from fabricmgr.models.filters import EventFilters, OperationFilters, Severity
@@ -40,14 +41,14 @@ class EventQuery(BaseModel):
 async def operations(request: Call) -> Response[str]:
     asked = forms.query(request, OperationQuery)
     filters = OperationFilters(asked.tenant, asked.state, asked.node, *asked.moments())
-    found = await tenancy.history(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
+    found = await tenancy.history(request.plane.database, request.caller, Paging(_ROWS, asked.cursor), filters)
     states = [state for state in get_args(OperationState) if state != "planned"]
     return await page(request, "operations.html", found=found, asked=asked, states=states)
 
 
 @get("/operations/{id:uuid}", opt=needs(Right.READ_OWN))
 async def operation(request: Call, id: FromPath[UUID]) -> Response[str]:
-    found = await tenancy.operation(request.plane, request.caller, id)
+    found = await tenancy.operation(request.plane.database, request.caller, id)
     moved = await selection.moved(request.plane, found)
     return await page(request, "operation.html", operation=found, moved=moved, timeline=_timeline(found))
 
@@ -56,7 +57,7 @@ async def operation(request: Call, id: FromPath[UUID]) -> Response[str]:
 async def events(request: Call) -> Response[str]:
     asked = forms.query(request, EventQuery)
     filters = EventFilters(asked.tenant, asked.device, asked.type, asked.severity)
-    found = await eventlog.page(request.plane, request.caller, Paging(_ROWS, asked.cursor), filters)
+    found = await eventlog.page(request.plane.database, request.caller, Paging(_ROWS, asked.cursor), filters)
     return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity))
 
 

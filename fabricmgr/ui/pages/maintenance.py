@@ -7,7 +7,9 @@ from pydantic import AwareDatetime, BaseModel, NaiveDatetime
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import moment
-from fabricmgr.control import fleet, maintenance, overview
+from fabricmgr.control.evidence import fleet, overview
+from fabricmgr.control.recovery import differences
+from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Name
@@ -42,7 +44,7 @@ class Wiping(BaseModel):
 
 @get("/maintenance", opt=needs(Right.READ_ALL))
 async def show_maintenance(request: Call) -> Response[str]:
-    return await page(request, "maintenance.html", found=await maintenance.overview(request.plane))
+    return await page(request, "maintenance.html", found=await maintenance.overview(request.plane.replica))
 
 
 @get("/cordon", opt=OPERATOR)
@@ -53,20 +55,22 @@ async def cordon_page(request: Call) -> Response[str]:
 @post("/cordon", opt=OPERATOR)
 async def cordon(request: Call) -> Response[str]:
     asked = await forms.form(request, Hardware)
-    await maintenance.cordon(request.plane, request.caller, forms.checked(Cordon, **asked.named(), reason=asked.reason))
+    await maintenance.cordon(
+        request.plane.replica, request.caller, forms.checked(Cordon, **asked.named(), reason=asked.reason)
+    )
     return go(request, "/maintenance")
 
 
 @post("/uncordon", opt=OPERATOR, status_code=204)
 async def uncordon(request: Call) -> None:
     asked = await forms.form(request, Hardware)
-    await maintenance.uncordon(request.plane, request.caller, forms.checked(Uncordon, **asked.named()))
+    await maintenance.uncordon(request.plane.replica, request.caller, forms.checked(Uncordon, **asked.named()))
 
 
 @get("/pause", opt=OPERATOR)
 async def pause_page(request: Call) -> Response[str]:
-    asked, subnets = forms.query(request, Which), (await fleet.subnets(request.plane, Paging())).items
-    devices = [*(each.name for each in subnets), *await overview.rack_names(request.plane)]
+    asked, subnets = forms.query(request, Which), (await fleet.subnets(request.plane.replica, Paging())).items
+    devices = [*(each.name for each in subnets), *await overview.rack_names(request.plane.database)]
     if asked.device and asked.device.lower() not in map(str.lower, devices):  # the form would fall back on the site
         raise Rejected("not_found", f"The site has no rack or subnet called {asked.device}.")
     return await page(request, "pause.html", asked=asked, devices=devices)
@@ -74,19 +78,19 @@ async def pause_page(request: Call) -> Response[str]:
 
 @post("/pause", opt=OPERATOR)
 async def pause(request: Call) -> Response[str]:
-    await maintenance.pause(request.plane, request.caller, await forms.form(request, Pause))
+    await maintenance.pause(request.plane.replica, request.caller, await forms.form(request, Pause))
     return go(request, "/maintenance")
 
 
 @post("/resume", opt=OPERATOR)
 async def resume(request: Call) -> Response[str]:
-    await maintenance.resume(request.plane, request.caller, await forms.form(request, Resume))
+    await differences.resume(request.plane.readers, request.caller, await forms.form(request, Resume))
     return go(request, "/maintenance")
 
 
 @get("/wiped", opt=OPERATOR)
 async def wipe_page(request: Call) -> Response[str]:
-    waiting = (await maintenance.overview(request.plane)).awaiting_wipe
+    waiting = (await maintenance.overview(request.plane.replica)).awaiting_wipe
     return await page(request, "wiped.html", waiting=waiting, shown_at=datetime.now(UTC))
 
 
@@ -97,6 +101,6 @@ async def confirm_wipe(request: Call) -> Response[str]:
     if began and began > datetime.now(UTC):
         raise Rejected("invalid_request", "The wipe cannot have begun in the future. Give the time in UTC.")
     wipe = Wipe(gpus=selection.parse(asked.gpus), started_at=began)
-    if not (await maintenance.confirm_wipe(request.plane, request.caller, wipe)).gpus:
+    if not (await maintenance.confirm_wipe(request.plane.database, request.caller, wipe)).gpus:
         raise Rejected("invalid_request", "None of those is waiting for a wipe.")
     return go(request, "/maintenance")

@@ -9,7 +9,7 @@ from litestar import Response, get, post
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import doctor, onboarding, site
+from fabricmgr.control.site import doctor, documents, onboarding
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sheets import decode_sheet
@@ -40,7 +40,7 @@ async def draft_page(request: Call) -> Response[str]:
 @post("/site/discover", opt=ADMIN)
 async def discover(request: Call) -> Response[str]:
     """The addresses join the present site, since a draft that left it out would remove it."""
-    asked, (present, _) = await forms.form(request, Addresses), await site.get(request.plane)
+    asked, (present, _) = await forms.form(request, Addresses), await documents.get(request.plane.database)
     taken = {each.name.lower() for each in (*present.racks, *present.subnets)}
     rack_names = (f"rack{number:02}" for number in count())
     subnet_names = chain(["compute"], (f"compute{number}" for number in count(2)))
@@ -49,7 +49,7 @@ async def discover(request: Call) -> Response[str]:
     if not racks:
         raise Rejected("invalid_request", "Give the address of at least one rack's controller.")
     outline = forms.checked(Site, **{**dict(present), "racks": racks, "subnets": subnets})
-    return await _show(request, await onboarding.discover(request.plane, outline))
+    return await _show(request, await onboarding.discover(request.plane.settings, outline))
 
 
 def _devices(text: str, field: str, names: Iterable[str], taken: set[str]) -> Iterator[dict[str, str]]:
@@ -67,10 +67,10 @@ async def work_on_draft(request: Call) -> Response[str]:
         return await preview_or_apply(request, content)
     document = await asyncio.to_thread(sitefile.load, content)
     if step == "check":
-        return html(request, "parts/checks.html", diagnosis=await doctor.examine(request.plane, document))
+        return html(request, "parts/checks.html", diagnosis=await doctor.examine(request.plane.replica, document))
     text = decode_sheet(await forms.upload(request, "sheet", "a tray sheet"))
     sheet = forms.checked(SheetImport, site=document, sheet=text).sheet
-    return await _show(request, await onboarding.import_sheet(request.plane, document, sheet), imported=True)
+    return await _show(request, await onboarding.import_sheet(request.plane.settings, document, sheet), imported=True)
 
 
 async def _show(request: Call, draft: Draft, *, imported: bool = False) -> Response[str]:
@@ -82,4 +82,4 @@ async def _show(request: Call, draft: Draft, *, imported: bool = False) -> Respo
 
 @get("/doctor", opt=needs(Right.OPERATE))
 async def examine_site(request: Call) -> Response[str]:
-    return await page(request, "doctor.html", diagnosis=await doctor.examine(request.plane))
+    return await page(request, "doctor.html", diagnosis=await doctor.examine(request.plane.replica))

@@ -7,8 +7,8 @@ from pydantic import BaseModel, field_validator
 
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import access, sessions
-from fabricmgr.control.oidc import Flow, Provider
+from fabricmgr.control.identity import sessions, tokens
+from fabricmgr.control.identity.oidc import Flow, Provider
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.ui import forms
@@ -48,8 +48,8 @@ async def sign_in(request: Call) -> Response[str]:
     asked = await forms.form(request, SignIn)
     try:
         with request.gate.throttle.attempt(request.address):
-            caller = await access.authenticate(request.plane, asked.token)
-        return _welcome(request, await sessions.start(request.plane, caller), asked.next)
+            caller = await tokens.authenticate(request.plane.replica, asked.token)
+        return _welcome(request, await sessions.start(request.plane.replica, caller), asked.next)
     except Rejected as error:
         return _page(request, asked, error)
 
@@ -59,7 +59,7 @@ async def sign_in_by_link(request: Call) -> Response[str]:
     asked = forms.query(request, SignIn)
     try:
         with request.gate.throttle.attempt(request.address):
-            return _welcome(request, await sessions.redeem(request.plane, asked.code), asked.next)
+            return _welcome(request, await sessions.redeem(request.plane.replica, asked.code), asked.next)
     except Rejected as error:
         return _page(request, asked, error)
 
@@ -90,7 +90,7 @@ async def return_from_provider(request: Call) -> Response[str]:
         request.gate.throttle.check(request.address)
         with request.gate.throttle.attempt(request.address):
             signed_in = await _provider(request).exchange(kept.flow, answer.code, answer.state)
-        secret = await sessions.start(request.plane, signed_in.caller, signed_in.expires_at)
+        secret = await sessions.start(request.plane.replica, signed_in.caller, signed_in.expires_at)
         reply = _welcome(request, secret, asked.next)
     except Rejected as error:
         reply = _page(request, asked, error)
@@ -100,7 +100,7 @@ async def return_from_provider(request: Call) -> Response[str]:
 
 @post("/sign-out", opt=needs(Right.READ_OWN))
 async def sign_out(request: Call) -> Response[str]:
-    await sessions.end(request.plane, request.cookies[COOKIE])
+    await sessions.end(request.plane.database, request.cookies[COOKIE])
     reply = go(request, "/sign-in")
     reply.delete_cookie(COOKIE)
     return reply

@@ -7,7 +7,8 @@ from litestar import get
 from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import eventlog, sessions
+from fabricmgr.control.events import eventlog
+from fabricmgr.control.identity import sessions
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.filters import EventFilters
@@ -17,15 +18,15 @@ from fabricmgr.ui.security import COOKIE
 @get("/stream", opt=needs(Right.READ_OWN))
 async def stream(request: Call) -> ServerSentEvent:
     """`changed` or `quiet`, every few seconds at least. Silence tells a page that it has lost the server."""
-    after = await eventlog.position(request.plane)
+    after = await eventlog.position(request.plane.database)
 
     async def messages() -> AsyncIterator[ServerSentEventMessage]:
         async with aclosing(
-            eventlog.batches(request.plane, after, EventFilters(), request.caller.tenant_id)
+            eventlog.batches(request.plane.replica, after, EventFilters(), request.caller.tenant_id)
         ) as batches:
             async for batch in batches:
                 try:
-                    await sessions.resume(request.plane, request.cookies[COOKIE])
+                    await sessions.resume(request.plane.replica, request.cookies[COOKIE])
                 except Rejected:
                     yield ServerSentEventMessage("ended")
                     return

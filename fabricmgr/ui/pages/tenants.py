@@ -10,9 +10,11 @@ from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.client.hostlist import fold_gpus
-from fabricmgr.control import access, coordinator, overview, tenancy, topology
-from fabricmgr.control.coordinator import Options
-from fabricmgr.control.planning import Change
+from fabricmgr.control.evidence import overview, topology
+from fabricmgr.control.identity import tokens
+from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
@@ -43,23 +45,23 @@ class Deletion(BaseModel):
 
 @get("/tenants", opt=needs(Right.READ_ALL))
 async def list_tenants(request: Call) -> Response[str]:
-    return await page(request, "tenants.html", tenants=await overview.holders(request.plane))
+    return await page(request, "tenants.html", tenants=await overview.holders(request.plane.database))
 
 
 @post("/tenants", opt=needs(Right.OPERATE))
 async def create_tenant(request: Call) -> Response[str]:
-    tenant = await tenancy.create(request.plane, request.caller, await forms.form(request, NewTenant))
+    tenant = await tenancy.create(request.plane.replica, request.caller, await forms.form(request, NewTenant))
     return go(request, f"/tenants/{tenant.name}")
 
 
 @get(ONE, opt=needs(Right.READ_OWN))
 async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller = request.plane, request.caller
-    tenant = await tenancy.get(plane, caller, name)
-    nodes = await overview.share(plane, tenant.id)
+    tenant = await tenancy.get(plane.replica, caller, name)
+    nodes = await overview.share(plane.database, tenant.id)
     racks = {rack: list(rows) for rack, rows in groupby(nodes, itemgetter("rack"))}
     sizes = {row["node"]: row["size"] for row in nodes}
-    history = await tenancy.history(plane, caller, Paging(8), OperationFilters(tenant=tenant.name))
+    history = await tenancy.history(plane.database, caller, Paging(8), OperationFilters(tenant=tenant.name))
     return await page(
         request,
         "tenant.html",
@@ -68,7 +70,9 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
         hostlists={rack: fold_gpus([NodeGpus(**row) for row in rows], sizes) for rack, rows in racks.items()},
         partitions={partition.device: partition for partition in tenant.partitions},
         operations=history.items,
-        tokens=(await access.page(plane, Paging(), tenant.name)).items if caller.may(Right.ADMINISTER) else None,
+        tokens=(await tokens.page(plane.database, Paging(), tenant.name)).items
+        if caller.may(Right.ADMINISTER)
+        else None,
         formats=FORMATS,
     )
 
@@ -76,21 +80,21 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
 @post(ONE, opt=needs(Right.OPERATE))
 async def edit_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller, edit = request.plane, request.caller, await forms.form(request, Edit)
-    tenant = await tenancy.get(plane, caller, name)
+    tenant = await tenancy.get(plane.replica, caller, name)
     fields = edit.model_dump(exclude={"etag"}) | {"labels": _read_labels(edit.labels, tenant)}
     patch, seal = forms.checked(TenantPatch, **fields), forms.seal(edit)
     if patch.pkey_policy != tenant.pkey_policy and not await forms.confirmed(request, seal):
         change = Change("policy", name, patch=fields)
-        plan = await coordinator.submit(plane, caller, change, Options(dry_run=True, if_match=edit.etag))
+        plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=edit.etag))
         moved, action = await selection.moved(plane, plan), "Save, with this policy"
         return html(request, "parts/plan.html", plan=plan, moved=moved, action=action, seal=seal, note=None, fields={})
-    operation = await tenancy.update(plane, caller, name, patch, edit.etag)
+    operation = await tenancy.update(plane.fencing, caller, name, patch, edit.etag)
     return go(request, f"/operations/{operation.id}" if operation else f"/tenants/{name}")
 
 
 @get(f"{ONE}/edit", opt=needs(Right.OPERATE))
 async def edit_page(request: Call, name: FromPath[str]) -> Response[str]:
-    tenant = await tenancy.get(request.plane, request.caller, name)
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
     return await page(request, "tenant_edit.html", tenant=tenant, labels=_label_lines(tenant))
 
 
@@ -112,16 +116,16 @@ def _read_labels(text: str, tenant: Tenant) -> dict[str, str]:
 
 @get(f"{ONE}/topology/{{format:str}}", opt=needs(Right.READ_OWN))
 async def download_topology(request: Call, name: FromPath[str], format: FromPath[str]) -> Response[str]:
-    document = await topology.render(request.plane, request.caller, name, format)
+    document = await topology.render(request.plane.database, request.caller, name, format)
     headers = {"Content-Disposition": f'attachment; filename="{document.file_name}"'}
     return Response(document.text, media_type=document.media_type, headers=headers)
 
 
 @get(f"{ONE}/delete", opt=needs(Right.OPERATE))
 async def deletion_page(request: Call, name: FromPath[str]) -> Response[str]:
-    tenant = await tenancy.get(request.plane, request.caller, name)
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
     change = tenancy.deletion(name, force=True)
-    plan = await coordinator.submit(request.plane, request.caller, change, Options(dry_run=True))
+    plan = await coordinator.submit(request.plane.fencing, request.caller, change, Options(dry_run=True))
     moved = await selection.moved(request.plane, plan)
     return await page(request, "tenant_delete.html", tenant=tenant, plan=plan, moved=moved, key=uuid4())
 
@@ -133,4 +137,6 @@ async def delete_tenant(request: Call, name: FromPath[str]) -> Response[str]:
         raise Rejected("invalid_request", f"That is not this tenant's name. Type {name} to delete it.")
     options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
     change = tenancy.deletion(name, force=bool(asked.typed))
-    return go(request, f"/operations/{(await coordinator.submit(request.plane, request.caller, change, options)).id}")
+    return go(
+        request, f"/operations/{(await coordinator.submit(request.plane.fencing, request.caller, change, options)).id}"
+    )

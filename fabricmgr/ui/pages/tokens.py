@@ -8,7 +8,7 @@ from litestar.params import PathParameter
 from pydantic import BaseModel, Field
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import access
+from fabricmgr.control.identity import tokens
 from fabricmgr.domain.access import Right
 from fabricmgr.models.tokens import NewToken
 from fabricmgr.store.paging import Paging
@@ -22,7 +22,7 @@ class Lifetime(BaseModel):
 
 @get("/tokens", opt=needs(Right.ADMINISTER))
 async def list_tokens(request: Call) -> Response[str]:
-    found = await access.page(request.plane, Paging(100, request.query_params.get("cursor")))
+    found = await tokens.page(request.plane.database, Paging(100, request.query_params.get("cursor")))
     return await page(request, "tokens.html", found=found)
 
 
@@ -30,9 +30,9 @@ async def list_tokens(request: Call) -> Response[str]:
 async def issue_token(request: Call) -> Response[str]:
     token, days = await forms.form(request, NewToken), (await forms.form(request, Lifetime)).days
     token.expires_at = datetime.now(UTC) + timedelta(days=days) if days else None
-    return html(request, "parts/issued.html", token=await access.issue(request.plane, request.caller, token))
+    return html(request, "parts/issued.html", token=await tokens.issue(request.plane.database, request.caller, token))
 
 
 @post("/tokens/{id:int}/revoke", opt=needs(Right.ADMINISTER), status_code=204)
 async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=2**31)]) -> None:
-    await access.revoke(request.plane, request.caller, id)
+    await tokens.revoke(request.plane.database, request.caller, id)

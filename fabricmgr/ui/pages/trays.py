@@ -8,8 +8,9 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control import coordinator, maintenance, nodes, replacement, tenancy
-from fabricmgr.control.coordinator import Options
+from fabricmgr.control.operations import coordinator, replacement, tenancy
+from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.site import maintenance, nodes
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import HostName, Name
 from fabricmgr.models.maintenance import Replacement, Uncordon
@@ -39,7 +40,7 @@ class Repair(BaseModel):
 
 @get(REPLACE, opt=needs(Right.OPERATE))
 async def replacement_page(request: Call, name: FromPath[str]) -> Response[str]:
-    tenant = await tenancy.get(request.plane, request.caller, name)
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
     return await page(request, "replace.html", tenant=tenant, node=request.query_params.get("node"))
 
 
@@ -52,11 +53,13 @@ async def replace_tray(request: Call, name: FromPath[str]) -> Response[str]:
         planned = await forms.form(request, Planned)
         asked.spare = asked.spare or planned.chosen
         options = Options(wait=False, idempotency_key=planned.key, if_match=planned.etag)
-        started = await coordinator.submit(plane, caller, replacement.change(caller, name, asked, abandon), options)
+        started = await coordinator.submit(
+            plane.fencing, caller, replacement.change(caller, name, asked, abandon), options
+        )
         return go(request, f"/operations/{started.id}")
-    tenant = await tenancy.get(plane, caller, name)
+    tenant = await tenancy.get(plane.replica, caller, name)
     change = replacement.change(caller, name, asked, abandon)
-    plan = await coordinator.submit(plane, caller, change, Options(dry_run=True, if_match=tenant.etag))
+    plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=tenant.etag))
     # A named spare gives the same indices as the failed tray, so other choices cannot be held to.
     alike = [each.indices for each in plan.added] == [each.indices for each in plan.removed]
     return html(
@@ -74,20 +77,20 @@ async def replace_tray(request: Call, name: FromPath[str]) -> Response[str]:
 
 @get(NODE, opt=needs(Right.ADMINISTER))
 async def repair_page(request: Call, name: FromPath[str]) -> Response[str]:
-    node, etag = await nodes.get(request.plane, name)
+    node, etag = await nodes.get(request.plane.database, name)
     if from_ufm := "from_ufm" in request.query_params:
-        node = await nodes.draft(request.plane, name)
+        node = await nodes.draft(request.plane.readers, name)
     return await page(request, "node.html", node=node, etag=etag, from_ufm=from_ufm)
 
 
 @post(NODE, opt=needs(Right.ADMINISTER))
 async def take_back(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller, asked = request.plane, request.caller, await forms.form(request, Repair)
-    old, _ = await nodes.get(plane, name)
+    old, _ = await nodes.get(plane.database, name)
     lines = filter(None, (line.replace(",", " ").split() for line in asked.ports.lower().splitlines()))
     node = forms.checked(Node, **{**dict(old), "hcas": [[] if guids == ["none"] else guids for guids in lines]})
     confirmed = await forms.confirmed(request, seal := forms.seal(asked))
-    result = await nodes.put(plane, caller, node, dry_run=not confirmed, if_match=asked.etag)
+    result = await nodes.put(plane.fencing, caller, node, dry_run=not confirmed, if_match=asked.etag)
     if not confirmed:
         pairs = enumerate(zip_longest(old.hcas, node.hcas, fillvalue=()))
         changes = [(index, had, has) for index, (had, has) in pairs if had != has]
@@ -95,5 +98,5 @@ async def take_back(request: Call, name: FromPath[str]) -> Response[str]:
     if failed := [each for each in result.operations if each.state != "succeeded"]:
         return go(request, f"/operations/{failed[0].id}")
     if asked.lift:
-        await maintenance.uncordon(plane, caller, Uncordon(gpus=[Selector(node=node.name)]))
+        await maintenance.uncordon(plane.replica, caller, Uncordon(gpus=[Selector(node=node.name)]))
     return go(request, "/maintenance")

@@ -10,62 +10,62 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Isolation between tenants is breached, or was in the last 15 minutes."
-          runbook_url: docs/runbook.md#a-breach-is-reported
+          runbook_url: docs/operate/runbook.md#a-breach-is-reported
       - alert: FabricmgrDeviceUnavailable
         expr: max by (kind, device) (fabricmgr_device_up) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.device }} cannot be read."
-          runbook_url: docs/runbook.md#a-device-is-unavailable
+          runbook_url: docs/operate/runbook.md#a-device-is-unavailable
       - alert: FabricmgrRackDead
         expr: max by (device) (fabricmgr_device_up{kind="rack"}) == 0
         for: 24h
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.device }} has been unreadable for a day."
-          runbook_url: docs/runbook.md#a-rack-is-dead-for-good
+          runbook_url: docs/operate/runbook.md#a-rack-is-dead-for-good
       - alert: FabricmgrUnverified
         expr: max by (device, code) (fabricmgr_audit_findings{severity="unverified"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "Isolation on {{ $labels.device }} cannot be verified ({{ $labels.code }})."
-          runbook_url: docs/runbook.md#a-tenant-is-unverified
+          runbook_url: docs/operate/runbook.md#a-tenant-is-unverified
       - alert: FabricmgrRollbackWaiting
         expr: max(fabricmgr_operations_unfinished{state="rolling_back"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "A rollback is waiting for a device."
-          runbook_url: docs/runbook.md#a-rollback-is-waiting
+          runbook_url: docs/operate/runbook.md#a-rollback-is-waiting
       - alert: FabricmgrRollbackStuck
         expr: max(fabricmgr_operations_unfinished{state="stuck"}) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "A device keeps refusing a rollback."
-          runbook_url: docs/runbook.md#a-rollback-is-stuck
+          runbook_url: docs/operate/runbook.md#a-rollback-is-stuck
       - alert: FabricmgrGpusHeld
         expr: max by (tenant, reason) (fabricmgr_gpus_held) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} GPUs are held for {{ $labels.tenant }} ({{ $labels.reason }})."
-          runbook_url: docs/runbook.md#gpus-stay-held
+          runbook_url: docs/operate/runbook.md#gpus-stay-held
       - alert: FabricmgrDriftRecurring
         expr: max(increase(fabricmgr_drift_total[10m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "Partitions have kept drifting for half an hour."
-          runbook_url: docs/runbook.md#drift-keeps-coming-back
+          runbook_url: docs/operate/runbook.md#drift-keeps-coming-back
       - alert: FabricmgrOperationsFailing
         expr: sum(max by (kind) (increase(fabricmgr_operations_total{outcome="rolled_back"}[15m]))) >= 3
         labels: {severity: warning}
         annotations:
           summary: "Several operations were rolled back in the last 15 minutes."
-          runbook_url: docs/runbook.md#operations-fail-or-are-slow
+          runbook_url: docs/operate/runbook.md#operations-fail-or-are-slow
       - alert: FabricmgrOperationsSlow
         expr: |
           histogram_quantile(0.9, sum by (le) (max by (kind, le) (
@@ -74,32 +74,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One operation in ten takes more than 30 seconds."
-          runbook_url: docs/runbook.md#operations-fail-or-are-slow
+          runbook_url: docs/operate/runbook.md#operations-fail-or-are-slow
       - alert: FabricmgrDatabaseDown
         expr: max(fabricmgr_database_up) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No replica can read the database."
-          runbook_url: docs/runbook.md#the-database-is-down
+          runbook_url: docs/operate/runbook.md#the-database-is-down
       - alert: FabricmgrDown
         expr: absent(fabricmgr_database_up)
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No replica can be scraped."
-          runbook_url: docs/runbook.md#no-replica-is-running
+          runbook_url: docs/operate/runbook.md#no-replica-is-running
       - alert: FabricmgrNoReconciler
         expr: max(fabricmgr_replicas{reconciles="true"}) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No replica is watching the devices."
-          runbook_url: docs/runbook.md#no-replica-is-running
+          runbook_url: docs/operate/runbook.md#no-replica-is-running
       - alert: FabricmgrWebhookBehind
         expr: max by (receiver) (fabricmgr_webhook_delay_seconds) > 600
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.receiver }} is more than ten minutes behind the event log."
-          runbook_url: docs/runbook.md#webhooks-are-not-delivered
+          runbook_url: docs/operate/runbook.md#webhooks-are-not-delivered

@@ -18,5 +18,5 @@ kind: PrometheusRule
 metadata:
   name: {{ include "fabricmgr.name" . }}
   labels: {{ $labels }}
-spec: {{- .Files.Get "files/alerts.yaml" | replace "docs/runbook.md" .Values.monitoring.runbookUrl | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "docs/operate/runbook.md" .Values.monitoring.runbookUrl | nindent 2 }}
 {{- end }}

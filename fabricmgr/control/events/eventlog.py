@@ -1,0 +1,85 @@
+"""Read and follow the event log."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.signals import EVENTS
+from fabricmgr.control.replica.tasks import nap
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.models.base import Page
+from fabricmgr.models.filters import EventFilters
+from fabricmgr.models.fleet import Event
+from fabricmgr.store.database import Database, DatabaseUnavailable
+from fabricmgr.store.events import events
+from fabricmgr.store.paging import Paging
+
+_BATCH = 500
+_POLL_S = 2
+_GATHER_S = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    events: list[Event]
+    through: int  # how far the log was read, which moves on even while no event passes the filters
+
+
+class Gap(Rejected):
+    def __init__(self, pruned: int) -> None:
+        detail = f"Events up to {pruned} are past their retention. Read the state afresh, then resume from {pruned}."
+        super().__init__("stale", detail)
+        self.pruned = pruned
+
+
+async def page(database: Database, caller: Caller, paging: Paging, filters: EventFilters) -> Page[Event]:
+    """Newest first."""
+    async with database.statements() as db:
+        found = await events.read(
+            db, paging.fetch, before=paging.position, tenant_id=caller.tenant_id, **asdict(filters)
+        )
+    shown = found[: paging.limit]
+    return Page(items=shown, next=str(shown[-1].id) if len(found) > len(shown) else None)
+
+
+async def position(database: Database) -> int:
+    async with database.statements() as db:
+        return await events.latest_position(db)
+
+
+async def check_resumable(database: Database, after: int) -> None:
+    async with database.statements() as db:
+        latest, pruned = await events.latest_position(db), await events.pruned_through(db)
+    if after < pruned:
+        raise Gap(pruned)
+    if after > latest:
+        raise Rejected("stale", f"The log ends at {latest}, as after a restore. Read the state afresh, then go on.")
+
+
+async def batches(
+    replica: Replica, after: int, filters: EventFilters, tenant_id: int | None
+) -> AsyncGenerator[Batch, None]:
+    """Every event after a position, in order, until the server stops. An empty batch every few seconds shows life."""
+    with replica.signals.alarm(EVENTS) as alarm:
+        while not replica.stopping.is_set():
+            batch = Batch([], after)
+            with suppress(DatabaseUnavailable):
+                batch = await _next(replica.database, after, filters, tenant_id)
+            yield batch
+            after = batch.through
+            if len(batch.events) < _BATCH:
+                await nap(alarm, _POLL_S)
+                await asyncio.sleep(_GATHER_S)
+
+
+async def _next(database: Database, after: int, filters: EventFilters, tenant_id: int | None) -> Batch:
+    async with database.statements() as db:
+        if (latest := await events.latest_position(db)) <= after:
+            return Batch([], after)
+        found = await events.read(db, _BATCH, after=after, before=latest + 1, tenant_id=tenant_id, **asdict(filters))
+        if after < (pruned := await events.pruned_through(db)):
+            raise Gap(pruned)
+    return Batch(found, found[-1].id if len(found) == _BATCH else latest)

@@ -1,0 +1,120 @@
+"""Is each tenant isolated? Asked of the devices now, or of the reconcilers' latest readings."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fabricmgr.control.evidence.readings import Inspection, inspect
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.control.replica.pacing import Pacer
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audit import Finding, verdict
+from fabricmgr.domain.checks import visible
+from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
+from fabricmgr.domain.inventory import DeviceRecord, Gpu
+from fabricmgr.models.fleet import Audit
+from fabricmgr.store.database import Queries
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations import allocations, tenants
+from fabricmgr.store.site import devices
+
+_READINGS = 5  # of a device whose partitions keep changing while it is read
+
+
+async def live(readers: Readers, caller: Caller, tenant_name: str | None = None) -> Audit:
+    """Read every device that matters, all at once."""
+    started, tenant = datetime.now(UTC), None
+    async with readers.database.statements() as db:
+        if name := tenant_name or caller.tenant:
+            tenant = visible(caller, name, await tenants.find(db, name))
+            records = await devices_of(db, tenant.id, await allocations.gpus_near(db, tenant.id))
+        else:
+            records = await devices.everything(db)
+        shared = await allocations.shared_nodes(db, tenant.id if tenant else None)
+    readable = [device for device in records if device.address]
+    pacer = Pacer(readers.replica.reading_slots)  # its own, so that no audit queues behind another
+    readings = (_judge(readers, device, pacer) for device in readable)
+    findings = [finding for each in await asyncio.gather(*readings) for finding in each]
+    for row in shared:
+        detail = "Tenants share a host, which the fabric cannot divide."
+        findings.append(Finding("shared_node", "warning", row["rack"], tuple(row["tenants"]), detail))
+    if tenant:
+        findings = [finding for finding in findings if tenant.name in finding.tenants]
+    if caller.tenant:
+        findings = [for_tenant(finding, caller.tenant) for finding in findings]
+    return _audit(findings, started, [device.name for device in readable])
+
+
+async def standing(replica: Replica) -> Audit:
+    """The whole site as its reconcilers last saw it. It calls no device."""
+    async with replica.database.statements() as db:
+        rows = await devices.standing_findings(db, replica.settings.stale_after_s)
+    findings = [
+        finding for row in rows if row["findings"] for finding in devices.FINDINGS.validate_python(row["findings"])
+    ]
+    findings += [
+        _unreadable(row["name"], (), row["error"] or "it has no recent reading") for row in rows if not row["fresh"]
+    ]
+    oldest = min((row["observed_at"] for row in rows if row["observed_at"]), default=None)
+    return _audit(findings, oldest, [row["name"] for row in rows])
+
+
+async def devices_of(db: Queries, tenant_id: int, gpus: Sequence[Gpu]) -> list[DeviceRecord]:
+    """The devices on which a tenant's isolation depends: those of its GPUs and ports, and of its partitions."""
+    ids = {device_id for gpu in gpus if gpu.holder_id == tenant_id for device_id, _ in gpu.places()}
+    ids |= {fence.device_id for fence in (await partitions.of_tenant(db, tenant_id)).values() if not fence.retired}
+    found = (device for device in (await devices.with_subnets(db, ids)).values() if device.id in ids)
+    return sorted(found, key=lambda device: (device.kind, device.name))
+
+
+async def _judge(readers: Readers, device: DeviceRecord, pacer: Pacer) -> Sequence[Finding]:
+    await pacer.turn()
+    try:
+        return await _findings(readers, device)
+    except DeviceError as error:
+        async with readers.replica.reading_slots, readers.database.statements() as db:
+            return [_unreadable(device.name, await allocations.tenants_on(db, device), str(error))]
+
+
+async def _findings(readers: Readers, device: DeviceRecord) -> Sequence[Finding]:
+    """A partition whose record changed during the reading is judged by a later one."""
+    inspection = await reading(readers, device)
+    findings = list(inspection.findings)
+    pending = {fence.number: fence for fence, _ in inspection.comparison.changed}
+    for _ in range(_READINGS):
+        if not pending:
+            break
+        inspection = await reading(readers, device)
+        judged = pending.keys() - {fence.number for fence, _ in inspection.comparison.changed}
+        findings += [finding for finding in inspection.findings if finding.partition in judged]
+        pending = {number: fence for number, fence in pending.items() if number not in judged}
+    for number, fence in pending.items():
+        detail = f"The {device.spell(number)} kept changing while it was read. Audit again."
+        findings.append(Finding("changing", "unverified", device.name, (fence.tenant,), detail, number))
+    return findings
+
+
+async def reading(readers: Readers, device: DeviceRecord) -> Inspection:
+    """A reading that can be believed. Raises a `DeviceError` if there is none."""
+    async with readers.audit_slots(device):
+        inspection = await inspect(readers, device)
+    if inspection.doubtful:
+        raise Temporary(STARTING)
+    return inspection
+
+
+def _unreadable(device: str, concerned: Sequence[str], why: str) -> Finding:
+    return Finding("unreadable", "unverified", device, tuple(concerned), f"It cannot be read: {why}")
+
+
+def for_tenant(finding: Finding, tenant: str) -> Finding:
+    """Members and numbers can be another tenant's, and a device's error can say anything."""
+    detail = "It cannot be read." if finding.code == "unreadable" else finding.detail
+    return Finding(finding.code, finding.severity, finding.device, (tenant,), detail)
+
+
+def _audit(findings: Sequence[Finding], at: datetime | None, names: list[str]) -> Audit:
+    order = {"breach": 0, "unverified": 1, "warning": 2}
+    ranked = sorted(findings, key=lambda finding: (order[finding.severity], finding.device, finding.code))
+    return Audit(verdict=verdict(findings), findings=ranked, checked_at=at, devices=names)

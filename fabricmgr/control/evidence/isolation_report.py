@@ -1,0 +1,98 @@
+"""One tenant's isolation report. Whoever asks for it, it is written for the tenant, and says nothing of any other."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fabricmgr.control.evidence import audit
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audit import Finding, verdict
+from fabricmgr.domain.checks import visible
+from fabricmgr.domain.devices import DeviceError
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord
+from fabricmgr.models.evidence import IsolationReport, ReportedDevice, ReportedMember
+from fabricmgr.store.evidence import evidence
+from fabricmgr.store.operations import allocations, tenants
+
+_ATTEMPTS = 3
+_CHANGING = "The tenant was being changed while this was read. Ask for the report again."
+_LIMITS = (
+    "It describes the moment of the readings, and no time before or after.",
+    "Ethernet, storage and the hosts' software are not examined.",
+    "InfiniBand is judged by UFM's record. Ports follow that after the subnet manager's next sweep.",
+    "It assumes that only the operator can manage the controllers and the subnet manager.",
+)
+
+
+async def report(readers: Readers, caller: Caller, name: str) -> IsolationReport:
+    for _ in range(_ATTEMPTS):
+        found = await _report(readers, caller, name)
+        if all(finding.code != "changing" for finding in found.findings):
+            break
+        await asyncio.sleep(0.2)
+    return found
+
+
+async def _report(readers: Readers, caller: Caller, name: str) -> IsolationReport:
+    async with readers.database.statements() as db:
+        tenant = visible(caller, name, await tenants.find(db, name))
+        gpus = [gpu for gpu in await allocations.gpus_near(db, tenant.id) if gpu.belongs_to(tenant.id)]
+        records = await audit.devices_of(db, tenant.id, gpus)
+        uids = await evidence.uids(db, [gpu.id for gpu in gpus])
+        shared = await allocations.shared_nodes(db, tenant.id)
+    results = await asyncio.gather(*(_read(readers, device, tenant, gpus, uids) for device in records))
+    findings = [finding for _, each in results for finding in each]
+
+    for row in shared:
+        detail = f"It shares {row['nodes']} of its hosts with another tenant, and the fabric cannot divide a host."
+        findings.append(Finding("shared_node", "warning", row["rack"], (tenant.name,), detail))
+    if unlisted := [gpu for gpu in gpus if not gpu.ports or any(port.subnet_id is None for port in gpu.ports)]:
+        detail = f"No InfiniBand port is known for {len(unlisted)} of its GPUs, so none was examined for them."
+        findings.append(Finding("ports_unknown", "warning", "", (tenant.name,), detail))
+    async with readers.database.statements() as db:
+        if await tenants.find(db, name) != tenant:
+            findings.append(Finding("changing", "unverified", "", (tenant.name,), _CHANGING))
+    return IsolationReport(
+        tenant=tenant.name,
+        tenant_id=tenant.id,
+        verdict=verdict(findings),
+        created_at=datetime.now(UTC),
+        requested_by=caller.name,
+        gpu_count=len(gpus),
+        devices=[reported for reported, _ in results],
+        findings=findings,
+        limits=list(_LIMITS),
+    )
+
+
+async def _read(
+    readers: Readers, device: DeviceRecord, tenant: TenantRecord, gpus: Sequence[Gpu], uids: dict[int, str | None]
+) -> tuple[ReportedDevice, list[Finding]]:
+    own = {member: gpu for gpu in gpus for device_id, member in gpu.places() if device_id == device.id}
+    reported = ReportedDevice(
+        device=device.name, kind=device.kind, read_at=None, partition=None, members=[], strangers=0, shared_pkeys=[]
+    )
+    try:
+        inspection = await audit.reading(readers, device)
+    except DeviceError:  # its words could name anyone
+        return reported, [Finding("unreadable", "unverified", device.name, (tenant.name,), "It cannot be read.")]
+
+    comparison = inspection.comparison
+    findings = [audit.for_tenant(each, tenant.name) for each in inspection.findings if tenant.name in each.tenants]
+    mine = [(fence, seen) for fence, seen in comparison.ours if fence.tenant_id == tenant.id]
+    # Another tenant's partition that got no verdict matters only if it holds something of this one's.
+    unjudged = (f.tenant_id == tenant.id or (seen and seen.members & own.keys()) for f, seen in comparison.changed)
+    if any(unjudged) or any(fence.claimed for fence, _ in mine):
+        findings.append(Finding("changing", "unverified", device.name, (tenant.name,), _CHANGING))
+    fence, seen = next(((fence, seen) for fence, seen in mine if fence.members), (None, None))
+    observed = seen.members if seen else frozenset()
+    reported.read_at = datetime.now(UTC)
+    reported.partition = device.partition_id(fence.number) if fence else None
+    reported.members = [
+        ReportedMember(gpu=str(gpu), uid=uids.get(gpu.id), member=member, present=member in observed)
+        for member, gpu in own.items()
+    ]
+    reported.strangers = len(observed - own.keys())
+    reported.shared_pkeys = [hex(each.number) for each in comparison.shared if each.members & own.keys()]
+    return reported, findings

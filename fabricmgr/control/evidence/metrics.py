@@ -1,0 +1,136 @@
+"""The site's metrics. They come from the database, so every replica gives the same ones and a restart resets none."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from fabricmgr.control.events import webhooks
+from fabricmgr.control.evidence import audit
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.store.database import DatabaseUnavailable, Row
+from fabricmgr.store.events import cursors
+from fabricmgr.store.evidence import metrics
+
+_PATIENCE_S = 8  # within Prometheus's usual ten
+_OUTCOMES = ("succeeded", "rolled_back")
+# Their series start at zero: Prometheus sees no increase in one that is born at one.
+_USUAL_KINDS = ("allocate", "release", "set", "delete")
+
+
+async def collect(replica: Replica) -> list[Metric]:
+    try:
+        async with asyncio.timeout(_PATIENCE_S):
+            found = await _read(replica)
+    except (DatabaseUnavailable, TimeoutError):
+        found = []
+    return [_gauge("database_up", "Whether this replica can read the database.", "", {(): bool(found)}), *found]
+
+
+async def _read(replica: Replica) -> list[Metric]:
+    labels = {receiver.cursor: receiver.label for receiver in webhooks.receivers(replica.settings)}
+    async with replica.database.statements() as db:
+        await metrics.tally(db)
+        totals, devices = await metrics.totals(db), await metrics.devices(db, replica.settings.stale_after_s)
+        holdings, health = await metrics.holdings(db), await metrics.gpu_health(db)
+        unfinished, replicas = await metrics.unfinished(db), await metrics.replicas(db)
+        delays_s = await cursors.delays_s(db, labels)
+    findings = (await audit.standing(replica)).findings
+    return [
+        *_devices(devices),
+        *_gpus(holdings, health),
+        *_history(totals),
+        _gauge(
+            "operations_unfinished",
+            "Operations that have not ended.",
+            "state",
+            {(state,): count for state, count in unfinished.items()},
+        ),
+        _gauge(
+            "audit_findings",
+            "Findings in the reconcilers' latest readings.",
+            "severity code device",
+            Counter((finding.severity, finding.code, finding.device) for finding in findings),
+        ),
+        _gauge(
+            "replicas",
+            "Processes with a live lease.",
+            "reconciles",
+            {("true",): replicas.count(True), ("false",): replicas.count(False)},
+        ),
+        _gauge(
+            "webhook_delay_seconds",
+            "Age of the oldest event that a receiver has yet to accept.",
+            "receiver",
+            {(labels[name],): delay_s for name, delay_s in delays_s.items()},
+        ),
+    ]
+
+
+def _devices(rows: Sequence[Row]) -> Iterator[Metric]:
+    up = {(row["kind"], row["name"]): row["up"] for row in rows}
+    yield _gauge("device_up", "Whether a device is ready and was read lately.", "kind device", up)
+    states = Counter(dict.fromkeys(product(("rack", "subnet"), ("connecting", "ready", "unavailable")), 0))
+    states.update((row["kind"], row["state"]) for row in rows)
+    yield _gauge("devices", "Devices by state.", "kind state", states)
+    paused = sum(row["paused"] for row in rows)
+    yield _gauge("devices_paused", "Devices whose writes an operator has paused.", "", {(): paused})
+
+
+def _gpus(holdings: Sequence[Row], health: Sequence[Row]) -> Iterator[Metric]:
+    allocated: Counter[tuple[str, ...]] = Counter()
+    held: Counter[tuple[str, ...]] = Counter()
+    for row in holdings:
+        if row["committed"]:
+            allocated[row["tenant"],] += row["count"]
+        else:
+            held[row["tenant"], "wipe" if row["awaiting_wipe"] else "change"] += row["count"]
+    yield _gauge("gpus", "GPUs in the site.", "health", {(row["health"],): row["count"] for row in health})
+    yield _gauge("gpus_allocated", "GPUs that a tenant has.", "tenant", allocated)
+    yield _gauge("gpus_held", "GPUs kept out of the pool until a change settles or a wipe ends.", "tenant reason", held)
+
+
+def _history(totals: Sequence[Row]) -> Iterator[Metric]:
+    def of(event_type: str) -> list[Row]:
+        return [row for row in totals if row["type"] == event_type]
+
+    ended = CounterMetricFamily("fabricmgr_operations", "Operations that have ended.", labels=["kind", "outcome"])
+    took = HistogramMetricFamily(
+        "fabricmgr_operation_duration_seconds", "From request to end.", labels=["kind", "outcome"]
+    )
+    for outcome in _OUTCOMES:
+        rows = of(f"operation.{outcome}")
+        for kind in sorted({*_USUAL_KINDS, *(row["kind"] for row in rows)}):
+            of_kind = [row for row in rows if row["kind"] == kind]
+            ended.add_metric([kind, outcome], sum(row["count"] for row in of_kind))
+            took.add_metric([kind, outcome], *_distribution(of_kind))
+    repairs = HistogramMetricFamily("fabricmgr_repair_duration_seconds", "From noticing a difference to mending it.")
+    repairs.add_metric([], *_distribution(of("repair.done")))
+    yield from (ended, took, repairs)
+
+    for family, name, meaning in (("drift", "drift", "Drift found."), ("breach", "breaches", "Breaches found.")):
+        count = sum(row["count"] for row in totals if row["type"].startswith(f"{family}."))
+        yield CounterMetricFamily(f"fabricmgr_{name}", meaning, count)
+    logged = CounterMetricFamily("fabricmgr_events", "Events logged.", labels=["type"])
+    for event_type in sorted({row["type"] for row in totals}):
+        logged.add_metric([event_type], sum(row["count"] for row in of(event_type)))
+    yield logged
+
+
+def _distribution(rows: Sequence[Row]) -> tuple[list[tuple[str, float]], float]:
+    buckets = [
+        (floatToGoString(bound), sum(row["count"] for row in rows if row["within_s"] <= bound))  # type: ignore[no-untyped-call]
+        for bound in metrics.BUCKETS_S
+    ]
+    return buckets, sum(row["total_s"] for row in rows)
+
+
+def _gauge(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"fabricmgr_{name}", meaning, labels=labels.split())
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, value)
+    return gauge

@@ -1,0 +1,60 @@
+"""Read a device's partitions and judge them against our records."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.domain import audit
+from fabricmgr.domain.audit import Comparison, Finding
+from fabricmgr.domain.devices import AnotherRack, DefaultPKey
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.store.database import Queries
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations import allocations
+from fabricmgr.store.reconcile import hardware
+from fabricmgr.store.site import devices
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    comparison: Comparison  # its device record is newer than the reading
+    findings: Sequence[Finding]
+    trusted: bool
+    read_at: float
+
+    @property
+    def doubtful(self) -> bool:
+        """It lists nothing where we expect something, and has only just started."""
+        return not self.trusted and any(fence.members for fence, _ in self.comparison.ours)
+
+
+async def inspect(readers: Readers, device: DeviceRecord) -> Inspection:
+    """Raises a `DeviceError` if it cannot be read."""
+    default = await readers.subnet_manager(device).default_pkey() if device.kind == "subnet" else None
+    started = time.monotonic()
+    listing = await readers.device(device).partitions()
+    # The device first and the records second: whatever of ours is in the reading has its record by then.
+    async with readers.replica.reading_slots, readers.database.statements() as db:
+        device = readers.replica.here(await devices.get(db, device.id) or device)
+        if listing.domain_uuid != device.domain_uuid:
+            raise AnotherRack(f"the controller reports NVLink domain {listing.domain_uuid}, which is not this rack's")
+        fences = await partitions.on_device(db, device.id, [partition.number for partition in listing.partitions])
+        comparison = audit.compare(device, fences, listing.partitions, time.monotonic() - started)
+        suspects = comparison.suspects() | (default.full_members if default else frozenset())
+        owners = await allocations.owners(db, device, suspects)
+        findings = list(comparison.findings(owners))
+        if default:
+            findings += await _judge_subnet(db, device, default, owners)
+    return Inspection(comparison, findings, listing.trusted, started)
+
+
+async def _judge_subnet(db: Queries, subnet: DeviceRecord, default: DefaultPKey, owners: audit.Owners) -> list[Finding]:
+    findings: list[Finding] = []
+    if default.membership != "limited" or default.full_members & owners.keys():
+        findings += audit.judge_default_pkey(subnet.name, default, owners, await allocations.tenants_on(db, subnet))
+    if repeated := await hardware.repeated_ports(db, subnet.id):
+        tenants = tuple(sorted(set((await allocations.owners(db, subnet, repeated)).values())))
+        detail = f"Another UFM lists {len(repeated)} of its ports too. Check that the subnets' addresses differ."
+        findings.append(Finding("port_conflict", "unverified", subnet.name, tenants, detail, observed=tuple(repeated)))
+    return findings

@@ -1,0 +1,53 @@
+"""Render what is committed, at the moment of asking: there is no copy that could lag behind an allocation."""
+
+import asyncio
+import hashlib
+from dataclasses import dataclass
+
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.checks import visible
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.store.database import Database
+from fabricmgr.store.operations import tenants
+from fabricmgr.store.site import topology
+from fabricmgr.topology.formats import find_format
+from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, enclosing_tiers
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    text: str
+    media_type: str
+    file_name: str
+
+    @property
+    def etag(self) -> str:
+        return f'"{hashlib.sha256(self.text.encode()).hexdigest()[:32]}"'
+
+
+async def render(
+    database: Database, caller: Caller, tenant_name: str | None, format_name: str, options: Options | None = None
+) -> Document:
+    """One tenant's topology or, given none, the whole site's."""
+    try:
+        chosen = find_format(format_name)
+        async with database.statements() as db:
+            if tenant_name is None:
+                name, rows = "site", await topology.site_hosts(db)
+            else:
+                tenant = visible(caller, tenant_name, await tenants.find(db, tenant_name))
+                name, rows = tenant.name, await topology.tenant_hosts(db, tenant.id)
+            places = await topology.places(db) if chosen.has_levels else []
+
+        def write() -> str:
+            hosts = [
+                Host(row["name"], row["rack"], row["partition"], row["domain_uuid"], tuple(row["switches"]))
+                for row in rows
+            ]
+            return chosen.render(Topology(name, hosts, enclosing_tiers(places)), options or Options())
+
+        return Document(await asyncio.to_thread(write), chosen.media_type, chosen.file_name)
+    except BadOption as error:
+        raise Rejected("invalid_request", str(error)) from None
+    except Unrenderable as error:
+        raise Rejected("no_topology", str(error)) from None

@@ -1,0 +1,111 @@
+"""The claim protocol, which operations, repairs and recovery all follow to write to a partition.
+
+take        in the planning transaction: claim the partitions, and record until when a write to them may land
+next_step   before each step: extend that time, and give the step its deadline
+converger   write and read back
+close       in the transaction that records the outcome, which must not be recorded if the claim has been lost
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+from uuid import uuid4
+
+from fabricmgr.control.fencing.connections import Connections
+from fabricmgr.control.fencing.converge import Converger
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.control.replica.lease import Lapsed
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.retries import retried
+from fabricmgr.control.replica.signals import device_topic
+from fabricmgr.domain.errors import Contended
+from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.models.tenants import Step
+from fabricmgr.store.database import DatabaseUnavailable, Tx
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing.partitions import Outcome
+from fabricmgr.store.operations import allocations, operations, tenants
+from fabricmgr.store.replica import replicas
+
+T = TypeVar("T")
+
+
+class Claim:
+    """The exclusive right to write to some partitions."""
+
+    def __init__(self, replica: Replica, connections: Connections) -> None:
+        self.id = uuid4()
+        self._replica, self._connections, self._term = replica, connections, replica.lease.term
+        self._taken_at: float | None = None  # until the first step has begun
+
+    async def take(self, tx: Tx, fences: Collection[Fence]) -> None:
+        """Claim partitions that nobody else has. The caller holds their tenants' locks, or the site's."""
+        self._taken_at = time.monotonic()
+        if not (self._term.good and await replicas.open_claim(tx, self.id, self._term.id)):
+            raise Contended("database_unavailable", "This server is renewing its lease. Retry shortly.")
+        await partitions.claim(tx, self.id, fences, self._replica.settings.lands_in_s)
+
+    async def next_step(self) -> float:
+        """Put on record that another step's writes may land, and return its deadline. Raises `Lapsed` if lost."""
+
+        async def extend(tx: Tx) -> float:
+            moment = time.monotonic()
+            if not await partitions.extend(tx, self.id, self._replica.settings.lands_in_s):
+                raise Lapsed
+            return moment
+
+        taken_at, self._taken_at = self._taken_at, None
+        return (taken_at or await self.persistently(extend)) + self._replica.settings.device_timeout_s
+
+    def converger(self, device: DeviceRecord, fence: Fence) -> Converger:
+        return Converger(self._replica.settings, self._connections, self._replica.here(device), fence, self._term)
+
+    async def close(self, tx: Tx, tenant_id: int) -> bool:
+        """Lock the tenant and give the claim up. False if it had been lost to a takeover."""
+        return await tenants.lock_and_close_claim(tx, tenant_id, self.id)
+
+    async def persistently(self, work: Callable[[Tx], Awaitable[T]]) -> T:
+        """Run a transaction, trying for as long as a restart of the database may take."""
+
+        async def attempt() -> T:
+            async with self._replica.database.transaction(by_index=True) as tx:
+                return await work(tx)
+
+        until = time.monotonic() + 2 * self._replica.settings.lease_ttl_s
+        return await retried(attempt, DatabaseUnavailable, until=until, longest_wait_s=0.5)
+
+
+class Fencing:
+    """The only way to write to a device. A function that does not take this cannot."""
+
+    def __init__(self, replica: Replica, connections: Connections) -> None:
+        self.replica, self.database, self.settings = replica, replica.database, replica.settings
+        self.readers = Readers(replica, connections)
+        self._connections = connections
+
+    @contextmanager
+    def claim(self) -> Iterator[Claim]:
+        """A claim that is left open in the database after this ends is cleared by the next takeover."""
+        claim = Claim(self.replica, self._connections)
+        self.replica.lease.claims.add(claim.id)
+        try:
+            yield claim
+        finally:
+            self.replica.lease.claims.discard(claim.id)
+
+
+async def settle(
+    tx: Tx, tenant_id: int, outcomes: Sequence[Outcome], *, owed: bool = True, steps: Sequence[Step] = ()
+) -> list[NewEvent]:
+    """Record how partitions were left. That ends holds, completes rollbacks and wakes reconcilers."""
+    if outcomes:
+        await partitions.record(tx, outcomes)
+    await allocations.let_go(tx, tenant_id, [outcome.id for outcome in outcomes if outcome.settled])
+    await replicas.notify(tx, [device_topic(each.device_id) for each in outcomes if each.error or not each.settled])
+    clean = [outcome.id for outcome in outcomes if outcome.clean]
+    if not (owed and clean):
+        return []
+    return [events.about(operation) for operation in await operations.stop_waiting(tx, tenant_id, clean, steps)]

@@ -1,0 +1,125 @@
+"""Keep one connection to each device."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, Self, cast
+from urllib.parse import urlsplit
+
+import structlog
+
+from fabricmgr.control.fencing.drivers import driver_class
+from fabricmgr.control.replica.tasks import Tasks
+from fabricmgr.domain.devices import (
+    Device,
+    DeviceError,
+    Endpoint,
+    OutcomeUnknown,
+    Refused,
+    Unreachable,
+)
+from fabricmgr.domain.inventory import DeviceKind, DeviceRecord
+from fabricmgr.settings import Settings, SettingsError
+
+log = structlog.get_logger()
+WRITES = ("create", "add", "remove", "delete", "set_qos")
+
+
+def heartbeat_s(devices: int) -> float:
+    """A silent controller is noticed sooner on a small site. On a large one, heartbeats would be most of our work."""
+    return min(max(5, devices // 30), 45)
+
+
+def connect(
+    settings: Settings,
+    kind: DeviceKind,
+    address: str,
+    credentials: str | None = None,
+    server_name: str | None = None,
+    *,
+    watched: int = 0,
+) -> Device:
+    """A driver of the caller's own, to close when done."""
+    try:
+        secrets = settings.secrets(credentials)
+    except SettingsError as error:
+        raise Refused(str(error)) from None
+    endpoint = Endpoint(
+        address,
+        secrets.for_rack() if kind == "rack" else secrets.for_subnet(),
+        server_name,
+        read_timeout_s=min(10, settings.device_timeout_s),
+        write_timeout_s=settings.device_timeout_s,
+        heartbeat_s=(settings.heartbeat_s or heartbeat_s(watched)) if kind == "rack" else settings.ufm_poll_s,
+        warmup_s=settings.warmup_s,
+    )
+    return cast(Device, _Contained(driver_class(kind, urlsplit(address).scheme)(endpoint)))
+
+
+class _Contained:
+    """A driver whose bugs fail only the call that meets them, as a fault of its device would."""
+
+    def __init__(self, driver: Device) -> None:
+        self._driver = driver
+
+    def __getattr__(self, name: str) -> Any:
+        async def call(*arguments: object, **keywords: object) -> object:
+            try:
+                return await method(*arguments, **keywords)
+            except DeviceError:
+                raise
+            except Exception as error:
+                log.exception("driver failed", call=name)
+                kind = OutcomeUnknown if name in WRITES else Unreachable
+                raise kind(f"its driver failed with {type(error).__name__}; see the server's log") from error
+
+        method = getattr(self._driver, name)
+        return method if name in ("changes", "removal_limit") else call
+
+
+@dataclass(slots=True)
+class Connection:
+    driver: Device
+    slots: asyncio.Semaphore  # bounds the calls in flight
+    dialled: tuple[str | None, ...]
+    audits: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))  # any token can ask for one
+    operated_at: float = 0  # when a step of one of this process's operations last succeeded there
+
+
+class Connections:
+    def __init__(self, settings: Settings) -> None:
+        self.watched = 0  # how many devices this replica reconciles
+        self._settings = settings
+        self._connections: dict[int, Connection] = {}
+        self._closing = Tasks()
+
+    def __getitem__(self, device: DeviceRecord) -> Connection:
+        assert device.address, "an HGX group has no device to call"
+        dialled = device.address, device.credentials, device.server_name
+        connection = self._connections.get(device.id)
+        if connection is None or connection.dialled != dialled:
+            self.drop([device.id])
+            driver = connect(self._settings, device.kind, *dialled, watched=self.watched)
+            slots = asyncio.Semaphore(self._settings.device_concurrency)
+            connection = self._connections[device.id] = Connection(driver, slots, dialled)
+        return connection
+
+    def ids(self) -> set[int]:
+        return set(self._connections)
+
+    def drop(self, device_ids: Collection[int]) -> None:
+        for device_id in self._connections.keys() & device_ids:
+            self._closing.start(self._close_later(self._connections.pop(device_id).driver))
+
+    async def _close_later(self, driver: Device) -> None:
+        try:
+            await asyncio.sleep(self._settings.device_timeout_s)  # a write in flight is never cut off
+        finally:
+            await driver.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._closing.cancel()
+        await asyncio.gather(*(connection.driver.close() for connection in self._connections.values()))

@@ -1,0 +1,185 @@
+"""The one primitive that writes to devices: bring one partition to a set of members, and read it back.
+
+Adding, removing, rolling back and repairing are all this, with different targets. A converger also keeps the account
+that isolation rests on: which of its writes may still land.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Set
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+import structlog
+
+from fabricmgr.control.fencing.connections import Connections
+from fabricmgr.control.replica.lease import Term
+from fabricmgr.control.replica.retries import retried
+from fabricmgr.domain.devices import (
+    STARTING,
+    Device,
+    Listing,
+    Member,
+    OutcomeUnknown,
+    Partition,
+    Refused,
+    Temporary,
+    Unreachable,
+)
+from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.planner import Target, Write, diff
+from fabricmgr.settings import Settings
+from fabricmgr.store.fencing.partitions import Outcome
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+class Converger:
+    def __init__(
+        self, settings: Settings, connections: Connections, device: DeviceRecord, fence: Fence, term: Term
+    ) -> None:
+        """`fence` is the record from before the claim, with its footprint widened to all that may be written."""
+        self.device = device
+        self.fence = fence
+        self.tried = False  # a write may have reached the device
+        self.written: list[Write] = []
+        self.strangers: set[Member] = set()
+        self._settings, self._connections, self._term = settings, connections, term
+        self._deadline = 0.0
+        self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
+        self._doubts_confirmed = False
+        self._unseen_since = 0.0
+        self._unseen_deadline = 0.0
+        self._lost_deadline: float | None = None  # of the last write that may land whatever is read
+
+    async def converge(
+        self, target: Target, deadline: float, *, insist: bool, give_up: Callable[[], bool] = lambda: False
+    ) -> None:
+        """Returns once a reading matches the target, and raises a `DeviceError` or `Lapsed` if none does in time.
+
+        A write whose outcome is unknown ends the attempt, unless we `insist`, as on the way back to what is committed.
+        """
+        self._deadline = deadline
+        # Stop early enough that the last attempt fails for the device's reason and not for want of time.
+        last_start = deadline - min(1, self._settings.device_timeout_s / 5)
+        with structlog.contextvars.bound_contextvars(device=self.device.name, tenant=self.fence.tenant):
+            await retried(
+                lambda: self._attempt(target),
+                *((Temporary, OutcomeUnknown) if insist else (Temporary,)),
+                until=last_start,
+                longest_wait_s=min(1, self._settings.device_timeout_s / 10),
+                give_up=give_up,
+            )
+
+    def expect_echo(self) -> None:
+        """Tell the device's reconciler that its next event is likely to be about what was just written."""
+        self._connections[self.device].operated_at = time.monotonic()
+
+    def outcome(self, members: Set[Member], *, clean: bool, error: str | None = None) -> Outcome:
+        """What to record, given the members that are now committed and whether the device was read back as that."""
+        deadlines = [self._lost_deadline, self._unseen_deadline if self._unseen else None]
+        latest = max(filter(None, deadlines), default=None)
+        lands_in_s = latest and latest + self._settings.settle_s - time.monotonic()
+        was_settled = self.fence.unsettled_until is None
+        untouched = not self.tried and members == self.fence.members
+        settled = latest is None and ((clean and (was_settled or self.fence.due)) or (untouched and was_settled))
+        earlier = self.fence.unsettled_until
+        return Outcome(self.fence.id, self.device.id, members, clean, settled, earlier, lands_in_s, error)
+
+    async def _attempt(self, target: Target) -> None:
+        if self._doubts_confirmed:
+            target = replace(target, excused=target.excused | target.doubted)
+        listing, observed = await self._read()
+        if self._unseen and time.monotonic() > self._unseen_since + self._settings.device_timeout_s / 2:
+            self._lose(self._unseen_deadline)  # write again; that settles nothing about the attempt before
+            self._unseen.clear()
+        if not self._unseen and (writes := diff(target, observed, self._driver.removal_limit)):
+            for write in writes:
+                self._check_room(write, listing)
+                try:
+                    await self._write(write, observed)
+                except Refused as refusal:
+                    # Some UFMs refuse a whole call for one port that they do not know.
+                    if write.verb in ("create", "add") and not write.members.isdisjoint(target.doubted):
+                        self._doubts_confirmed = True
+                        raise Temporary(str(refusal)) from None
+                    raise
+            listing, observed = await self._read()
+        if self._unseen or diff(target, observed):
+            raise Temporary(f"it accepted a change to {self.device.spell(self.fence.number)} that does not show")
+        if lacking := (target.members & target.owed) - (observed.members if observed else frozenset()):
+            raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
+
+    async def _read(self) -> tuple[Listing, Partition | None]:
+        try:
+            listing = await self._call(lambda: self._driver.partitions(self.fence.number))
+        except TimeoutError:
+            raise Unreachable("it did not answer in time") from None
+        if listing.domain_uuid != self.device.domain_uuid:
+            raise Refused(f"the controller at its address serves another NVLink domain, {listing.domain_uuid}")
+        may_exist = self.written or self._lost_deadline or self.fence.members or self.fence.unsettled_until
+        if may_exist and not listing.trusted:
+            raise Temporary(STARTING)
+        observed = next(filter(self.fence.owns, listing.partitions), None)
+        self._unseen = [write for write in self._unseen if not write.shows_in(observed)]
+        self.strangers |= observed.members - self.fence.footprint if observed else set()
+        return listing, observed
+
+    def _check_room(self, write: Write, listing: Listing) -> None:
+        if write.verb in ("remove", "delete"):
+            return
+        for other in listing.partitions:
+            if self.fence.owns(other):
+                continue
+            if other.number == self.fence.number:
+                raise Refused(f"someone else has made a {self.device.spell(other.number)}, and that number is ours")
+            if other.number not in self.device.shared_pkeys and (taken := write.members & other.members):
+                raise Refused(f"{min(taken)} is in {self.device.spell(other.number)}")
+
+    async def _write(self, write: Write, observed: Partition | None) -> None:
+        if self.device.paused is not None or self.device.mode != "manage":
+            raise Refused("writes to it are paused" if self.device.mode == "manage" else "it is view-only")
+        log.info("device write", verb=write.verb, partition=self.fence.number, members=len(write.members))
+        with suppress(TimeoutError):
+            return await self._call(lambda: self._send(write, observed))
+        raise OutcomeUnknown("it did not answer a write in time")
+
+    async def _send(self, write: Write, observed: Partition | None) -> None:
+        driver, fence, tried_before = self._driver, self.fence, self.tried
+        self.tried = True
+        try:
+            if observed is None:
+                await driver.create(
+                    Partition(fence.number, fence.name, write.members, multicast_limit=fence.multicast_limit)
+                )
+            elif write.verb == "delete":
+                await driver.delete(observed)
+            else:
+                await (driver.add if write.verb == "add" else driver.remove)(observed, write.members)
+        except Unreachable:
+            self.tried = tried_before
+            raise
+        except (Refused, Temporary):
+            raise
+        except BaseException:  # no answer, a deadline, or a fault in the driver
+            self._lose(self._deadline)
+            raise
+        self.written.append(write)
+        self._unseen.append(write)
+        self._unseen_since, self._unseen_deadline = time.monotonic(), self._deadline
+
+    async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
+        async with asyncio.timeout(self._deadline - time.monotonic()), self._connections[self.device].slots:
+            self._term.check()
+            if time.monotonic() >= self._deadline:
+                raise Unreachable("the step ran out of time")
+            return await call()
+
+    def _lose(self, deadline: float) -> None:
+        self._lost_deadline = max(deadline, self._lost_deadline or 0)
+
+    @property
+    def _driver(self) -> Device:
+        return self._connections[self.device].driver

@@ -1,0 +1,83 @@
+"""The database's side of a change: book it before any device is written to, and record what came of it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fabricmgr.control.fencing.claims import Claim
+from fabricmgr.control.operations.planning import Plan
+from fabricmgr.domain.errors import Contended, Rejected, some
+from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.planner import fence_name, multicast_share
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations import allocations, numbers, tenants
+
+
+async def book(tx: Tx, plan: Plan, claim: Claim | None) -> Mapping[int, Fence]:
+    """Take the GPUs, name the new partitions, and claim all that change. Returns their records by device.
+
+    Without a claim nothing will be written, and the devices are left to their reconcilers.
+    """
+    standing = {**plan.fences, **await _new_fences(tx, plan)}
+    fences = {}
+    for device_id, target in plan.targets.items():
+        fence = standing[device_id]
+        footprint = target if fence.retired and not fence.unsettled_until else target | fence.footprint
+        fences[device_id] = replace(fence, footprint=footprint, retired=False)
+    if claim:
+        await claim.take(tx, fences.values())
+    elif fences:
+        await partitions.claim(tx, None, fences.values(), 0)
+
+    # A GPU is held by each partition that it, or one of its ports, is about to join or leave.
+    moving = {device_id: target ^ fences[device_id].members for device_id, target in plan.targets.items()}
+    held_by: dict[int, list[int]] = defaultdict(list)
+    for gpu in (*plan.after, *plan.leaving):
+        for device_id, member in gpu.places():
+            if member in moving.get(device_id, ()):
+                held_by[gpu.id].append(fences[device_id].id)
+    for gpu in plan.joining:  # a lone HGX node joins none, and waits for the whole operation
+        held_by.setdefault(gpu.id, [fence.id for fence in fences.values()])
+    if held_by and (lost := await allocations.hold(tx, plan.tenant.id, held_by)):
+        names = some(str(gpu) for gpu in plan.joining if gpu.id in lost)
+        raise Contended("gpu_unavailable", f"Another tenant has just taken {names}. Choose GPUs that are free.")
+    return fences
+
+
+async def _new_fences(tx: Tx, plan: Plan) -> Mapping[int, Fence]:
+    tenant = plan.tenant
+    devices = [plan.devices[device_id] for device_id in plan.targets if device_id not in plan.fences]
+    new = []
+    if racks := [device for device in devices if device.kind == "rack"]:
+        vacancies = await numbers.rack_vacancies(tx, [rack.id for rack in racks])
+        for rack in racks:
+            room = vacancies[rack.id]
+            if room["number"] is None or 0 < rack.max_partitions <= room["partitions"]:
+                raise Rejected("no_capacity", f"{rack.name} has as many partitions as its controller allows.")
+            size, pool = len(plan.targets[rack.id]), rack.multicast_groups
+            groups = multicast_share(size, room["gpus"], pool, pool - room["multicast"], rack.multicast_limit)
+            new.append(Fence(0, rack.id, tenant.id, tenant.name, room["number"], fence_name(tenant.name), groups))
+    if subnets := [device for device in devices if device.kind == "subnet"]:
+        pkey = await numbers.pkey_of(tx, tenant.id) or await numbers.book_pkey(tx, tenant.id, fence_name(tenant.name))
+        if pkey is None:
+            raise Rejected("no_capacity", "Every PKey that the subnets allow is taken. Widen `pkey_range`.")
+        new += [Fence(0, subnet.id, tenant.id, tenant.name, pkey["number"], pkey["name"]) for subnet in subnets]
+    ids = await partitions.insert(tx, new) if new else {}
+    return {fence.device_id: replace(fence, id=ids[fence.device_id]) for fence in new}
+
+
+async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
+    """Make the plan's GPUs the tenant's. `settle` must follow."""
+    tenant = plan.tenant
+    if plan.joining or plan.leaving:
+        await allocations.commit(tx, plan.joining, plan.leaving)
+    if plan.joining or plan.leaving or plan.change.patch or plan.change.rewire:
+        await tenants.update(tx, tenant.id, plan.change.patch)
+    if plan.change.on_commit:
+        await plan.change.on_commit(tx)
+    if not plan.change.delete:
+        return []
+    await tenants.delete(tx, tenant.id)
+    return [NewEvent("tenant.deleted", f"{tenant.name} was deleted.", tenant_id=tenant.id, actor=actor)]

@@ -1,0 +1,118 @@
+"""Take a request for a change: recognise a repeat, reserve what it needs, and start its saga."""
+
+import asyncio
+import hashlib
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import structlog
+
+from fabricmgr.control.fencing.claims import Claim, Fencing
+from fabricmgr.control.operations import booking, planning
+from fabricmgr.control.operations.planning import Change
+from fabricmgr.control.operations.saga import Saga
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.retries import retried
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.checks import check_fresh, visible
+from fabricmgr.domain.errors import Contended, Rejected
+from fabricmgr.models.tenants import NodeGpus, Operation
+from fabricmgr.store.database import Queries
+from fabricmgr.store.operations import operations, tenants
+from fabricmgr.store.operations.operations import Origin
+
+log = structlog.get_logger()
+_PATIENCE_S = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    dry_run: bool = False
+    wait: bool = True
+    idempotency_key: str | None = None
+    if_match: str | None = None
+
+
+async def submit(fencing: Fencing, caller: Caller, change: Change, options: Options | None = None) -> Operation:
+    """Raises `Rejected` if nothing was tried. The operation carries on whether or not anyone waits for it."""
+    options = options or Options()
+    with ExitStack() as claims:
+
+        async def reserve() -> Saga | Operation:
+            return await _reserve(fencing.replica, caller, change, options, claims.enter_context(fencing.claim()))
+
+        reserved = await retried(reserve, Contended, until=time.monotonic() + _PATIENCE_S, longest_wait_s=0.25)
+        if isinstance(reserved, Operation):
+            return reserved
+        accepted = None if options.wait else reserved.operation.model_copy(deep=True)
+        running = fencing.replica.work.start(_run(reserved, claims.pop_all()))
+    return accepted or await asyncio.shield(running)
+
+
+async def _run(saga: Saga, claim: ExitStack) -> Operation:
+    with claim, structlog.contextvars.bound_contextvars(operation=str(saga.operation.id), tenant=saga.operation.tenant):
+        operation = await saga.run()
+        log.info(
+            "operation", kind=operation.kind, state=operation.state, error=operation.error and operation.error.detail
+        )
+        return operation
+
+
+async def _reserve(
+    replica: Replica, caller: Caller, change: Change, options: Options, claim: Claim
+) -> Saga | Operation:
+    """One transaction. Returns a saga to run, or an operation that needs none: planned, repeated, or already done."""
+    origin = _origin(caller, change, options)
+    async with replica.database.transaction(by_index=not change.choose) as tx:
+        found = await tenants.lock(tx, change.tenant)
+        if earlier := await _repeat_of(tx, origin):
+            return earlier
+        tenant = visible(caller, change.tenant, found)
+        check_fresh(options.if_match, tenant.etag, tenant.name)
+        plan = await planning.plan(replica, tx, tenant, change)
+        writes = bool(plan.targets.keys() - plan.deferred)
+        fences = await booking.book(tx, plan, claim if writes else None)
+        operation = Operation(
+            id=uuid4(),
+            kind=change.kind,
+            tenant=tenant.name,
+            tenant_id=tenant.id,
+            state="planned" if options.dry_run else "running",
+            actor=caller.name,
+            created_at=datetime.now(UTC),
+            added=NodeGpus.of(plan.joining),
+            removed=NodeGpus.of(plan.leaving),
+            steps=[],
+            warnings=list(plan.warnings),
+        )
+        saga = Saga(replica, plan, fences, operation, claim)
+        if options.dry_run:  # it has passed every check that the real thing must pass, the database's own included
+            await tx.rollback()
+            return operation
+        claimed = [fence.id for fence in fences.values()]
+        if not await operations.insert(tx, operation, origin, len(plan.after), claim.id if writes else None, claimed):
+            raise _key_conflict()
+        return saga if writes else await saga.conclude(tx)
+
+
+def _origin(caller: Caller, change: Change, options: Options) -> Origin:
+    if options.idempotency_key is None or options.dry_run:
+        return Origin(caller.key)
+    request = repr(replace(change, tenant=change.tenant.lower()))
+    return Origin(caller.key, options.idempotency_key, hashlib.sha256(request.encode()).hexdigest())
+
+
+async def _repeat_of(db: Queries, origin: Origin) -> Operation | None:
+    if origin.idempotency_key is None or (earlier := await operations.with_key(db, origin)) is None:
+        return None
+    operation, fingerprint = earlier
+    if fingerprint != origin.fingerprint:
+        raise _key_conflict()
+    return operation
+
+
+def _key_conflict() -> Rejected:
+    return Rejected("idempotency_conflict", "This Idempotency-Key was used for a different request. Use a new key.")

@@ -1,0 +1,107 @@
+"""Create, read, change and delete tenants, and read their operations. GPUs change through the coordinator."""
+
+from uuid import UUID
+
+from fabricmgr.control.fencing.claims import Fencing
+from fabricmgr.control.operations import coordinator
+from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.operations.planning import Change
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.checks import check_fresh, visible
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.inventory import TenantRecord
+from fabricmgr.models.base import Page
+from fabricmgr.models.filters import OperationFilters
+from fabricmgr.models.tenants import NewTenant, Operation, Selector, Tenant, TenantPatch
+from fabricmgr.store.database import Database, Tx
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.operations import allocations, operations, tenants
+from fabricmgr.store.paging import Paging
+
+_HIDDEN = "The device reported an error. Your operator can see it."
+
+
+async def create(replica: Replica, caller: Caller, tenant: NewTenant) -> Tenant:
+    async with replica.database.transaction() as tx:
+        created = await create_in(tx, caller, tenant)
+        return (await tenants.page(tx, Paging(1), replica.settings.stale_after_s, tenant_id=created.id)).items[0]
+
+
+async def create_in(tx: Tx, caller: Caller, tenant: NewTenant) -> TenantRecord:
+    if (tenant_id := await tenants.create(tx, tenant)) is None:
+        raise Rejected("tenant_exists", f"There is already a tenant called {tenant.name}, whatever the case.")
+    news = NewEvent("tenant.created", f"{tenant.name} was created.", tenant_id=tenant_id, actor=caller.name)
+    await events.append(tx, [news])
+    return TenantRecord(tenant_id, tenant.name, tenant.pkey_policy, tenant.gpu_limit, revision=0)
+
+
+async def page(replica: Replica, caller: Caller, paging: Paging, name: str | None = None) -> Page[Tenant]:
+    async with replica.database.statements() as db:
+        found = await tenants.page(db, paging, replica.settings.stale_after_s, tenant_id=caller.tenant_id, name=name)
+    if caller.tenant:
+        for partition in (partition for tenant in found.items for partition in tenant.partitions):
+            partition.error = partition.error and _HIDDEN
+    return found
+
+
+async def get(replica: Replica, caller: Caller, name: str) -> Tenant:
+    if not (found := (await page(replica, caller, Paging(1), name)).items):
+        visible(caller, name, None)
+    return found[0]
+
+
+async def update(
+    fencing: Fencing, caller: Caller, name: str, patch: TenantPatch, if_match: str | None
+) -> Operation | None:
+    """A new PKey policy can make or remove a PKey, so it runs as an operation, which is returned."""
+    fields = patch.model_dump(exclude_unset=True)
+    async with fencing.database.transaction() as tx:
+        tenant = visible(caller, name, await tenants.lock(tx, name))
+        check_fresh(if_match, tenant.etag, tenant.name)
+        if fields.get("pkey_policy", tenant.pkey_policy) == tenant.pkey_policy:
+            await tenants.update(tx, tenant.id, fields)
+            detail = f"{tenant.name}'s {', '.join(fields) or 'record'} changed."
+            await events.append(tx, [NewEvent("tenant.updated", detail, tenant_id=tenant.id, actor=caller.name)])
+            return None
+    return await coordinator.submit(fencing, caller, Change("policy", name, patch=fields), Options(if_match=if_match))
+
+
+class _OnlyIfEmpty:
+    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[list[Selector], list[Selector]]:
+        near = await allocations.gpus_near(tx, tenant.id)
+        if count := sum(gpu.belongs_to(tenant.id) for gpu in near):
+            raise Rejected("tenant_not_empty", f"{tenant.name} has {count} GPUs. Release them, or force the deletion.")
+        return [], []
+
+    def __repr__(self) -> str:
+        return "only if empty"
+
+
+def deletion(name: str, *, force: bool, abandon: list[str] | None = None) -> Change:
+    choose = None if force else _OnlyIfEmpty()
+    return Change("delete", name, only=True, delete=True, choose=choose, abandon=abandon or ())
+
+
+async def operation(database: Database, caller: Caller, operation_id: UUID) -> Operation:
+    async with database.statements() as db:
+        found = await operations.get(db, operation_id)
+    if found is None or not caller.sees(found.tenant_id):
+        raise Rejected("not_found", f"There is no operation {operation_id}.")
+    return as_seen_by(caller, found)
+
+
+async def history(database: Database, caller: Caller, paging: Paging, filters: OperationFilters) -> Page[Operation]:
+    async with database.statements() as db:
+        found = await operations.page(db, paging, filters, caller.tenant_id)
+    return Page(items=[as_seen_by(caller, each) for each in found.items], next=found.next)
+
+
+def as_seen_by(caller: Caller, operation: Operation) -> Operation:
+    """A device's error can say anything, so a tenant is told only that there was one."""
+    if not caller.tenant or not operation.error:
+        return operation
+    steps = [step.model_copy(update={"error": step.error and _HIDDEN}) for step in operation.steps]
+    error = operation.error.model_copy(update={"detail": _HIDDEN} if operation.error.device else {})
+    return operation.model_copy(update={"steps": steps, "error": error})

@@ -1,0 +1,132 @@
+"""Store what a reconciler learns of its device, when it differs from what is stored, and log each change."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import structlog
+
+from fabricmgr.control.evidence.readings import Inspection
+from fabricmgr.control.reconcile import surveys
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain.audit import Finding
+from fabricmgr.domain.devices import Member, RackSurvey, SubnetSurvey
+from fabricmgr.domain.inventory import DeviceRecord, DeviceState
+from fabricmgr.models.filters import Severity
+from fabricmgr.models.fleet import DevicePartition
+from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations import tenants
+from fabricmgr.store.site import devices
+from fabricmgr.store.site.devices import Report
+
+log = structlog.get_logger()
+
+
+class Superseded(Exception):
+    """The device has changed in the site document, or has another reconciler now."""
+
+
+class Reporter:
+    def __init__(self, replica: Replica, device: DeviceRecord, findings: Sequence[Finding], had_foreign: bool) -> None:
+        self.vanished: frozenset[Member] = frozenset()
+        self.had_foreign = had_foreign
+        self._replica = replica
+        self._device = device
+        self._findings = findings
+        self._survey: RackSurvey | SubnetSurvey | None = None
+        self._report: Report | None = None
+
+    async def hardware(self, survey: RackSurvey | SubnetSurvey) -> bool:
+        """Whether it differs from the last."""
+        if survey is self._survey or survey == self._survey:
+            return False
+        self._survey = None
+        async with self._as_owner() as (tx, _):
+            if isinstance(survey, RackSurvey):
+                rack = await devices.get(tx, self._device.id) or self._device
+                self.vanished = await surveys.store_rack(tx, rack, survey)
+            else:
+                self.vanished = await surveys.store_subnet(tx, self._device, survey)
+        self._survey, self._report = survey, None  # GPUs that are new to us may be external
+        return True
+
+    async def partitions(self, inspection: Inspection, state: DeviceState) -> None:
+        comparison, device = inspection.comparison, self._device
+        # A partition that is being worked on keeps its findings until it can be judged again.
+        busy = {fence.number for fence, _ in comparison.changed} | {f.number for f, _ in comparison.ours if f.claimed}
+        findings = [*inspection.findings]
+        fresh = {(finding.code, finding.partition) for finding in findings}
+        findings += [
+            each for each in self._findings if each.partition in busy and (each.code, each.partition) not in fresh
+        ]
+        still_external = comparison.unclear & self._report.external if self._report else frozenset()
+        foreign = [
+            DevicePartition(
+                id=device.partition_id(each.number),
+                name=each.name,
+                size=len(each.members),
+                health=each.health,
+                multicast_limit=each.multicast_limit,
+            )
+            for each in comparison.foreign
+        ]
+        report = Report(state, findings, foreign, comparison.external | still_external)
+        ailing = [(fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health]
+        if report == self._report and not ailing:
+            return
+        self._report = None  # should the commit's answer be lost, we no longer know what is stored
+        async with self._as_owner() as (tx, stored):
+            await devices.set_report(tx, device, report)
+            news = await self._news_of(tx, findings)
+            if state == "ready" and stored["state"] != "ready":
+                log.info("device ready")
+                news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
+            for fence, health in ailing:
+                await partitions.set_health(tx, fence.id, health)
+                detail = f"The {device.spell(fence.number)} is {health.replace('_', ' ')}."
+                severity: Severity = "info" if health == "healthy" else "warning"
+                news.append(NewEvent("partition.health", detail, severity, fence.tenant_id, device.name))
+            await events.append(tx, news)
+        self._report, self._findings, self.had_foreign = report, findings, bool(foreign)
+
+    async def unavailable(self, error: str, retry_in_s: float, *, identity_changed: bool = False) -> None:
+        self._report, term = None, self._replica.lease.term.id
+        async with self._replica.reading_slots, self._replica.database.statements() as db:
+            before = await devices.set_unavailable(db, self._device, term, error, retry_in_s, identity_changed)
+        if before is None:
+            raise Superseded
+        if before != "unavailable":
+            log.warning("device unavailable", error=error)
+
+    async def _news_of(self, tx: Tx, findings: Sequence[Finding]) -> list[NewEvent]:
+        """An event for each tenant that a finding newly concerns."""
+        told = {(each.code, each.partition, name) for each in self._findings for name in each.tenants or ("",)}
+        news = []
+        for finding in findings:
+            for name in finding.tenants or ("",):
+                if (finding.code, finding.partition, name) in told:
+                    continue
+                log.warning(
+                    "finding", code=finding.code, tenant=name, detail=finding.detail, observed=finding.observed[:20]
+                )
+                breach = finding.severity == "breach"
+                tenant = await tenants.find(tx, name)
+                news.append(
+                    NewEvent(
+                        f"{'breach' if breach else 'drift'}.{finding.code}",
+                        finding.detail,
+                        "error" if breach else "warning",
+                        tenant.id if tenant else None,
+                        finding.device,
+                    )
+                )
+        return news
+
+    @asynccontextmanager
+    async def _as_owner(self) -> AsyncIterator[tuple[Tx, Row]]:
+        async with self._replica.reading_slots, self._replica.database.transaction() as tx:
+            if (stored := await devices.lock_as_owner(tx, self._device, self._replica.lease.term.id)) is None:
+                raise Superseded
+            yield tx, stored

@@ -1,0 +1,105 @@
+"""Bring one partition back to what is committed. This mends drift, finishes rollbacks and ends holds."""
+
+import time
+from collections.abc import Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import structlog
+
+from fabricmgr.control.fencing.claims import Claim, Fencing, settle
+from fabricmgr.control.fencing.converge import Converger
+from fabricmgr.control.fencing.steps import new_step, timed
+from fabricmgr.control.replica.lease import Lapsed
+from fabricmgr.domain.devices import DeviceError, Member, Partition, Refused
+from fabricmgr.domain.errors import Contended
+from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.planner import Target
+from fabricmgr.store.database import Database
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations import operations, tenants
+from fabricmgr.store.site import devices
+
+log = structlog.get_logger()
+
+# A repair is tried again anyway, so it need not keep its tenant's operations waiting for a whole deadline.
+_PATIENCE_S = 3
+_REFUSALS_UNTIL_STUCK = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    fence: Fence
+    seen: frozenset[Member]
+    excused: Set[Member]
+    blocked: Set[Member]  # its members that sit in other partitions
+    noticed_at: float
+    failures: int
+
+
+async def repair(fencing: Fencing, job: Job) -> bool:
+    """Whether the partition is now as committed. Record and device are both read again once it is claimed."""
+    with fencing.claim() as claim:
+        converger = await _claim(fencing.database, job.fence, claim)
+        if converger is None:
+            return True
+        device, fence = converger.device, converger.fence
+        step = new_step(device, fence, "rollback", job.seen, fence.members)
+        patient_until = time.monotonic() + _PATIENCE_S
+        error = None
+        try:
+            with timed(step):
+                target = Target(fence.members, job.excused, owed=job.blocked if fence.owed else frozenset())
+                await converger.converge(
+                    target, await claim.next_step(), insist=True, give_up=lambda: time.monotonic() > patient_until
+                )
+        except (DeviceError, Lapsed) as failure:
+            log.warning("repair failed", tenant=fence.tenant, error=str(failure))
+            error = failure
+
+        async with fencing.database.transaction(by_index=True) as tx:
+            if not await claim.close(tx, fence.tenant_id):
+                return False
+            outcome = converger.outcome(fence.members, clean=not error, error=step.error)
+            news = await settle(tx, fence.tenant_id, [outcome], owed=fence.owed, steps=[step])
+            if isinstance(error, Refused) and job.failures + 1 >= _REFUSALS_UNTIL_STUCK:
+                news += map(events.about, await operations.set_stuck(tx, fence.tenant_id, fence.id, step))
+            if converger.written and not error:
+                news.insert(0, _repaired(converger, job))
+            await events.append(tx, news)
+        return not error
+
+
+async def _claim(database: Database, stale: Fence, claim: Claim) -> Converger | None:
+    with suppress(Contended):
+        async with database.transaction(by_index=True) as tx:
+            await tenants.lock_id(tx, stale.tenant_id)
+            fence, device = await partitions.get(tx, stale.id), await devices.get(tx, stale.device_id)
+            if fence and device and not fence.claimed:
+                await claim.take(tx, [fence])
+                return claim.converger(device, fence)
+    return None
+
+
+def _repaired(converger: Converger, job: Job) -> NewEvent:
+    device, fence = converger.device, converger.fence
+    return NewEvent(
+        "repair.done",
+        f"The {device.spell(fence.number)} is {'as committed' if fence.members else 'removed'}.",
+        tenant_id=fence.tenant_id,
+        device=device.name,
+        data={"writes": [write.verb for write in converger.written], "duration_s": time.monotonic() - job.noticed_at},
+    )
+
+
+async def remove_default_partition(fencing: Fencing, rack: DeviceRecord, default: Partition) -> None:
+    """It has no record and needs no claim: deleting it twice, or late, harms nothing."""
+    fence = Fence(0, rack.id, 0, "", default.number, default.name or "", footprint=default.members)
+    with fencing.claim() as claim:
+        converger = claim.converger(rack, replace(fence, members=default.members))
+        await converger.converge(Target(frozenset()), time.monotonic() + fencing.settings.device_timeout_s, insist=True)
+    async with fencing.database.transaction(by_index=True) as tx:
+        news = NewEvent("repair.default_partition", "The factory default partition was deleted.", device=rack.name)
+        await events.append(tx, [news])

@@ -1,0 +1,86 @@
+"""Keep the stored GPUs, trays and ports in step with what the devices report."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from fabricmgr.domain import trays
+from fabricmgr.domain.devices import AnotherRack, Member, RackSurvey, Refused, SubnetSurvey
+from fabricmgr.domain.errors import some
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.trays import SeenGpu
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.reconcile import hardware
+
+
+async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozenset[Member]:
+    """Returns the locations of the GPUs that have vanished. Raises `Refused` if they are not this rack's."""
+    nodes = await hardware.trays(tx, rack.id)
+    known, holders = await hardware.gpus(tx, rack.id)
+    matched = trays.match(nodes, known, survey)
+    before = {(gpu.node_id, gpu.index): gpu for gpu in known}
+
+    why = trays.why_another_rack(rack.domain_uuid, known, survey)
+    if other := await hardware.rack_answering_to(tx, rack.id, survey):
+        why = f"the controller at its address is {other}'s"
+    if why:
+        raise AnotherRack(f"{why}. Nothing is written to it: correct its address, or run `fabricmgr trust {rack.name}`")
+    if moved := sorted({key[0] for key in holders if before[key].location != matched.gpus[key].location}):
+        trays_moved = some(node.node for node in nodes if node.node_id in moved)
+        raise Refused(f"the controller puts {trays_moved} in other slots. Release them with `--abandon {rack.name}`")
+
+    await hardware.set_rack(tx, rack.id, survey, matched.warnings)
+    if changed := [gpu for key, gpu in matched.gpus.items() if gpu != before.get(key)]:
+        await hardware.set_gpus(tx, rack.id, changed)
+        names = {node.node_id: node.node for node in nodes}
+        await events.append(tx, _gpu_news(rack, changed, before, holders, names))
+    if any(node.health != matched.tray_health[node.node_id] for node in nodes):
+        await hardware.set_tray_health(tx, matched.tray_health)
+    return frozenset(gpu.location for gpu in matched.gpus.values() if gpu.health == "missing" and gpu.location)
+
+
+def _gpu_news(
+    rack: DeviceRecord,
+    changed: Sequence[SeenGpu],
+    before: Mapping[tuple[int, int], SeenGpu],
+    holders: Mapping[tuple[int, int], int],
+    names: Mapping[int, str],
+) -> list[NewEvent]:
+    """One event for each tray and tenant, and none for a healthy GPU's first reading."""
+    groups: dict[tuple[str, str, int | None], list[int]] = defaultdict(list)
+    for gpu in changed:
+        key = gpu.node_id, gpu.index
+        was = before.get(key)
+        if was and was.uid and was.uid != gpu.uid:
+            groups[names[gpu.node_id], "replaced", holders.get(key)].append(gpu.index)
+        elif gpu.health != (was.health if was and was.health != "unknown" else "healthy"):
+            groups[names[gpu.node_id], gpu.health, holders.get(key)].append(gpu.index)
+    return [
+        NewEvent(
+            "gpu.replaced" if what == "replaced" else "gpu.health",
+            f"{node}:{','.join(map(str, sorted(indices)))}: {what.replace('_', ' ')}.",
+            "info" if what == "healthy" else "warning",
+            tenant_id,
+            rack.name,
+            data={"node": node, "indices": sorted(indices), "now": what},
+        )
+        for (node, what, tenant_id), indices in groups.items()
+    ]
+
+
+async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> frozenset[Member]:
+    """Returns the ports that UFM does not list."""
+    news = [
+        NewEvent(
+            "port.up" if row["up"] else "port.down",
+            f"{row['node']}: {some(row['guids'])} {'up again' if row['up'] else 'down'}.",
+            "info" if row["up"] else "warning",
+            row["tenant_id"],
+            subnet.name,
+            data={"node": row["node"], "guids": row["guids"]},
+        )
+        for row in await hardware.set_ports(tx, subnet.id, survey)
+    ]
+    await events.append(tx, news)
+    return await hardware.unlisted_ports(tx, subnet.id)

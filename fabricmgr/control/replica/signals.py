@@ -1,0 +1,54 @@
+"""Wake-ups between replicas, over LISTEN/NOTIFY. They can be lost, so whoever waits for one also keeps a timer."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fabricmgr.control.replica.tasks import nap
+from fabricmgr.store.database import CONNECTION_ERRORS, Database, DatabaseUnavailable
+from fabricmgr.store.replica.replicas import CHANNEL
+
+EVENTS = "events"  # the log has grown
+DEVICES = "devices"  # the site, or who serves which device, has changed
+
+
+def device_topic(device_id: int) -> str:
+    return f"device:{device_id}"
+
+
+class Signals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._alarms: dict[str, set[asyncio.Event]] = defaultdict(set)
+
+    @contextmanager
+    def alarm(self, topic: str) -> Iterator[asyncio.Event]:
+        alarm = asyncio.Event()
+        self._alarms[topic].add(alarm)
+        try:
+            yield alarm
+        finally:
+            self._alarms[topic].discard(alarm)
+
+    def ring(self, topic: str) -> None:
+        """In this process only; `replicas.notify` reaches them all."""
+        for alarm in self._alarms.get(topic, ()):
+            alarm.set()
+
+    async def listen(self) -> None:
+        """Until the connection is lost."""
+        connection = await self._database.connect()
+        lost = asyncio.Event()
+        try:
+            connection.add_termination_listener(lambda _: lost.set())
+            await connection.add_listener(CHANNEL, lambda _connection, _pid, _channel, topic: self.ring(topic))
+            self.ring(EVENTS)  # whatever was sent while nobody listened
+            self.ring(DEVICES)
+            while True:
+                await nap(lost, 30)
+                await connection.execute("SELECT 1", timeout=10)
+        except CONNECTION_ERRORS as error:
+            raise DatabaseUnavailable(error) from error
+        finally:
+            connection.terminate()

@@ -1,0 +1,222 @@
+"""Turn partitions that exist into tenants. Only the database changes, and to exactly what the devices hold."""
+
+import asyncio
+import re
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import count
+from uuid import uuid4
+
+from fabricmgr.control.evidence.readings import Inspection, inspect
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.control.operations import tenancy
+from fabricmgr.control.replica.signals import device_topic
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.adoption import Fabric, Sighting, policy_to_keep, stem
+from fabricmgr.domain.devices import STARTING, DeviceError
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, PKeyPolicy, TenantRecord
+from fabricmgr.models.adoption import Adoption, Candidate, Candidates, PartitionRef, SeenPartition, Unreadable
+from fabricmgr.models.tenants import NewTenant, NodeGpus, Operation
+from fabricmgr.store.database import Queries, Tx
+from fabricmgr.store.events import events
+from fabricmgr.store.operations import operations, tenants
+from fabricmgr.store.operations.operations import Origin
+from fabricmgr.store.replica import replicas
+from fabricmgr.store.site import adoption, devices, site
+
+_READINGS_AT_ONCE = 64
+_PATIENCE_S = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    devices: Sequence[DeviceRecord]
+    sightings: Sequence[Sighting]
+    unreadable: Mapping[int, str]
+
+    def failures(self) -> list[Unreadable]:
+        return [Unreadable(device=d.name, error=self.unreadable[d.id]) for d in self.devices if d.id in self.unreadable]
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """A reading, beside the records that decide what can be made of it."""
+
+    fabric: Fabric
+    gpus: Sequence[Gpu]
+    site_policy: PKeyPolicy
+    numbers: Mapping[tuple[int | None, int], str]  # the tenant that has each, by rack; PKeys have no rack
+
+    @classmethod
+    async def of(cls, db: Queries, reading: Reading, *, and_allocated: bool = False) -> "Scene":
+        gpus = await adoption.gpus_touched(db, reading.sightings, and_allocated=and_allocated)
+        fabric = Fabric(await devices.everything(db), reading.sightings, gpus, reading.unreadable)
+        numbers = {(row["rack_id"], row["number"]): row["tenant"] for row in await adoption.numbers_in_use(db)}
+        return cls(fabric, gpus, await adoption.site_policy(db), numbers)
+
+    def rivals(self, group: Sequence[Sighting]) -> set[str]:
+        """The tenants to which our records give any of these partitions' GPUs or numbers."""
+        holders = {gpu.holder for gpu in self.fabric.tenant_gpus(group) if gpu.holder}
+        return holders | {self.numbers[key] for key in map(_number, group) if key in self.numbers}
+
+
+def _number(sighting: Sighting) -> tuple[int | None, int]:
+    return None if sighting.is_pkey else sighting.device.id, sighting.partition.number
+
+
+async def read(readers: Readers, racks: Collection[str] | None = None) -> Reading:
+    """Every subnet, and these racks or all of them, now."""
+    async with readers.database.statements() as db:
+        records = await devices.everything(db)
+    chosen = [d for d in records if d.address and (racks is None or d.kind == "subnet" or d.name.lower() in racks)]
+    unreadable: dict[int, str] = {}
+    slots = asyncio.Semaphore(_READINGS_AT_ONCE)
+
+    # A controller that lists nothing is believed only after its warm-up, which begins anew with each connection.
+    patient_until = time.monotonic() + readers.settings.warmup_s + _PATIENCE_S
+
+    async def believable(device: DeviceRecord) -> Inspection:
+        while True:
+            async with slots:
+                inspection = await inspect(readers, device)
+            if inspection.trusted or time.monotonic() > patient_until:
+                return inspection
+            await asyncio.sleep(readers.settings.warmup_s / 5)
+
+    async def one(device: DeviceRecord) -> list[Sighting]:
+        try:
+            inspection = await believable(device)
+        except DeviceError as error:
+            unreadable[device.id] = str(error)
+            return []
+        found = inspection.comparison
+        if not inspection.trusted:
+            unreadable[device.id] = STARTING
+        elif found.device.state != "ready":  # what we know of its GPUs and ports is not to be relied on
+            unreadable[device.id] = found.device.error or "its hardware has not been read yet"
+        ours = [Sighting(found.device, seen, fence) for fence, seen in (*found.ours, *found.changed) if seen]
+        return ours + [Sighting(found.device, partition) for partition in found.foreign]
+
+    sightings = [sighting for each in await asyncio.gather(*map(one, chosen)) for sighting in each]
+    return Reading(records, sightings, unreadable)
+
+
+async def preview(readers: Readers) -> Candidates:
+    """Each foreign partition, grouped into the tenants that they look like, with a name to suggest."""
+    reading = await read(readers)
+    async with readers.database.statements() as db:
+        scene = await Scene.of(db, reading)
+        taken = {tenant.name.lower() for tenant in await adoption.living(db)}
+    groups = {}
+    for group in scene.fabric.foreign_groups():
+        name = next(name for name in _names_for(group) if name.lower() not in taken)
+        taken.add(name.lower())
+        groups[name] = group
+    return Candidates(tenants=_candidates(scene, groups), unreadable=reading.failures())
+
+
+async def adopt(readers: Readers, caller: Caller, request: Adoption, *, dry_run: bool = False) -> Candidates:
+    """All or nothing. A dry run lists the obstacles where the real thing is refused for them."""
+    reading = await read(readers, {ref.device.lower() for each in request.tenants for ref in each.partitions})
+    seen = {(s.device.name.lower(), s.device.partition_id(s.partition.number)): s for s in reading.sightings}
+    groups = {
+        each.name: [seen.get((ref.device.lower(), ref.id)) or _absent(reading, ref) for ref in each.partitions]
+        for each in request.tenants
+    }
+    async with readers.database.transaction() as tx:
+        await site.lock(tx)
+        scene = await Scene.of(tx, reading)
+        result = Candidates(tenants=_candidates(scene, groups), unreadable=reading.failures())
+        if existing := [name for name in groups if await tenants.find(tx, name)]:
+            raise Rejected("tenant_exists", f"There is already a tenant called {some(existing)}. Choose another name.")
+        if dry_run:
+            return result
+        if faults := [f"{each.name}: {obstacle}" for each in result.tenants for obstacle in each.obstacles]:
+            raise Rejected("not_adoptable", f"Nothing was adopted. {some(faults)}.")
+        for name, group in groups.items():
+            tenant = await tenancy.create_in(tx, caller, NewTenant(name=name))
+            await record(tx, caller, "adopt", tenant, scene, group)
+    return result
+
+
+async def record(
+    tx: Tx,
+    caller: Caller,
+    kind: str,
+    tenant: TenantRecord,
+    scene: Scene,
+    group: Sequence[Sighting],
+    before: Sequence[Gpu] = (),
+) -> None:
+    """Give an empty tenant these partitions, as an operation that has succeeded: usage is counted from those."""
+    gpus, now = scene.fabric.tenant_gpus(group), datetime.now(UTC)
+    had, has = {gpu.id for gpu in before}, {gpu.id for gpu in gpus}
+    await adoption.give(tx, tenant, gpus, group)
+    await tenants.update(
+        tx, tenant.id, {"pkey_policy": policy_to_keep(gpus, group, tenant.pkey_policy, scene.site_policy)}
+    )
+    operation = Operation(
+        id=uuid4(),
+        kind=kind,
+        tenant=tenant.name,
+        tenant_id=tenant.id,
+        state="succeeded",
+        actor=caller.name,
+        created_at=now,
+        ended_at=now,
+        added=NodeGpus.of(gpu for gpu in gpus if gpu.id not in had),
+        removed=NodeGpus.of(gpu for gpu in before if gpu.id not in has),
+        steps=[],
+        warnings=[],
+    )
+    await operations.insert(tx, operation, Origin(caller.key), len(gpus), None, [])
+    await events.append(tx, [events.about(operation)])
+    await replicas.notify(tx, {device_topic(device_id) for gpu in (*gpus, *before) for device_id, _ in gpu.places()})
+
+
+def described(sighting: Sighting) -> SeenPartition:
+    device, partition = sighting.device, sighting.partition
+    number = device.partition_id(partition.number)
+    return SeenPartition(device=device.name, id=number, name=partition.name, size=len(partition.members))
+
+
+def _candidates(scene: Scene, groups: Mapping[str, Sequence[Sighting]]) -> list[Candidate]:
+    """Each is judged as if those before it were tenants: a PKey's number is one tenant's on every subnet."""
+    found, numbers = [], dict(scene.numbers)
+    for name, group in groups.items():
+        found.append(_candidate(replace(scene, numbers=numbers), name, group))
+        if not found[-1].obstacles:
+            numbers |= dict.fromkeys(map(_number, group), name)
+    return found
+
+
+def _candidate(scene: Scene, name: str, group: Sequence[Sighting]) -> Candidate:
+    gpus, obstacles = scene.fabric.tenant_gpus(group), list(scene.fabric.obstacles(group))
+    if rivals := scene.rivals(group) | {each.fence.tenant for each in group if each.fence}:
+        obstacles.append(f"its GPUs or partition numbers belong to {some(sorted(rivals))}")
+    return Candidate(
+        name=name,
+        partitions=[described(each) for each in group],
+        gpus=NodeGpus.of(gpus),
+        pkey_policy=policy_to_keep(gpus, group, None, scene.site_policy),
+        obstacles=obstacles,
+    )
+
+
+def _names_for(group: Sequence[Sighting]) -> Iterator[str]:
+    first = group[0]
+    given = stem(first.partition.name) or first.partition.name or ""
+    place = f"{first.device.name[:48]}-{first.device.partition_id(first.partition.number)}"
+    name = re.sub(r"[^A-Za-z0-9._-]+", "-", given)[:56].strip("._-") or place
+    yield name
+    yield from (f"{name}-{number}" for number in count(2))
+
+
+def _absent(reading: Reading, ref: PartitionRef) -> Sighting:
+    for failure in reading.failures():
+        if failure.device.lower() == ref.device.lower():
+            raise Rejected("device_unavailable", f"{failure.device} cannot be read: {failure.error}")
+    raise Rejected("not_found", f"{ref.device} has no partition or unshared PKey {ref.id}. The preview lists them.")

@@ -1,0 +1,257 @@
+"""Keep each subnet's cables, and each node's place under its switches, from UFM or from an ibnetdiscover file.
+
+A large fabric has hundreds of thousands of links, so they are parsed and compared off the event loop.
+"""
+
+import asyncio
+import hashlib
+import time
+from asyncio import to_thread
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+import structlog
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
+
+from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.control.replica.tasks import Tasks, attempt
+from fabricmgr.domain import cabling
+from fabricmgr.domain.devices import DeviceError, Link, LinkEnd
+from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.sheets import SheetError
+from fabricmgr.domain.sorting import natural_order
+from fabricmgr.domain.switches import TIERS, SwitchTree, port_switches, switch_tree
+from fabricmgr.models.topology import CablingReport, Switch, SwitchFabric
+from fabricmgr.store.database import Database, Row
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.site import devices, topology
+from fabricmgr.topology.view import identifier
+
+log = structlog.get_logger()
+
+_SMALL_FABRIC_S = 0.5  # so that a small subnet is ready with its links
+_READINGS_APART = 15  # without a sign of change: a UFM that lacks counters shows none for a cable between switches
+
+
+class _Port(NamedTuple):
+    guid: str
+    gpu: int
+    subnet_id: int | None
+    last_switch: str | None
+
+
+class _Node(NamedTuple):
+    id: int
+    name: str
+    ports: list[_Port]
+
+
+_NODES = TypeAdapter(list[_Node])
+_END_FIELDS = attrgetter(*(field.name for field in fields(LinkEnd)))
+
+
+@dataclass(frozen=True)
+class _Fabric:
+    """One subnet's links beside the site's ports."""
+
+    subnet: DeviceRecord
+    links_json: str
+    nodes_json: str
+    one_of_several: bool
+
+    @cached_property
+    def links(self) -> Sequence[Link]:
+        return [Link(LinkEnd(*a), LinkEnd(*b), *rate) for a, b, *rate in map(from_json, self.links_json.split("\n"))]
+
+    @cached_property
+    def nodes(self) -> list[_Node]:
+        return _NODES.validate_json(self.nodes_json)
+
+    @cached_property
+    def cabled(self) -> Mapping[str, str]:
+        return port_switches(self.links)
+
+    @cached_property
+    def tree(self) -> SwitchTree:
+        """A port that is down stays where it was last seen, so that a reboot does not rewrite anyone's topology."""
+        leaves = {
+            node.name: {leaf for port in node.ports if (leaf := self.cabled.get(port.guid, port.last_switch))}
+            for node in self.nodes
+        }
+        return switch_tree(self.links, leaves)
+
+    def group(self, name: str) -> str:
+        return identifier(f"{self.subnet.name}-{name}") if self.one_of_several else name
+
+    def paths(self) -> dict[int, list[str]]:
+        """A node on two subnets takes its place from that of its first port."""
+        return {
+            node.id: [self.group(name) for name in self.tree.paths[node.name]]
+            for node in self.nodes
+            if node.ports[0].subnet_id == self.subnet.id or node.ports[0].guid in self.cabled
+        }
+
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.one_of_several}{self.links_json}{self.nodes_json}".encode()).hexdigest()
+
+    def site_ports(self) -> dict[str, cabling.Socket]:
+        sockets = {}
+        for node in self.nodes:
+            planes = Counter[int]()
+            for port in node.ports:
+                planes[port.gpu] += 1
+                sockets[port.guid] = (
+                    node.name,
+                    f"gpu{port.gpu}" + (f"-{planes[port.gpu]}" if planes[port.gpu] > 1 else ""),
+                )
+        return sockets
+
+    def describe(self, stored: Row) -> SwitchFabric:
+        ports = defaultdict(list)
+        for port, switch in sorted(self.cabled.items()):
+            ports[switch].append(port)
+        switches = sorted(self.tree.switches.values(), key=lambda switch: (switch.tier, natural_order(switch.name)))
+        return SwitchFabric(
+            subnet=self.subnet.name,
+            source=stored["source"],
+            changed_at=stored["changed_at"],
+            links=len(self.links),
+            nodes=sum(map(bool, self.tree.paths.values())),
+            switches=[
+                Switch(guid=s.guid, name=s.name, tier=TIERS[s.tier], group=self.group(s.group), ports=ports[s.guid])
+                for s in switches
+            ],
+        )
+
+
+class Mapper:
+    """Reads one subnet's links beside its reconciler. A large fabric's take seconds, and no repair waits for them."""
+
+    def __init__(self, readers: Readers, subnet: DeviceRecord) -> None:
+        self.due_at = 0.0
+        self._readers, self._subnet = readers, subnet
+        self._running: asyncio.Task[None] | None = None
+        self._tasks = Tasks()
+
+    async def start_if_due(self) -> None:
+        if time.monotonic() >= self.due_at and (self._running is None or self._running.done()):
+            self._running = self._tasks.start(self._run())
+            await asyncio.wait([self._running], timeout=_SMALL_FABRIC_S)
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+
+    async def _run(self) -> None:
+        while time.monotonic() >= self.due_at:
+            self.due_at = time.monotonic() + _READINGS_APART * self._readers.settings.resync_s
+            if not await attempt(self._refresh):
+                self.due_at = 0
+                return
+
+    async def _refresh(self) -> bool:
+        """Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand."""
+        readers, subnet = self._readers, self._subnet
+        try:
+            links_json = await to_thread(_serialise, await readers.subnet_manager(subnet).links())
+        except DeviceError as error:
+            log.warning("links not read", error=str(error))
+            return False
+        if not links_json:
+            return False
+        fabric = await _with_ports(readers.database, subnet, links_json)
+        digest = await to_thread(fabric.digest)
+        async with readers.database.statements() as db:
+            known = await topology.cabling_digest(db, subnet.id)
+        if digest != known:
+            await _store(readers.database, fabric, "ufm", digest)
+        return True
+
+
+async def upload(database: Database, subnet_name: str, text: str) -> SwitchFabric:
+    """The file stands until UFM reports a change."""
+    subnet = await _subnet(database, subnet_name)
+    try:
+        links = await to_thread(read_ibnetdiscover, text)
+    except DiscoveryError as error:
+        raise Rejected("invalid_request", str(error)) from None
+    fabric = await _with_ports(database, subnet, await to_thread(_serialise, links))
+    cabled = await to_thread(
+        lambda: [port for node in fabric.nodes for port in node.ports if port.guid in fabric.cabled]
+    )
+    if not any(port.subnet_id in (None, subnet.id) for port in cabled):
+        raise Rejected("invalid_request", f"The file has none of {subnet.name}'s ports. Is it from another fabric?")
+    await _store(database, fabric, "ibnetdiscover", None)
+    return await describe(database, subnet.name)
+
+
+async def describe(database: Database, subnet_name: str) -> SwitchFabric:
+    fabric, stored = await _load(database, subnet_name)
+    return await to_thread(fabric.describe, stored)
+
+
+async def plan_of(database: Database, subnet_name: str) -> str:
+    fabric, _ = await _load(database, subnet_name)
+    return await to_thread(lambda: cabling.write_plan(fabric.links, fabric.site_ports()))
+
+
+async def check(database: Database, subnet_name: str, plan_text: str) -> CablingReport:
+    fabric, _ = await _load(database, subnet_name)
+
+    def compare() -> CablingReport:
+        plan = cabling.read_plan(plan_text)
+        faults = cabling.check_cabling(plan, fabric.links, fabric.site_ports())
+        report = {"planned": len(plan), "found": len(fabric.links), "faults": faults}
+        return CablingReport.model_validate(report, from_attributes=True)
+
+    try:
+        return await to_thread(compare)
+    except SheetError as error:
+        raise Rejected("invalid_request", str(error)) from None
+
+
+def _serialise(links: Sequence[Link]) -> str:
+    """A line of JSON for each. One call for them all would hold the interpreter, and so the event loop, for seconds."""
+    rows = ((_END_FIELDS(link.a), _END_FIELDS(link.b), link.width, link.speed) for link in links)
+    return b"\n".join(map(to_json, rows)).decode()
+
+
+async def _subnet(database: Database, name: str) -> DeviceRecord:
+    async with database.statements() as db:
+        subnet = await devices.named(db, name)
+    if subnet is None or subnet.kind != "subnet":
+        raise Rejected("not_found", f"The site has no subnet called {name}.")
+    return subnet
+
+
+async def _with_ports(database: Database, subnet: DeviceRecord, links_json: str) -> _Fabric:
+    async with database.statements() as db:
+        return _Fabric(subnet, links_json, await topology.node_ports(db), len(await devices.with_subnets(db, ())) > 1)
+
+
+async def _load(database: Database, subnet_name: str) -> tuple[_Fabric, Row]:
+    subnet = await _subnet(database, subnet_name)
+    async with database.statements() as db:
+        stored = await topology.cabling(db, subnet.id)
+    if stored is None:
+        raise Rejected(
+            "device_unavailable",
+            f"No links of {subnet.name} are known. Wait for UFM, or upload ibnetdiscover's output.",
+        )
+    return await _with_ports(database, subnet, stored["links"]), stored
+
+
+async def _store(database: Database, fabric: _Fabric, source: str, digest: str | None) -> None:
+    paths = await to_thread(fabric.paths)
+    async with database.transaction() as tx:
+        stored = await topology.set_cabling(tx, fabric.subnet.id, source, fabric.links_json, digest)
+        if stored and (moved := await topology.set_paths(tx, paths)):
+            detail = f"The switches above {moved} of its nodes have changed."
+            await events.append(tx, [NewEvent("subnet.recabled", detail, device=fabric.subnet.name)])

@@ -1,0 +1,218 @@
+"""Check each device against a site document, on a connection of its own, and say how to mend what is wrong."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.site import certificates, onboarding
+from fabricmgr.control.site import documents as stored
+from fabricmgr.domain import trays
+from fabricmgr.domain.devices import DEFAULT_PARTITION, DefaultPKey, DeviceError, RackSurvey, SubnetSurvey
+from fabricmgr.domain.errors import some
+from fabricmgr.models.onboarding import Check, Diagnosis, Status
+from fabricmgr.models.site import Rack, Site, Subnet
+from fabricmgr.models.sitediff import address
+from fabricmgr.settings import Settings, SettingsError
+from fabricmgr.store.site import devices
+
+_EXPIRY_NOTICE_DAYS = 30
+_ORDER: tuple[Status, ...] = ("ok", "warning", "error")
+
+# With any of these unsafe, root on a host can step over PKeys.
+_VITAL_KEYS = {"m_key", "sm_key", "sa_key", "no_partition_enforcement"}
+_SAFE_KEYS = {
+    **dict.fromkeys(("m_key", "sm_key", "sa_key"), "a secret of your own"),
+    **dict.fromkeys(("m_key_per_port", "randomize_sa_key", "sa_enhanced_trust_model"), "TRUE"),
+    **dict.fromkeys(("m_key_protection_level", "cc_key_enable", "n2n_key_enable", "vs_key_enable"), "2"),
+    "no_partition_enforcement": "FALSE",
+    "allowed_sm_guids": "the GUIDs of UFM's own ports",
+}
+
+
+class _Chart:
+    """One device's checks."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.checks: list[Check] = []
+
+    def ok(self, check: str, detail: str) -> None:
+        self.checks.append(Check(device=self.device, check=check, status="ok", detail=detail))
+
+    def found(self, check: str, status: Status, detail: str, fix: str) -> None:
+        self.checks.append(Check(device=self.device, check=check, status=status, detail=detail, fix=fix))
+
+
+async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
+    """The site as applied, or a document that has not been."""
+    site = document or (await stored.get(replica.database))[0]
+    stored.check_drivers(site)
+    async with replica.database.statements() as db:
+        pinned = {(device.name, device.address): device.domain_uuid for device in await devices.everything(db)}
+    everything: list[Rack | Subnet] = [*site.subnets, *(rack for rack in site.racks if rack.controller)]
+    charts = {device.name: _Chart(device.name) for device in everything}
+    slots = asyncio.Semaphore(onboarding.AT_ONCE)
+
+    async def visit(device: Rack | Subnet) -> RackSurvey | SubnetSurvey | None:
+        chart, survey = charts[device.name], None
+        async with slots:
+            try:
+                survey = await (
+                    _rack(replica.settings, device, chart)
+                    if isinstance(device, Rack)
+                    else _subnet(replica.settings, device, chart)
+                )
+            except DeviceError as error:
+                _cannot_read(chart, str(error))
+            await _encryption(replica.settings, device, chart, connected=survey is not None)
+        return survey
+
+    surveys = dict(zip(charts, await asyncio.gather(*map(visit, everything)), strict=True))
+    domains = {name: survey.domain_uuid for name, survey in surveys.items() if isinstance(survey, RackSurvey)}
+    first: dict[str, str] = {}
+    for rack in (rack for rack in site.racks if rack.name in domains):
+        if (other := first.setdefault(domains[rack.name], rack.name)) != rack.name:
+            charts[rack.name].found("identity", "error", f"Its controller is {other}'s too.", "Correct one's address.")
+        elif pinned.get((rack.name, rack.controller)) not in (None, domains[rack.name]):
+            fix = f"Correct its address or, if its switch tray was replaced, run `fabricmgr trust {rack.name}`."
+            charts[rack.name].found("identity", "error", "Its controller reports another NVLink domain now.", fix)
+    subnets = {name: survey for name, survey in surveys.items() if isinstance(survey, SubnetSurvey)}
+    if subnets and len(subnets) == len(site.subnets):
+        _ports(site, subnets, charts)
+    checks = [check for chart in charts.values() for check in chart.checks]
+    return Diagnosis(status=max((check.status for check in checks), key=_ORDER.index, default="ok"), checks=checks)
+
+
+def _cannot_read(chart: _Chart, error: str) -> None:
+    """A driver's error names the setting at fault, where it can tell."""
+    if re.search("TLS|certificate|_CA_FILE|_CERT_FILE|_KEY_FILE", error):
+        check, fix = "tls", "Correct its certificate, `server_name` or the server's certificate files, as it says."
+    elif re.search("credentials|denied|USERNAME|PASSWORD|TOKEN", error):
+        check, fix = "credentials", "Correct that variable in the server's environment, and restart the server."
+    else:
+        check, fix = "reachable", "Check its address, that its service is running, and any firewall in between."
+    chart.found(check, "error", f"It cannot be read: {error}", fix)
+
+
+async def _encryption(settings: Settings, device: Rack | Subnet, chart: _Chart, *, connected: bool) -> None:
+    url = address(device) or ""
+    if (scheme := urlsplit(url).scheme) in ("http", "grpc"):
+        chart.found("tls", "warning", "It is not encrypted.", f"Turn TLS on there, and address it as {scheme}s://.")
+    if scheme not in certificates.TLS_PORTS:
+        return
+    if connected:
+        chart.ok("tls", "Its certificate is trusted.")
+    try:
+        secrets = settings.secrets(device.credentials)
+    except SettingsError:
+        return  # connecting has failed for it, and said so
+    credentials = secrets.for_rack() if isinstance(device, Rack) else secrets.for_subnet()
+    for what, end in (await certificates.expiries(url, device.server_name, credentials)).items():
+        days = (end - datetime.now(UTC)).days
+        if days < 0:
+            chart.found("certificate", "error", f"{what} expired on {end:%Y-%m-%d}.", "Renew it.")
+        elif days < _EXPIRY_NOTICE_DAYS:
+            chart.found("certificate", "warning", f"{what} expires on {end:%Y-%m-%d}.", "Renew it before then.")
+        else:
+            chart.ok("certificate", f"{what} is valid until {end:%Y-%m-%d}.")
+
+
+async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
+    async with onboarding.controller(settings, rack) as driver:
+        survey, listing = await driver.survey(), await driver.partitions()
+    chart.ok("reachable", "It answers, and lets us in.")
+    chart.ok("version", survey.version)
+    if survey.health != "healthy":
+        chart.found("health", "warning", f"The controller is {survey.health}.", "Look at NMX-C's log on its switch.")
+
+    named = [trays.Tray(i, node.name, node.chassis, node.tray or 0, "") for i, node in enumerate(rack.nodes)]
+    matched = trays.match(named, [], survey)
+    for warning in matched.warnings:
+        fix = "Correct `tray` in the document, which counts from 0, or seat and power the tray."
+        chart.found("trays", "warning", warning, fix)
+    if not matched.warnings:
+        chart.ok("trays", f"Its {len(named)} trays match the document.")
+    if ill := [
+        f"{rack.nodes[gpu.node_id].name}:{gpu.index}" for gpu in matched.gpus.values() if gpu.health != "healthy"
+    ]:
+        chart.found("gpus", "warning", f"Not healthy: {some(ill)}.", "Reset them, or see `fabricmgr replace`.")
+    if any(each.number == DEFAULT_PARTITION and each.members for each in listing.partitions):
+        fix = "Apply the site with `mode: manage` for it, and unpaused. That cuts NVLink for whatever runs in it."
+        chart.found("default_partition", "warning", "The factory default partition joins its GPUs.", fix)
+    return survey
+
+
+async def _subnet(settings: Settings, subnet: Subnet, chart: _Chart) -> SubnetSurvey:
+    async with onboarding.subnet_manager(settings, subnet) as driver:
+        survey, default = await driver.survey(), await driver.default_pkey()
+        chart.ok("reachable", "It answers, and lets us in.")
+        if [int(part) for part in re.findall("[0-9]+", survey.version)[:2]] < [6, 22]:
+            detail = f"UFM {survey.version} cannot name PKeys, so ours are known only by their members."
+            chart.found("version", "warning", detail, "Upgrade UFM to 6.22 or later.")
+        else:
+            chart.ok("version", survey.version)
+        _default_pkey(chart, default)
+        try:
+            _keys(chart, await driver.hardening())
+        except DeviceError as error:
+            chart.found("keys", "warning", f"Its settings cannot be read: {error}", "Check them in opensm.conf.")
+    return survey
+
+
+def _default_pkey(chart: _Chart, default: DefaultPKey) -> None:
+    fix = "Set default_membership = limited in UFM's gv.cfg, and restart UFM."
+    if default.membership == "full":
+        chart.found("default_membership", "error", "The default PKey lets every port reach every other.", fix)
+    elif default.membership is None:
+        chart.found("default_membership", "warning", "UFM does not report it.", f"Upgrade to 6.19 or later. {fix}")
+    else:
+        chart.ok("default_membership", "Ports are limited members of the default PKey.")
+
+
+def _keys(chart: _Chart, verdicts: Mapping[str, bool | None]) -> None:
+    unsafe = [name for name, safe in verdicts.items() if safe is False]
+    if unsafe:
+        vital = not _VITAL_KEYS.isdisjoint(unsafe)
+        detail = f"Unsafe: {', '.join(unsafe)}.{' Root on a host could get round its PKey.' * vital}"
+        steps = ", ".join(f"{name} to {_SAFE_KEYS.get(name, 'a safe value')}" for name in unsafe)
+        chart.found("keys", "error" if vital else "warning", detail, f"In UFM's subnet manager settings, set {steps}.")
+    if unknown := [name for name, safe in verdicts.items() if safe is None and name in _VITAL_KEYS]:
+        chart.found("keys", "warning", f"UFM does not report {', '.join(unknown)}.", "Check them in opensm.conf.")
+    if not unsafe and not unknown:
+        chart.ok("keys", "The management keys are set, and no setting that UFM reports is unsafe.")
+
+
+def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _Chart]) -> None:
+    """Filed under each port's rack, since nothing says which subnet an unlisted port should be on."""
+    listed = defaultdict(list)
+    for survey in subnets.values():
+        for port in survey.ports:
+            listed[port.guid].append(port)
+    hosts = {node.name.lower() for rack in site.racks for node in rack.nodes}
+
+    def faults(node: str, guids: list[str]) -> Iterator[tuple[Status, str, str]]:
+        if not guids:
+            yield "warning", "The document gives no ports for", "Add their `hcas`, or run `fabricmgr site import`."
+        for ports in (listed.get(guid, []) for guid in guids):
+            if not ports:
+                yield "error", "No UFM lists a port of", "Check the cable, or the GUID: see `fabricmgr node set`."
+            elif len(ports) > 1:
+                yield "error", "Two UFMs list a port of", "Check that the subnets' addresses are of different fabrics."
+            elif not ports[0].up:
+                yield "warning", "A port is down on", "Check the cable, and that the host is up."
+            elif (host := ports[0].description.partition(" ")[0].lower()) in hosts and host != node.lower():
+                yield "warning", "A port goes by another node's name on", "Check its GUID against your inventory."
+
+    for rack in site.racks:
+        chart, found = charts.setdefault(rack.name, _Chart(rack.name)), defaultdict(list)
+        for node in rack.nodes:
+            for fault in {fault for guids in node.hcas or [[]] for fault in faults(node.name, guids)}:
+                found[fault].append(node.name)
+        for (status, words, fix), names in sorted(found.items()):
+            chart.found("ports", status, f"{words} {some(names)}.", fix)
+        if not found:
+            chart.ok("ports", "UFM lists each of its ports, and all are up.")

@@ -1,0 +1,207 @@
+"""Apply a site document. That changes only the database, all or nothing; the reconcilers take it from there."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from fabricmgr.control.fencing.claims import settle
+from fabricmgr.control.fencing.drivers import schemes
+from fabricmgr.control.operations import booking, planning
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.signals import DEVICES, EVENTS
+from fabricmgr.control.replica.tasks import nap
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.checks import check_fresh
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import TenantRecord
+from fabricmgr.models.site import Rack, Site, SiteResult, Subnet
+from fabricmgr.models.sitediff import SiteDiff, address
+from fabricmgr.store.database import Database, DatabaseUnavailable, Queries, Row, Tx
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing.partitions import Outcome
+from fabricmgr.store.operations import allocations, operations, tenants
+from fabricmgr.store.reconcile import hardware
+from fabricmgr.store.replica import replicas
+from fabricmgr.store.site import devices, site
+
+_FIRST_READING_S = 3
+
+
+async def get(database: Database) -> tuple[Site, str]:
+    """The document and its ETag."""
+    async with database.statements() as db:
+        document, etag = await site.document(db)
+    return await asyncio.to_thread(Site.model_validate_json, document), etag
+
+
+async def apply(
+    replica: Replica,
+    caller: Caller,
+    document: Site,
+    *,
+    dry_run: bool = False,
+    if_match: str | None = None,
+    readdress: Collection[str] = (),
+) -> tuple[SiteResult, str]:
+    """Returns the result and the site's ETag. `readdress` names subnets whose UFM has moved while in use."""
+    check_drivers(document)
+    async with replica.database.transaction() as tx:
+        await site.lock(tx)
+        stored, etag = await site.document(tx)
+        check_fresh(if_match, etag, "The site")
+        diff = await asyncio.to_thread(lambda: SiteDiff(Site.model_validate_json(stored), document))
+        changes = list(diff.describe())
+        result = SiteResult(
+            changes=changes, warnings=list(_warnings(diff)), newly_managed=diff.newly_managed(), dry_run=dry_run
+        )
+        if document == diff.old.site:
+            return result, etag
+        ours = await site.partitions_on(tx, [*diff.removed_devices, *diff.put_devices])
+        await _check_conflicts(tx, diff, ours, {name.lower() for name in readdress})
+        await _write(replica, tx, diff, ours)
+        if dry_run:
+            await tx.rollback()
+            return result, etag
+        news = NewEvent("site.applied", f"The site changed: {some(changes) or 'its order only'}.", actor=caller.name)
+        await events.append(tx, [news])
+        await replicas.notify(tx, [DEVICES])
+        etag = await site.etag(tx)
+    await await_first_readings(replica)
+    return result, etag
+
+
+async def trust(replica: Replica, caller: Caller, name: str) -> None:
+    """Accept whatever controller answers at a rack's address as that rack's, as after replacing a switch tray."""
+    async with replica.database.transaction() as tx:
+        rack = await devices.named(tx, name)
+        if rack is None or rack.kind != "rack" or not rack.address:
+            raise Rejected("not_found", f"The site has no rack with a controller called {name}.")
+        await hardware.forget_identity(tx, [rack.id])
+        detail = f"The controller that now answers for {rack.name} is to be trusted."
+        await events.append(tx, [NewEvent("device.trusted", detail, "warning", device=rack.name, actor=caller.name)])
+        await replicas.notify(tx, [DEVICES])
+    await await_first_readings(replica)
+
+
+def check_drivers(document: Site) -> None:
+    places = [(f"subnets[{i}].url", each.url, schemes("subnet")) for i, each in enumerate(document.subnets)]
+    for i, rack in enumerate(document.racks):
+        places += [(f"racks[{i}].controller", rack.controller, schemes("rack"))] if rack.controller else []
+    for place, url, known in places:
+        if urlsplit(url).scheme not in known:
+            raise Rejected("invalid_request", f"{place}: it must start with {' or '.join(f'{s}://' for s in known)}")
+
+
+def _warnings(diff: SiteDiff) -> Iterator[str]:
+    document = diff.new.site
+    if managed := diff.newly_managed():
+        yield (
+            f"Coming under management: {some(managed)}. Each rack's factory default partition will be deleted, "
+            "which cuts NVLink for whatever runs in it."
+        )
+    if plain := [d.name for d in diff.new.devices.values() if (address(d) or "").startswith(("http:", "grpc:"))]:
+        yield f"Not encrypted: {some(plain)}. Use https:// and grpcs:// outside a lab."
+    if viewed := [device.name for device in diff.new.devices.values() if device.mode == "observe"]:
+        yield f"View-only: {some(viewed)}. Nothing can be allocated there without `mode: manage`."
+    if not document.subnets and len(document.racks) > 1:
+        yield "There is no subnet, so tenants cannot span racks."
+    if document.subnets and (bare := [n.name for _, n in diff.new.nodes.values() if not n.hcas or not all(n.hcas)]):
+        yield f"Without `hcas` for each GPU, these cannot join a PKey: {some(bare)}."
+
+
+async def _check_conflicts(db: Queries, diff: SiteDiff, ours: Sequence[Row], readdress: Collection[str]) -> None:
+    faults = [
+        f"node {row['node']} is {'in use by' if row['active'] else 'held for'} {row['tenant']}"
+        for row in await site.nodes_in_use(db, [*diff.removed_nodes, *diff.put_nodes])
+        # GPUs that are merely held may leave together with their rack.
+        if row["active"] or row["rack"] in diff.kept or row["node"].lower() in diff.new.nodes
+    ]
+    guids = [guid for name in diff.put_nodes for ports in diff.new.nodes[name][1].hcas for guid in ports]
+    if guids and not faults:
+        faults += [f"port {guid} may still be in a tenant's PKey" for guid in await partitions.spoken_for(db, guids)]
+    for row in ours:
+        before = diff.old.devices[row["device"]]
+        whose = f"{before.name} holds a partition of {row['tenant']}"
+        if row["device"] not in diff.kept:
+            faults += [f"{whose}, so it cannot be removed"] * row["active"]
+            continue
+        after, fields = diff.new.devices[row["device"]], diff.changed_fields(row["device"])
+        if "mode" in fields and after.mode == "observe":
+            faults.append(f"{whose}, so it cannot become view-only")
+        if isinstance(after, Subnet):
+            low, high = (int(pkey, 16) for pkey in after.pkey_range)
+            if "url" in fields and row["device"] not in readdress:
+                faults.append(f"{whose}; if the same UFM has moved, apply with readdress={before.name}")
+            if hex(row["number"]) in after.shared_pkeys or (
+                "pkey_range" in fields and not low <= row["number"] <= high
+            ):
+                faults.append(f"{whose} as PKey {row['number']:#x}, which must stay in range and cannot be shared")
+    if faults:
+        raise Rejected("site_conflict", f"Nothing was changed: {some(dict.fromkeys(faults))}.")
+
+
+async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[Row]) -> None:
+    new = diff.new
+    # New ports are only found by reading the subnets again, which a new revision brings about.
+    reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes]
+    await site.set_document(tx, new.site)
+    await site.delete_devices(tx, diff.removed_devices)
+    ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])
+    await site.delete_nodes(tx, diff.removed_nodes)
+    if diff.put_nodes:
+        await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])
+    await site.assign_subnets(tx)
+    # A rack with tenants stays pinned to its NVLink domain, so a mistyped address cannot redirect their writes.
+    vacant = diff.kept.intersection(diff.put_devices) - {row["device"] for row in ours}
+    moved = [
+        name for name in vacant if isinstance(new.devices[name], Rack) and "controller" in diff.changed_fields(name)
+    ]
+    await hardware.forget_identity(tx, [ids[name] for name in moved])
+    await _release_departed(tx, [row for row in ours if row["device"] not in diff.kept])
+    if "pkey_policy" in diff.settings:
+        await _follow_policy(replica, tx)
+
+
+async def _release_departed(tx: Tx, departed: Sequence[Row]) -> None:
+    """Nothing can wait any longer for a device that has left the site."""
+    by_tenant = defaultdict(list)
+    for row in departed:
+        by_tenant[row["tenant_id"]].append(row["id"])
+    for tenant_id, partition_ids in by_tenant.items():
+        await allocations.let_go(tx, tenant_id, partition_ids)
+        await events.append(tx, [*map(events.about, await operations.stop_waiting(tx, tenant_id, partition_ids))])
+
+
+async def _follow_policy(replica: Replica, tx: Tx) -> None:
+    """Commit the PKeys that the new policy makes or ends. The subnets' reconcilers then write them."""
+    for tenant in await tenants.following_site_policy(tx):
+        try:
+            await commit_unwritten(replica, tx, tenant, planning.Change("policy", tenant.name))
+        except Rejected as error:
+            raise Rejected("site_conflict", f"pkey_policy cannot change for {tenant.name}: {error.detail}") from None
+
+
+async def commit_unwritten(replica: Replica, tx: Tx, tenant: TenantRecord, change: planning.Change) -> None:
+    """Record the partitions that a change calls for, and leave the devices to their reconcilers. No GPU may move."""
+    plan = await planning.plan(replica, tx, tenant, change, defer=True)
+    fences = await booking.book(tx, plan, None)
+    outcomes = [
+        Outcome(fence.id, device_id, plan.targets[device_id], False, False, fence.unsettled_until)
+        for device_id, fence in fences.items()
+    ]
+    await settle(tx, tenant.id, outcomes)
+
+
+async def await_first_readings(replica: Replica) -> None:
+    """A courtesy to the caller, whose next request is likely to need the devices."""
+    with suppress(TimeoutError, DatabaseUnavailable), replica.signals.alarm(EVENTS) as alarm:
+        async with asyncio.timeout(_FIRST_READING_S):
+            while True:
+                async with replica.database.statements() as db:
+                    if not await devices.unread_since_change(db):
+                        return
+                await nap(alarm, 0.1)

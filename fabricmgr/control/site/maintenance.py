@@ -1,0 +1,141 @@
+"""Keep hardware out of the pool, or keep our hands off it: cordons, pauses and wipes."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from fabricmgr.control.operations.selectors import check_nodes, named_gpus
+from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.signals import device_topic
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import DeviceRecord, Gpu
+from fabricmgr.models.maintenance import (
+    RESTORED,
+    Cordon,
+    Maintenance,
+    Pause,
+    Resume,
+    Uncordon,
+    Wipe,
+    Wiped,
+)
+from fabricmgr.models.tenants import NodeGpus
+from fabricmgr.store.database import Database, Queries
+from fabricmgr.store.events import events
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.operations import allocations, tenants
+from fabricmgr.store.replica import replicas
+from fabricmgr.store.site import devices, maintenance, site
+
+
+async def overview(replica: Replica) -> Maintenance:
+    async with replica.database.statements() as db:
+        found = await maintenance.overview(db)
+    found.paused = found.paused or replica.settings.own_pause
+    return found
+
+
+async def site_paused(replica: Replica) -> str | None:
+    """Why nothing at all is written, if that is so."""
+    async with replica.database.statements() as db:
+        return await maintenance.site_paused(db) or replica.settings.own_pause
+
+
+async def cordon(replica: Replica, caller: Caller, request: Cordon) -> Maintenance:
+    """Whoever has the GPUs keeps them. Nobody is given them anew."""
+    return await _set_cordon(replica, caller, request, request.reason)
+
+
+async def uncordon(replica: Replica, caller: Caller, request: Uncordon) -> Maintenance:
+    """Naming a tray lifts its GPUs' cordons too. Naming a rack leaves those of its trays."""
+    return await _set_cordon(replica, caller, request, None)
+
+
+async def _set_cordon(replica: Replica, caller: Caller, request: Uncordon, reason: str | None) -> Maintenance:
+    async with replica.database.transaction() as tx:
+        await site.lock(tx)  # so that no reservation that has yet to commit saw them as they were
+        racks = [await _device(tx, name) for name in request.racks]
+        if subnets := [device.name for device in racks if device.kind != "rack"]:
+            raise Rejected("invalid_request", f"Only racks can be cordoned, and {some(subnets)} is a subnet.")
+        gpus = await named_gpus(tx, [each for each in request.gpus if each.indices or reason is None])
+        await check_nodes(tx, request.gpus)
+        await maintenance.cordon_racks(tx, [rack.id for rack in racks], reason)
+        await maintenance.cordon_nodes(tx, [each.node for each in request.gpus if not each.indices], reason)
+        await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)
+        await events.append(tx, [events.about_cordon(caller.name, request, reason)])
+    return await overview(replica)
+
+
+async def pause(replica: Replica, caller: Caller, request: Pause) -> Maintenance:
+    """Returns once the work that had already begun has ended, or has had the time that three steps can take."""
+    async with replica.database.transaction() as tx:
+        await site.lock(tx)  # after this, whatever claims a partition sees the pause
+        device = await _device(tx, request.device) if request.device else None
+        if device or await maintenance.site_paused(tx) != RESTORED:  # that reason is what guards the resumption
+            await maintenance.pause(tx, device.id if device else None, request.reason)
+        name = device.name if device else None
+        detail = f"Writes to {name or 'the site'} are paused: {request.reason}"
+        await events.append(tx, [NewEvent("maintenance.paused", detail, "warning", device=name, actor=caller.name)])
+        await _wake(tx, device)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(3 * replica.settings.device_timeout_s):
+            while await _busy(replica.database, name):
+                await asyncio.sleep(0.1)
+    return await overview(replica)
+
+
+async def _busy(database: Database, device: str | None) -> bool:
+    async with database.statements() as db:
+        return any(device in (None, name) for name in await maintenance.busy(db))
+
+
+async def resume(replica: Replica, caller: Caller, request: Resume) -> Maintenance:
+    if replica.settings.own_pause:
+        raise Rejected(
+            "paused", f"Writes cannot resume while {replica.settings.own_pause}. Restart it without that setting."
+        )
+    async with replica.database.transaction() as tx:
+        await site.lock(tx)
+        device = await _device(tx, request.device) if request.device else None
+        await maintenance.pause(tx, device.id if device else None, None)
+        name = device.name if device else None
+        detail = f"The pause of {name or 'the site'} was lifted{' by force' * request.force}."
+        await events.append(tx, [NewEvent("maintenance.resumed", detail, device=name, actor=caller.name)])
+        await _wake(tx, device)
+    return await overview(replica)
+
+
+async def _wake(db: Queries, device: DeviceRecord | None) -> None:
+    await replicas.notify(
+        db, [device_topic(each.id) for each in ([device] if device else await devices.everything(db))]
+    )
+
+
+async def confirm_wipe(database: Database, caller: Caller, wipe: Wipe) -> Wiped:
+    """GPUs that are not waiting are left alone, so a repeat is harmless and a shared tray can be named whole."""
+    async with database.transaction() as tx:
+        by_holder: dict[int, list[Gpu]] = defaultdict(list)
+        for gpu in await named_gpus(tx, wipe.gpus):
+            if gpu.holder_id and not gpu.committed:
+                by_holder[gpu.holder_id].append(gpu)
+        wiped: list[Gpu] = []
+        for tenant_id, gpus in sorted(by_holder.items()):
+            await tenants.lock_id(tx, tenant_id)
+            waiting = set(await maintenance.mark_wiped(tx, tenant_id, [gpu.id for gpu in gpus]))
+            await allocations.let_go(tx, tenant_id)
+            wiped += [gpu for gpu in gpus if gpu.id in waiting]
+        result = Wiped(gpus=NodeGpus.of(wiped))
+        names = [each.node for each in result.gpus]
+        if wipe.started_at and (again := await maintenance.released_since(tx, names, wipe.started_at)):
+            raise Rejected("stale", f"{some(again)}: released after this wipe began. Wipe again, then confirm.")
+        if wiped:
+            news = NewEvent("maintenance.wiped", f"Wiped: {some(names)}.", actor=caller.name, data=result.model_dump())
+            await events.append(tx, [news])
+    return result
+
+
+async def _device(db: Queries, name: str) -> DeviceRecord:
+    if (device := await devices.named(db, name)) is None:
+        raise Rejected("not_found", f"The site has no rack or subnet called {name}.")
+    return device

@@ -1,0 +1,162 @@
+"""Draft a site document. Nothing is stored, no device is written to, and only the draft's own addresses are dialled."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from pydantic import ValidationError
+
+from fabricmgr.control.fencing.readers import dial
+from fabricmgr.control.site.documents import check_drivers
+from fabricmgr.domain import onboarding
+from fabricmgr.domain.devices import ControllerReader, DeviceError, RackSurvey, SubnetReader
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.onboarding import HGX_GPUS, TRAY_GPUS, Hosts, Seat
+from fabricmgr.domain.sheets import SheetError, write_sheet
+from fabricmgr.models.base import explain, validated
+from fabricmgr.models.onboarding import Draft
+from fabricmgr.models.site import Node, Rack, Site, Subnet
+from fabricmgr.settings import Settings
+
+AT_ONCE = 64
+
+
+def controller(settings: Settings, rack: Rack) -> AbstractAsyncContextManager[ControllerReader]:
+    assert rack.controller
+    return dial(settings, "rack", rack.controller, rack.credentials, rack.server_name)
+
+
+def subnet_manager(settings: Settings, subnet: Subnet) -> AbstractAsyncContextManager[SubnetReader]:
+    return dial(settings, "subnet", subnet.url, subnet.credentials, subnet.server_name)
+
+
+async def discover(settings: Settings, outline: Site) -> Draft:
+    """Give each rack that has no nodes one for each of its trays. No controller knows its hosts' names."""
+    check_drivers(outline)
+    slots, warnings = asyncio.Semaphore(AT_ONCE), []
+
+    async def filled(rack: Rack) -> Rack:
+        if rack.nodes or not rack.controller:
+            return rack
+        try:
+            async with slots, controller(settings, rack) as driver:
+                return rack.model_copy(update={"nodes": list(_placeholders(rack, await driver.survey()))})
+        except DeviceError as error:
+            warnings.append(f"{rack.name} has no trays in the draft, since it cannot be read: {error}")
+            return rack
+
+    racks = await asyncio.gather(*map(filled, outline.racks))
+    await _hosts(settings, outline, warnings)
+    return _draft(outline, racks, sorted(warnings))
+
+
+def _placeholders(rack: Rack, survey: RackSurvey) -> Iterator[Node]:
+    gpus: dict[tuple[int, int], int] = defaultdict(int)
+    for gpu in survey.gpus:
+        gpus[gpu.chassis, gpu.tray] = max(gpus[gpu.chassis, gpu.tray], gpu.index + 1)
+    several = len({chassis for chassis, _ in gpus}) > 1
+    for chassis, tray in sorted(gpus):
+        place = chassis if several else None
+        yield Node(name=_placeholder(rack, place, tray), tray=tray, chassis=place, hcas=[[]] * max(gpus.values()))
+
+
+def _placeholder(rack: Rack, chassis: int | None, tray: int | None) -> str:
+    return f"{rack.name}{f'-c{chassis}' if chassis else ''}-tray{tray}"
+
+
+async def import_sheet(settings: Settings, draft: Site, sheet: str) -> Draft:
+    """Name the draft's trays. Ports come from the sheet, else stay as they are, else come from UFM's descriptions."""
+    check_drivers(draft)
+    try:
+        placed = await asyncio.to_thread(lambda: _seat(draft, onboarding.read_seats(sheet)))
+    except SheetError as error:
+        raise Rejected("invalid_request", str(error)) from None
+    warnings: list[str] = []
+    everyone = [(rack, node) for rack in draft.racks for node in placed[rack.name]]
+    unnamed = {node.name for rack, node in everyone if node.name == _placeholder(rack, node.chassis, node.tray)}
+    if unnamed:
+        warnings.append(f"The sheet names no host for {some(sorted(unnamed))}. Check that it counts trays from 0.")
+    if portless := [node for _, node in everyone if node.name not in unnamed and not any(node.hcas) and draft.subnets]:
+        warnings += _fill_ports(portless, await _hosts(settings, draft, warnings))
+    return _draft(draft, [rack.model_copy(update={"nodes": placed[rack.name]}) for rack in draft.racks], warnings)
+
+
+def _seat(draft: Site, seats: Sequence[Seat]) -> dict[str, list[Node]]:
+    """Each rack's nodes, with the sheet's in their places."""
+    racks = {rack.name.lower(): rack for rack in draft.racks}
+    places = {rack.name: {_place(node): node.model_copy() for node in rack.nodes} for rack in draft.racks}
+    lines: dict[object, int] = {}
+    for seat in seats:
+        row = seat.row
+        if (rack := racks.get(row["rack"].lower())) is None:
+            raise row.error("rack", f"is not in the site document, which has {some(r.name for r in draft.racks)}")
+        if bool(rack.controller) != (seat.tray is not None):
+            raise row.error("tray", "must be given in a rack with a controller, and left empty for an HGX node")
+        one_chassis = rack.nodes and rack.nodes[0].chassis is None
+        try:
+            node = Node(name=row["host"], tray=seat.tray, chassis=None if one_chassis else seat.chassis, hcas=seat.hcas)
+        except ValidationError as error:
+            raise SheetError(f"Line {row.line}, {explain(error.errors())}.") from None
+        for column, key in (("host", node.name.lower()), ("tray", (rack.name, _place(node)))):
+            if lines.setdefault(key, row.line) != row.line:
+                raise row.error(column, f"is on line {lines[key]} too")
+        old = places[rack.name].get(_place(node))
+        if rack.controller and rack.nodes and old is None:
+            first, last = min(each.tray or 0 for each in rack.nodes), max(each.tray or 0 for each in rack.nodes)
+            hint = "" if one_chassis else " in each `chassis`"
+            raise row.error("tray", f"is not a tray of {rack.name}, whose controller counts {first} to {last}{hint}")
+        gpus = len(old.hcas) if old and old.hcas else TRAY_GPUS if rack.controller else len(node.hcas) or HGX_GPUS
+        if node.hcas and len(node.hcas) != gpus:
+            raise row.error("host", f"has {gpus} GPUs, and the sheet gives ports for {len(node.hcas)}")
+        same_host = old and old.name.lower() == node.name.lower() and old.hcas
+        node.hcas = node.hcas or same_host or [[] for _ in range(gpus)]
+        places[rack.name][_place(node)] = node
+    return {name: [nodes[place] for place in sorted(nodes)] for name, nodes in places.items()}
+
+
+def _place(node: Node) -> tuple[int, int, str]:
+    return node.chassis or 0, node.tray or 0, node.name.lower() if node.tray is None else ""
+
+
+def _fill_ports(nodes: Sequence[Node], hosts: Hosts) -> Iterator[str]:
+    unclear: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        try:
+            node.hcas = hosts.hcas(node.name, len(node.hcas))
+        except onboarding.Unclear as why:
+            unclear[str(why)].append(node.name)
+    yield from (f"No ports for {some(names)}: {why}. Give them in the sheet." for why, names in unclear.items())
+    if found := [node for node in nodes if any(node.hcas)]:
+        yield (
+            f"The ports of {len(found)} hosts were matched by the names that hosts give themselves, in adapter order. "
+            "Check them against your inventory if tenants have had root there, or if you will split trays."
+        )
+        usual = Counter(len(node.hcas[0]) for node in found).most_common(1)[0][0]
+        if odd := [node.name for node in found if len(node.hcas[0]) != usual]:
+            yield f"Most GPUs have {usual} ports, but not those of {some(odd)}."
+
+
+async def _hosts(settings: Settings, site: Site, warnings: list[str]) -> Hosts:
+    """Nothing, unless every subnet answers: half of a GPU's ports would pass for all of them."""
+    surveys = []
+    for subnet in site.subnets:
+        try:
+            async with subnet_manager(settings, subnet) as driver:
+                surveys.append((await driver.survey()).ports)
+        except DeviceError as error:
+            warnings.append(f"{subnet.name} cannot be read: {error}")
+    return Hosts(surveys if len(surveys) == len(site.subnets) else [])
+
+
+def _draft(outline: Site, racks: Sequence[Rack], warnings: list[str]) -> Draft:
+    site = validated(Site, {**dict(outline), "racks": [dict(rack) for rack in racks]})
+    width = max((len(node.hcas) for rack in racks for node in rack.nodes), default=0)
+    rows: list[Sequence[Any]] = [("rack", "chassis", "tray", "host", *(f"gpu{index}" for index in range(width)))]
+    for rack in racks:
+        for node in rack.nodes:
+            host = "" if node.name == _placeholder(rack, node.chassis, node.tray) else node.name
+            tray = "" if node.tray is None else node.tray
+            rows.append((rack.name, node.chassis or "", tray, host, *map(" ".join, node.hcas)))
+    return Draft(site=site, sheet=write_sheet(rows), warnings=warnings)

@@ -1,0 +1,1 @@
+"""The event log, and how far each reader has got."""

@@ -1,0 +1,1 @@
+"""Queries that only read, for status, reports, usage and metrics."""

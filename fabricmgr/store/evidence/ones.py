@@ -1,0 +1,30 @@
+"""The queries behind the ONES routes."""
+
+from collections.abc import Sequence
+
+from fabricmgr.store.database import Queries, Row
+from fabricmgr.store.evidence.fleet import GPU_STATE, GPUS
+
+
+async def rack_count(db: Queries) -> int:
+    return int(await db.value("SELECT count(*) FROM devices WHERE kind = 'rack'"))
+
+
+async def free_nodes(db: Queries) -> Sequence[str]:
+    """Wholly free, on a rack that takes writes."""
+    return await db.values(
+        f"""SELECT n.name FROM {GPUS}
+        WHERE r.mode = 'manage' AND r.state = 'ready' AND coalesce((SELECT paused FROM site), r.paused) IS NULL
+        GROUP BY n.id HAVING bool_and({GPU_STATE} = 'free') ORDER BY n.name COLLATE "C" """
+    )
+
+
+async def rack_shares(db: Queries, tenant_ids: Sequence[int]) -> dict[tuple[int, str], Row]:
+    """By tenant and rack."""
+    rows = await db.rows(
+        f"""SELECT a.tenant_id, r.name, r.domain_uuid, count(DISTINCT n.id) AS nodes,
+            array_remove(array_agg(g.uid ORDER BY n.tray, g.index), NULL) AS uids
+        FROM {GPUS} WHERE a.committed AND a.tenant_id = ANY(:tenants) GROUP BY a.tenant_id, r.id""",
+        tenants=list(tenant_ids),
+    )
+    return {(row["tenant_id"], row["name"]): row for row in rows}

@@ -1,0 +1,1 @@
+"""Our record of each partition."""

@@ -1,0 +1,155 @@
+"""Our record of each partition: its intent, who is working on it, and until when a write to it may land."""
+
+from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from uuid import UUID
+
+from fabricmgr.domain.devices import Member
+from fabricmgr.domain.inventory import Fence
+from fabricmgr.store.database import Queries, Row, Tx, as_json
+
+# Findings name their tenants, and a deleted one's must not be laid at the door of a new one with its name.
+_FENCE = """SELECT p.id, p.device_id, p.tenant_id,
+    (SELECT concat(name, CASE WHEN deleted_at IS NOT NULL THEN ' (deleted)' END) FROM tenants WHERE id = p.tenant_id)
+        AS tenant,
+    p.number, p.name, p.unnamed, p.multicast_limit, array_to_string(p.members, E'\\n') AS members,
+    array_to_string(nullif(p.footprint, p.members), E'\\n') AS footprint, p.unsettled_until,
+    CAST(extract(epoch FROM p.unsettled_until - clock_timestamp()) AS float8) AS settles_in_s,
+    p.retired_at IS NOT NULL AS retired, p.claim_id IS NOT NULL AS claimed,
+    EXISTS (SELECT FROM operations o WHERE o.tenant_id = p.tenant_id AND o.state IN ('rolling_back', 'stuck')
+        AND p.id = ANY(o.waiting_on)) AS owed,
+    CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error"""
+
+
+@lru_cache(maxsize=2048)  # Any write to UFM has all of a subnet's records read again, and few will have changed.
+def _members(lines: str) -> frozenset[Member]:
+    return frozenset(lines.splitlines())
+
+
+def _fence(row: Row) -> Fence:
+    members = _members(row["members"])
+    footprint = members if row["footprint"] is None else _members(row["footprint"])
+    return Fence(**{**row, "members": members, "footprint": footprint})
+
+
+async def get(db: Queries, partition_id: int) -> Fence | None:
+    row = await db.row(f"{_FENCE} FROM partitions p WHERE id = :id", id=partition_id)
+    return _fence(row) if row else None
+
+
+async def of_tenant(db: Queries, tenant_id: int) -> dict[int, Fence]:
+    """By device. A retired PKey is among them, since the tenant gets the same one back."""
+    rows = await db.rows(
+        f"""{_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NULL
+        UNION ALL
+        {_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NOT NULL
+            AND device_id = ANY(ARRAY(SELECT id FROM devices WHERE kind = 'subnet'))""",
+        tenant=tenant_id,
+    )
+    return {row["device_id"]: _fence(row) for row in rows}
+
+
+async def on_device(db: Queries, device_id: int, numbers_seen: Collection[int]) -> list[Fence]:
+    """The live records, and the retired ones that are unsettled or may explain a partition that was seen."""
+    rows = await db.rows(
+        f"""{_FENCE} FROM partitions p WHERE id IN (
+            SELECT id FROM partitions WHERE device_id = :device AND retired_at IS NULL
+            UNION SELECT id FROM partitions WHERE device_id = :device AND unsettled_until IS NOT NULL
+            UNION SELECT id FROM partitions WHERE device_id = :device AND number = ANY(:numbers))""",
+        device=device_id,
+        numbers=list(numbers_seen),
+    )
+    return [_fence(row) for row in rows]
+
+
+async def spoken_for(db: Queries, guids: Collection[Member], except_by: int | None = None) -> Sequence[Member]:
+    """Those of these ports that a tenant's PKey has, or that a write of ours may yet put there."""
+    return await db.values(
+        """SELECT guid FROM partitions p JOIN devices d ON d.id = p.device_id, unnest(p.footprint) guid
+        WHERE d.kind = 'subnet' AND p.retired_at IS NULL AND p.tenant_id IS DISTINCT FROM :tenant
+        INTERSECT SELECT unnest(CAST(:guids AS text[])) ORDER BY 1""",
+        guids=list(guids),
+        tenant=except_by,
+    )
+
+
+async def devices_with_work(db: Queries) -> Sequence[int]:
+    return await db.values(
+        "SELECT DISTINCT device_id FROM partitions WHERE unsettled_until IS NOT NULL AND claim_id IS NULL"
+    )
+
+
+async def insert(db: Queries, fences: Sequence[Fence]) -> Mapping[int, int]:
+    """New, empty records, at most one a device. Returns their ids by device."""
+    rows = await db.rows(
+        """INSERT INTO partitions (device_id, tenant_id, number, name, multicast_limit)
+        SELECT * FROM jsonb_to_recordset(:fences)
+            f(device_id int, tenant_id int, number int, name text, multicast_limit int)
+        RETURNING device_id, id""",
+        fences=as_json(fences),
+    )
+    return {row["device_id"]: row["id"] for row in rows}
+
+
+async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_in_s: float) -> None:
+    """Claim partitions, and record before any write what it may touch and until when it may land."""
+    await tx.run(
+        """UPDATE partitions p SET claim_id = :claim, footprint = f.footprint, changed_at = clock_timestamp(),
+            unsettled_until = greatest(p.unsettled_until, clock_timestamp() + make_interval(secs => :lands_in_s)),
+            retired_at = CASE WHEN f.retired THEN p.retired_at END
+        FROM jsonb_to_recordset(:fences) f(id bigint, footprint text[], retired bool)
+        WHERE p.id = f.id AND p.id = ANY(:ids)""",
+        claim=claim_id,
+        ids=[fence.id for fence in fences],
+        fences=as_json([{"id": f.id, "footprint": sorted(f.footprint), "retired": f.retired} for f in fences]),
+        lands_in_s=lands_in_s,
+    )
+
+
+async def extend(db: Queries, claim_id: UUID, lands_in_s: float) -> bool:
+    """Make room for another step's writes. False if the claim has been lost."""
+    changed = await db.run(
+        """UPDATE partitions
+        SET unsettled_until = greatest(unsettled_until, clock_timestamp() + make_interval(secs => :lands_in_s))
+        WHERE claim_id = :claim""",
+        claim=claim_id,
+        lands_in_s=lands_in_s,
+    )
+    return changed > 0
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How the holder of a claim leaves a partition."""
+
+    id: int
+    device_id: int
+    members: Set[Member]
+    clean: bool  # it was read back as `members`
+    settled: bool  # and no write can still land
+    earlier: datetime | None  # its mark from before the claim
+    lands_in_s: float | None = None  # for a write under this claim that went unanswered or unseen
+    error: str | None = None
+
+
+async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
+    await tx.run(
+        """UPDATE partitions p SET changed_at = clock_timestamp(), error = o.error, members = sorted.members,
+            verified_at = CASE WHEN o.clean THEN now() ELSE p.verified_at END,
+            unsettled_until = CASE WHEN NOT o.settled
+                THEN coalesce(greatest(o.earlier, clock_timestamp() + make_interval(secs => o.lands_in_s)), now()) END,
+            footprint = CASE WHEN o.settled AND o.members <> '{}' THEN sorted.members ELSE p.footprint END,
+            retired_at = coalesce(p.retired_at, CASE WHEN o.settled AND o.members = '{}' THEN now() END)
+        FROM jsonb_to_recordset(:outcomes)
+            o(id bigint, members text[], clean bool, settled bool, earlier timestamptz, lands_in_s float8, error text),
+            LATERAL (SELECT ARRAY(SELECT m FROM unnest(o.members) m ORDER BY m COLLATE "C")) sorted(members)
+        WHERE p.id = o.id AND p.id = ANY(:ids)""",
+        ids=[outcome.id for outcome in outcomes],
+        outcomes=as_json(outcomes),
+    )
+
+
+async def set_health(db: Queries, partition_id: int, health: str) -> None:
+    await db.run("UPDATE partitions SET health = :health WHERE id = :id", id=partition_id, health=health)

@@ -1,0 +1,121 @@
+"""Who has each GPU, and which GPUs are held from everyone else."""
+
+from collections.abc import Collection, Mapping, Sequence, Set
+
+from fabricmgr.domain.devices import Member
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port
+from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
+
+
+async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) -> list[Gpu]:
+    """Every GPU of the named nodes, and of the nodes that the tenant is on."""
+    rows = await db.rows(
+        """SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.health, g.external,
+            coalesce(g.cordon, n.cordon, (SELECT cordon FROM devices WHERE id = g.rack_id)) AS cordon,
+            a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
+            coalesce(a.committed, false) AS committed,
+            (SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by))
+                ORDER BY position), '[]') FROM ports WHERE gpu_id = g.id) AS ports
+        FROM nodes n JOIN gpus g ON g.node_id = n.id LEFT JOIN allocations a ON a.gpu_id = g.id
+        WHERE n.id = ANY(ARRAY(
+            SELECT id FROM nodes WHERE lower(name) = ANY(:nodes)
+            UNION SELECT (SELECT node_id FROM gpus WHERE id = gpu_id) FROM allocations WHERE tenant_id = :tenant))
+        ORDER BY g.id""",
+        tenant=tenant_id,
+        nodes=[node.lower() for node in nodes],
+    )
+    return [Gpu(**{**row, "ports": [Port(*port) for port in row["ports"]]}) for row in rows]
+
+
+async def racks_of(db: Queries, nodes: Collection[str]) -> Mapping[str, int]:
+    """By lower-case node name."""
+    sql = "SELECT lower(name) AS node, rack_id FROM nodes WHERE lower(name) = ANY(:nodes)"
+    return {row["node"]: row["rack_id"] for row in await db.rows(sql, nodes=[node.lower() for node in nodes])}
+
+
+async def hold(tx: Tx, tenant_id: int, held_by: Mapping[int, Collection[int]]) -> Set[int]:
+    """Keep GPUs for a tenant until the given partitions settle. Returns those that another tenant got first."""
+    taken = await tx.values(
+        """INSERT INTO allocations AS a (gpu_id, tenant_id, held_by)
+        SELECT gpu_id, :tenant, held_by FROM jsonb_to_recordset(:holds) h(gpu_id int, held_by bigint[]) ORDER BY gpu_id
+        ON CONFLICT (gpu_id) DO UPDATE SET held_by = ARRAY(SELECT DISTINCT unnest(a.held_by || excluded.held_by))
+        WHERE a.tenant_id = excluded.tenant_id
+        RETURNING gpu_id""",
+        tenant=tenant_id,
+        holds=as_json([{"gpu_id": gpu_id, "held_by": partitions} for gpu_id, partitions in held_by.items()]),
+    )
+    return held_by.keys() - taken
+
+
+async def commit(tx: Tx, joining: Collection[Gpu], leaving: Collection[Gpu]) -> None:
+    await tx.run(
+        """UPDATE allocations a SET committed = c.joins, awaiting_wipe = NOT c.joins AND (SELECT require_wipe FROM site)
+        FROM (SELECT unnest(CAST(:joining AS int[])), true UNION ALL SELECT unnest(CAST(:leaving AS int[])), false)
+            c(gpu_id, joins)
+        WHERE a.gpu_id = c.gpu_id""",
+        joining=[gpu.id for gpu in joining],
+        leaving=[gpu.id for gpu in leaving],
+    )
+
+
+async def let_go(tx: Tx, tenant_id: int, settled: Collection[int] = ()) -> None:
+    """End the holds of partitions that have settled, and free each GPU that nothing else holds."""
+    await tx.run(
+        """WITH kept AS (
+            UPDATE allocations
+            SET held_by = ARRAY(SELECT unnest(held_by) EXCEPT SELECT unnest(CAST(:settled AS bigint[])))
+            WHERE tenant_id = :tenant AND held_by && :settled
+                AND (committed OR awaiting_wipe OR NOT held_by <@ :settled))
+        DELETE FROM allocations
+        WHERE tenant_id = :tenant AND NOT (committed OR awaiting_wipe) AND held_by <@ :settled""",
+        tenant=tenant_id,
+        settled=list(settled),
+    )
+
+
+async def owners(db: Queries, device: DeviceRecord, members: Collection[Member]) -> Mapping[Member, str]:
+    """The tenant that has each of these GPUs or ports, if any."""
+    if not members:
+        return {}
+    source = (
+        "SELECT id AS gpu_id, location AS member FROM gpus WHERE rack_id = :device AND location = ANY(:members)"
+        if device.kind == "rack"
+        else "SELECT gpu_id, guid AS member FROM ports WHERE subnet_id = :device AND guid = ANY(:members)"
+    )
+    rows = await db.rows(
+        f"""SELECT member, t.name FROM ({source}) m JOIN allocations a USING (gpu_id)
+        JOIN tenants t ON t.id = a.tenant_id WHERE a.committed""",
+        device=device.id,
+        members=list(members),
+    )
+    return {row["member"]: row["name"] for row in rows}
+
+
+async def tenants_on(db: Queries, device: DeviceRecord) -> Sequence[str]:
+    """The tenants with a GPU in this rack, or a port on this subnet."""
+    source = (
+        "SELECT id FROM gpus WHERE rack_id = :device"
+        if device.kind == "rack"
+        else "SELECT gpu_id FROM ports WHERE subnet_id = :device"
+    )
+    return await db.values(
+        f"""SELECT name FROM tenants
+        WHERE id IN (SELECT tenant_id FROM allocations WHERE committed AND gpu_id IN ({source})) ORDER BY name""",
+        device=device.id,
+    )
+
+
+async def shared_nodes(db: Queries, tenant_id: int | None = None) -> Sequence[Row]:
+    """For each rack, the tenants that share a host with another, and on how many nodes."""
+    own = "g.node_id IN (SELECT node_id FROM gpus JOIN allocations ON gpu_id = id WHERE tenant_id = :tenant)"
+    return await db.rows(
+        f"""WITH shared AS (
+            SELECT g.rack_id, g.node_id, array_agg(a.tenant_id) AS tenant_ids
+            FROM allocations a JOIN gpus g ON g.id = a.gpu_id
+            WHERE a.committed AND {matching({"tenant": own}, tenant=tenant_id)}
+            GROUP BY g.rack_id, g.node_id HAVING min(a.tenant_id) <> max(a.tenant_id))
+        SELECT d.name AS rack, array_agg(DISTINCT t.name) AS tenants, count(DISTINCT s.node_id) AS nodes
+        FROM shared s JOIN devices d ON d.id = s.rack_id JOIN tenants t ON t.id = ANY(s.tenant_ids)
+        WHERE coalesce(:tenant = ANY(s.tenant_ids), true) GROUP BY d.name ORDER BY d.name""",
+        tenant=tenant_id,
+    )

@@ -1,0 +1,115 @@
+"""What is free to be placed. Counting 100,000 GPUs is slow, so only racks that changed are counted again."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from pydantic import TypeAdapter
+
+from fabricmgr.domain.placement import RackSpace, Tray
+from fabricmgr.store.database import Queries, Tx
+from fabricmgr.store.site.devices import PAUSED
+
+# `OFFSET 0` holds the planner to index look-ups, even on a site so new that it has no statistics.
+# The trays of :racks, each with the GPUs that :tenant could be given. Ports must be up wherever a UFM knows the rack.
+_TRAYS = """
+    SELECT n.rack_id, n.name, n.chassis, n.tray, n.switches, f.fabric, t.gpus, t.own,
+        CASE WHEN n.cordon IS NULL AND NOT t.shared THEN coalesce(t.usable, '{}') ELSE '{}' END AS usable
+    FROM unnest(CAST(:racks AS int[])) rack
+    CROSS JOIN LATERAL (
+        SELECT CAST(array_agg(DISTINCT p.subnet_id) AS text) AS fabric
+        FROM gpus g CROSS JOIN LATERAL (SELECT subnet_id, up FROM ports WHERE gpu_id = g.id OFFSET 0) p
+        WHERE g.rack_id = rack AND p.subnet_id IS NOT NULL AND p.up IS NOT NULL
+    ) f
+    CROSS JOIN LATERAL (SELECT * FROM nodes WHERE rack_id = rack OFFSET 0) n
+    CROSS JOIN LATERAL (
+        SELECT count(*) AS gpus,
+            coalesce(bool_or(holder = :tenant), false) AS own,
+            coalesce(bool_or(holder <> :tenant), false) AS shared,
+            array_agg(index) FILTER (WHERE holder IS NULL AND sound AND coalesce(linked, f.fabric IS NULL)) AS usable
+        FROM (
+            SELECT index, health = 'healthy' AND NOT external AND cordon IS NULL AS sound,
+                (SELECT tenant_id FROM allocations WHERE gpu_id = g.id) AS holder,
+                (
+                    SELECT bool_and(coalesce(up, f.fabric IS NULL) AND NOT external AND cardinality(listed_by) < 2)
+                    FROM ports WHERE gpu_id = g.id
+                ) AS linked
+            FROM gpus g WHERE node_id = n.id OFFSET 0
+        ) g
+    ) t
+"""
+
+_COUNTS = f"""
+    SELECT rack_id,
+        count(*) FILTER (WHERE cardinality(usable) = tray_gpus) AS free_trays,
+        count(*) AS trays,
+        tray_gpus,
+        coalesce(max(cardinality(usable)) FILTER (WHERE cardinality(usable) < tray_gpus), 0) AS spare_gpus,
+        coalesce(mode() WITHIN GROUP (ORDER BY switches) FILTER (WHERE switches <> '{{}}'), '{{}}') AS switches,
+        fabric
+    FROM (SELECT *, max(gpus) OVER (PARTITION BY rack_id) AS tray_gpus FROM ({_TRAYS}) trays) trays
+    WHERE tray_gpus > 0
+    GROUP BY rack_id, tray_gpus, fabric
+"""
+
+_RACK_SPACES = TypeAdapter(list[RackSpace])
+
+NOBODY = 0
+"""In place of a tenant's id: one that has no GPUs yet."""
+
+
+async def recount(tx: Tx) -> None:
+    """The caller holds the placement lock. A change that commits meanwhile keeps its note for the next call."""
+    stale = await tx.values("""
+        WITH noted AS (DELETE FROM stale_space RETURNING rack_id),
+            forgotten AS (DELETE FROM rack_space WHERE rack_id IN (SELECT rack_id FROM noted))
+        SELECT DISTINCT rack_id FROM noted
+    """)
+    if stale:
+        await tx.run(f"INSERT INTO rack_space {_COUNTS}", racks=stale, tenant=NOBODY)
+
+
+async def racks(db: Queries, tenant_id: int) -> list[RackSpace]:
+    """As of the last `recount`. The tenant's own racks are counted afresh, since it may fill its own split trays."""
+    own = await db.values(
+        """
+        SELECT DISTINCT (SELECT rack_id FROM gpus WHERE id = gpu_id) FROM allocations
+        WHERE tenant_id = :tenant AND committed
+        """,
+        tenant=tenant_id,
+    )
+    counts = "SELECT * FROM rack_space WHERE rack_id <> ALL(CAST(:racks AS int[]))"
+    if own:
+        counts += f" UNION ALL {_COUNTS}"
+    # One JSON value: the driver and SQLAlchemy take several times as long over a row for each rack.
+    rows = await db.value(
+        f"""
+        SELECT CAST(coalesce(json_agg(json_build_array(
+            d.name, free_trays * open, trays, tray_gpus, spare_gpus * open, rack_id = ANY(:racks), switches, fabric,
+            d.address IS NULL
+        )), '[]') AS text)
+        FROM ({counts}) counts
+        CROSS JOIN LATERAL (
+            SELECT name, address,
+                CAST(mode = 'manage' AND state = 'ready' AND coalesce({PAUSED}, cordon) IS NULL AS int) AS open
+            FROM devices d WHERE id = rack_id OFFSET 0
+        ) d
+        WHERE open = 1 OR rack_id = ANY(:racks)
+        """,
+        racks=own,
+        tenant=tenant_id,
+    )
+    return _RACK_SPACES.validate_json(rows)
+
+
+async def trays(db: Queries, rack_names: Collection[str], tenant_id: int) -> Mapping[str, Sequence[Tray]]:
+    found = await db.rows(
+        "SELECT id, name FROM devices WHERE lower(name) = ANY(:names)", names=[name.lower() for name in rack_names]
+    )
+    names = {row["id"]: row["name"] for row in found}
+    by_rack: dict[str, list[Tray]] = {name: [] for name in rack_names}
+    for row in await db.rows(f"{_TRAYS} ORDER BY n.chassis, n.tray, n.name", racks=list(names), tenant=tenant_id):
+        by_rack[names[row["rack_id"]]].append(Tray(row["name"], row["usable"], row["own"], tuple(row["switches"])))
+    return by_rack
+
+
+async def gpus_of(db: Queries, tenant_id: int) -> int:
+    return int(await db.value("SELECT count(*) FROM allocations WHERE tenant_id = :id AND committed", id=tenant_id))

@@ -1,0 +1,131 @@
+"""Tenants."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+from fabricmgr.domain.inventory import TenantRecord
+from fabricmgr.models.base import Page
+from fabricmgr.models.tenants import NewTenant, Tenant
+from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
+from fabricmgr.store.locks import Lock
+from fabricmgr.store.paging import Paging
+
+_RECORD = "id, name, pkey_policy, gpu_limit, revision"
+_NAMED = "lower(name) = lower(:name) AND deleted_at IS NULL"
+_SITE_LOCKED = f"(SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)) IS NOT NULL"
+_LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UPDATE"
+
+
+async def create(db: Queries, tenant: NewTenant) -> int | None:
+    """None if the name is taken."""
+    tenant_id: int | None = await db.value(
+        """INSERT INTO tenants (name, description, labels, pkey_policy, gpu_limit)
+        VALUES (:name, :description, :labels, :pkey_policy, :gpu_limit) ON CONFLICT DO NOTHING RETURNING id""",
+        **tenant.model_dump() | {"labels": as_json(tenant.labels)},
+    )
+    return tenant_id
+
+
+async def find(db: Queries, name: str) -> TenantRecord | None:
+    row = await db.row(f"SELECT {_RECORD} FROM tenants WHERE {_NAMED}", name=name)
+    return TenantRecord(**row) if row else None
+
+
+async def lock(tx: Tx, name: str) -> TenantRecord | None:
+    """Keep the site as it is, and everyone else off this tenant, until the transaction ends."""
+    row = await tx.row(f"SELECT {_RECORD} FROM tenants WHERE {_SITE_LOCKED} AND {_NAMED} FOR NO KEY UPDATE", name=name)
+    return TenantRecord(**row) if row else None
+
+
+async def lock_id(tx: Tx, tenant_id: int) -> None:
+    """As `lock`, for a tenant that may have been deleted."""
+    await tx.run(_LOCK_ID, id=tenant_id)
+
+
+async def lock_and_close_claim(tx: Tx, tenant_id: int, claim: UUID) -> bool:
+    """Lock a tenant and delete a claim, in one statement. False if the claim had been lost."""
+    return await tx.run(f"DELETE FROM claims WHERE EXISTS ({_LOCK_ID}) AND id = :claim", id=tenant_id, claim=claim) == 1
+
+
+async def circumstances(db: Queries, tenant_id: int) -> Row:
+    """The site's policies, and the id of the tenant's `running` operation."""
+    rows = await db.rows(
+        """SELECT pkey_policy, share_nodes,
+            (SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running') AS running
+        FROM site""",
+        tenant=tenant_id,
+    )
+    return rows[0]
+
+
+async def update(db: Queries, tenant_id: int, fields: Mapping[str, Any]) -> None:
+    """Set the fields given, and raise the revision behind the tenant's ETag."""
+    await db.run(
+        """UPDATE tenants t SET revision = revision + 1, updated_at = now(),
+            (description, labels, pkey_policy, gpu_limit) =
+                (SELECT description, labels, pkey_policy, gpu_limit FROM jsonb_populate_record(t, :fields))
+        WHERE id = :id""",
+        id=tenant_id,
+        fields=as_json(fields),
+    )
+
+
+async def delete(db: Queries, tenant_id: int) -> None:
+    await db.run(
+        "WITH ended AS (DELETE FROM tokens WHERE tenant_id = :id) UPDATE tenants SET deleted_at = now() WHERE id = :id",
+        id=tenant_id,
+    )
+
+
+async def following_site_policy(db: Queries) -> Sequence[TenantRecord]:
+    rows = await db.rows(
+        f"""SELECT {_RECORD} FROM tenants t WHERE pkey_policy IS NULL AND deleted_at IS NULL
+            AND EXISTS (SELECT FROM allocations WHERE tenant_id = t.id) ORDER BY id"""
+    )
+    return [TenantRecord(**row) for row in rows]
+
+
+async def page(
+    db: Queries, paging: Paging, stale_after_s: float, *, tenant_id: int | None = None, name: str | None = None
+) -> Page[Tenant]:
+    filters = {"id": tenant_id, "name": name, "cursor": paging.cursor}
+    where = matching(
+        {"id": "t.id = :id", "name": "lower(t.name) = lower(:name)", "cursor": "lower(t.name) > lower(:cursor)"},
+        **filters,
+    )
+    rows = await db.rows(
+        f"""SELECT t.*, g.*, p.*, format('"%s.%s"', t.id, t.revision) AS etag
+        FROM (SELECT * FROM tenants t WHERE deleted_at IS NULL AND {where} ORDER BY lower(name) LIMIT :fetch) t,
+        LATERAL (
+            SELECT coalesce(json_agg(json_build_object('node', node, 'indices', indices) ORDER BY node), '[]') AS gpus,
+                coalesce(sum(cardinality(indices)), 0) AS gpu_count,
+                coalesce(array_agg(DISTINCT (SELECT name FROM devices WHERE id = rack_id)), '{{}}') AS racks
+            FROM (SELECT (SELECT name FROM nodes WHERE id = g.node_id) COLLATE "C" AS node, g.rack_id,
+                    array_agg(g.index ORDER BY g.index) AS indices
+                FROM allocations a JOIN gpus g ON g.id = a.gpu_id WHERE a.tenant_id = t.id AND a.committed
+                GROUP BY g.node_id, g.rack_id) nodes) g,
+        LATERAL (
+            SELECT coalesce(json_agg(p ORDER BY p.kind, p.device), '[]') AS partitions,
+                min(p.id #>> '{{}}') FILTER (WHERE p.kind = 'subnet') AS pkey
+            FROM (SELECT d.name AS device, d.kind, p.name, cardinality(p.members) AS size, p.health, p.unsettled_until,
+                    CASE d.kind WHEN 'rack' THEN to_json(p.number) ELSE to_json('0x' || to_hex(p.number)) END AS id,
+                    coalesce(d.error, p.error) AS error,
+                    CASE WHEN d.state <> 'ready' OR d.observed_at < now() - make_interval(secs => :stale_after_s)
+                            THEN 'unverified'
+                        WHEN found.drift THEN 'drifted'
+                        WHEN p.claim_id IS NOT NULL THEN 'changing'
+                        WHEN p.error IS NOT NULL THEN 'unverified'
+                        ELSE 'verified' END AS state,
+                    CASE WHEN found.drift OR p.error IS NOT NULL THEN p.verified_at
+                        ELSE greatest(p.verified_at, d.observed_at) END AS verified_at
+                FROM partitions p JOIN devices d ON d.id = p.device_id,
+                    LATERAL (SELECT d.findings @> jsonb_build_array(jsonb_build_object('partition', p.number)))
+                        found(drift)
+                WHERE p.tenant_id = t.id AND p.retired_at IS NULL AND p.members <> '{{}}') p) p
+        ORDER BY lower(t.name)""",
+        fetch=paging.fetch,
+        stale_after_s=stale_after_s,
+        **filters,
+    )
+    return paging.page(rows, lambda row: Tenant(**row), "name")

@@ -1,0 +1,1 @@
+"""What devices say of their hardware."""

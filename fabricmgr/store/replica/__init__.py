@@ -1,0 +1,1 @@
+"""Heartbeats, claims and the sharing out of devices."""

@@ -1,0 +1,157 @@
+"""Record partitions that we did not just make. The caller holds the site lock."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from fabricmgr.domain.adoption import Sighting
+from fabricmgr.domain.inventory import Gpu, PKeyPolicy, TenantRecord
+from fabricmgr.domain.planner import fence_name
+from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.site import nodes
+
+_OF_SUBNETS = "device_id IN (SELECT id FROM devices WHERE kind = 'subnet')"
+
+
+async def gpus_touched(db: Queries, sightings: Sequence[Sighting], *, and_allocated: bool) -> list[Gpu]:
+    """The GPUs of each node that has a member. One that only waits for a wipe has no holder: it has moved on."""
+    places = [place for sighting in sightings for place in sighting.places()]
+    names = await db.values(
+        """WITH seen AS (SELECT * FROM unnest(CAST(:devices AS int[]), CAST(:members AS text[])) s(device_id, member))
+        SELECT name FROM nodes WHERE id IN (
+            SELECT node_id FROM gpus JOIN seen ON (rack_id, location) = (device_id, member)
+            UNION SELECT node_id FROM gpus g JOIN ports p ON p.gpu_id = g.id JOIN seen ON guid = member
+            UNION SELECT node_id FROM gpus g JOIN allocations a ON a.gpu_id = g.id WHERE :allocated)""",
+        devices=[device_id for device_id, _ in places],
+        members=[member for _, member in places],
+        allocated=and_allocated,
+    )
+    idle = set(await db.values("SELECT gpu_id FROM allocations WHERE awaiting_wipe AND held_by = '{}'"))
+    gpus = await nodes.gpus(db, names)
+    return [replace(gpu, holder_id=None, holder=None) if gpu.id in idle else gpu for gpu in gpus]
+
+
+async def site_policy(db: Queries) -> PKeyPolicy:
+    policy: PKeyPolicy = await db.value("SELECT pkey_policy FROM site")
+    return policy
+
+
+async def living(db: Queries) -> list[TenantRecord]:
+    rows = await db.rows("SELECT id, name, pkey_policy, gpu_limit, revision FROM tenants WHERE deleted_at IS NULL")
+    return [TenantRecord(**row) for row in rows]
+
+
+async def tenant_names(db: Queries) -> dict[int, str]:
+    """By id, the deleted ones too."""
+    return {row["id"]: row["name"] for row in await db.rows("SELECT id, name FROM tenants")}
+
+
+async def as_of_one_moment(tx: Tx) -> None:
+    """For a transaction that only reads, in place of the lock. It must come first."""
+    await tx.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+
+async def numbers_in_use(db: Queries) -> Sequence[Row]:
+    """The `number` and `tenant` of each record that is live or unsettled. `rack_id` is null for a PKey."""
+    return await db.rows(
+        """SELECT CASE d.kind WHEN 'rack' THEN d.id END AS rack_id, p.number, t.name AS tenant
+        FROM partitions p JOIN devices d ON d.id = p.device_id JOIN tenants t ON t.id = p.tenant_id
+        WHERE p.retired_at IS NULL OR p.unsettled_until > now()"""
+    )
+
+
+async def in_motion(db: Queries, tenant_ids: Collection[int]) -> Sequence[str]:
+    """Those with a partition that is being worked on, or on which a write may yet land."""
+    return await db.values(
+        """SELECT name FROM tenants WHERE id = ANY(:ids) AND id IN (
+            SELECT tenant_id FROM partitions WHERE claim_id IS NOT NULL OR unsettled_until > clock_timestamp()
+            UNION SELECT tenant_id FROM operations WHERE state = 'running') ORDER BY name""",
+        ids=list(tenant_ids),
+    )
+
+
+async def clear(db: Queries, tenant_id: int) -> Sequence[int]:
+    """Leave a tenant with nothing but the GPUs that wait for a wipe. Returns the ids of its partitions."""
+    await db.run(
+        """WITH kept AS (UPDATE allocations SET held_by = '{}' WHERE tenant_id = :tenant AND awaiting_wipe)
+        DELETE FROM allocations WHERE tenant_id = :tenant AND NOT awaiting_wipe""",
+        tenant=tenant_id,
+    )
+    return await db.values(
+        """UPDATE partitions SET members = '{}', unsettled_until = NULL, error = NULL, changed_at = clock_timestamp(),
+            retired_at = coalesce(retired_at, now())
+        WHERE tenant_id = :tenant RETURNING id""",
+        tenant=tenant_id,
+    )
+
+
+async def give(tx: Tx, tenant: TenantRecord, gpus: Sequence[Gpu], group: Sequence[Sighting]) -> None:
+    """Commit GPUs and partitions exactly as they were seen, so that a reconciler finds nothing to do."""
+    if pkey := next((each for each in group if each.is_pkey), None):
+        keys = {"tenant": tenant.id, "number": pkey.partition.number}
+        # A retired PKey is handed back to its tenant on demand, which must not bring up a second number.
+        await tx.run(
+            f"DELETE FROM partitions WHERE {_OF_SUBNETS} AND (tenant_id = :tenant OR number = :number)", **keys
+        )
+        await tx.run("DELETE FROM pkeys WHERE tenant_id = :tenant OR number = :number", **keys)
+        name = pkey.lasting_name or fence_name(tenant.name)
+        await tx.run("INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, :name)", **keys, name=name)
+    await tx.run(
+        """INSERT INTO partitions (device_id, tenant_id, number, name, unnamed, adopted, multicast_limit,
+            members, footprint, verified_at)
+        SELECT device_id, :tenant, number, name, unnamed, true, multicast_limit, members, members, now()
+        FROM jsonb_populate_recordset(CAST(NULL AS partitions), :records)""",
+        tenant=tenant.id,
+        records=_records(tenant.name, group),
+    )
+    await tx.run(
+        """WITH gpu AS (UPDATE gpus SET external = false WHERE id = ANY(:ids) AND external),
+            port AS (UPDATE ports SET external = false WHERE gpu_id = ANY(:ids) AND external)
+        INSERT INTO allocations (gpu_id, tenant_id, committed) SELECT unnest(CAST(:ids AS int[])), :tenant, true
+        ON CONFLICT (gpu_id) DO UPDATE SET tenant_id = excluded.tenant_id, committed = true, awaiting_wipe = false""",
+        tenant=tenant.id,
+        ids=[gpu.id for gpu in gpus],
+    )
+
+
+async def condemn(db: Queries, name: str, strays: Sequence[Sighting]) -> tuple[int, Sequence[int]]:
+    """Make partitions ours to delete, as the leavings of a deleted tenant. Returns its id, and theirs."""
+    tenant_id = await db.value("INSERT INTO tenants (name, deleted_at) VALUES (:name, now()) RETURNING id", name=name)
+    if pkey := next((each.partition for each in strays if each.is_pkey), None):
+        await db.run(
+            "INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, '') ON CONFLICT DO NOTHING",
+            number=pkey.number,
+            tenant=tenant_id,
+        )
+    return tenant_id, await db.values(
+        """INSERT INTO partitions (device_id, tenant_id, number, name, unnamed, adopted, footprint, retired_at)
+        SELECT device_id, :tenant, number, name, unnamed, true, members, now()
+        FROM jsonb_populate_recordset(CAST(NULL AS partitions), :records) RETURNING id""",
+        tenant=tenant_id,
+        records=_records(name, strays),
+    )
+
+
+async def hold_for_wipe(db: Queries, tenant_id: int, gpus: Collection[Gpu]) -> None:
+    """Those that nobody has, if the site asks for wipes."""
+    await db.run(
+        """INSERT INTO allocations (gpu_id, tenant_id, awaiting_wipe)
+        SELECT unnest(CAST(:ids AS int[])), :tenant, true FROM site WHERE require_wipe ON CONFLICT DO NOTHING""",
+        tenant=tenant_id,
+        ids=[gpu.id for gpu in gpus],
+    )
+
+
+def _records(tenant: str, sightings: Sequence[Sighting]) -> str:
+    return as_json(
+        [
+            {
+                "device_id": each.device.id,
+                "number": each.partition.number,
+                "name": fence_name(tenant) if each.lasting_name is None else each.lasting_name,
+                "unnamed": each.lasting_name is None,
+                "multicast_limit": each.partition.multicast_limit,
+                "members": sorted(each.partition.members),
+            }
+            for each in sightings
+        ]
+    )

@@ -1,0 +1,91 @@
+"""What operators set aside: cordons, pauses, and GPUs that wait for a wipe."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from fabricmgr.models.maintenance import Cordoned, Maintenance, PausedDevice
+from fabricmgr.models.tenants import NodeGpus
+from fabricmgr.store.database import Queries, Tx
+from fabricmgr.store.site.devices import PAUSED
+
+
+async def cordon_racks(db: Queries, ids: Collection[int], reason: str | None) -> None:
+    await db.run("UPDATE devices SET cordon = :reason WHERE id = ANY(:ids)", ids=list(ids), reason=reason)
+
+
+async def cordon_nodes(db: Queries, names: Collection[str], reason: str | None) -> None:
+    sql = "UPDATE nodes SET cordon = :reason WHERE lower(name) = ANY(:names)"
+    await db.run(sql, names=[name.lower() for name in names], reason=reason)
+
+
+async def cordon_gpus(db: Queries, ids: Collection[int], reason: str | None) -> None:
+    await db.run("UPDATE gpus SET cordon = :reason WHERE id = ANY(:ids)", ids=list(ids), reason=reason)
+
+
+async def pause(tx: Tx, device_id: int | None, reason: str | None) -> None:
+    """No device is the site, and no reason resumes."""
+    if device_id is None:
+        await tx.run("UPDATE site SET paused = :reason", reason=reason)
+    else:
+        await tx.run("UPDATE devices SET paused = :reason WHERE id = :id", id=device_id, reason=reason)
+
+
+async def site_paused(db: Queries) -> str | None:
+    reason: str | None = await db.value("SELECT paused FROM site")
+    return reason
+
+
+async def busy(db: Queries) -> Sequence[str]:
+    """The paused devices with a partition that somebody is still working on."""
+    return await db.values(
+        f"""SELECT name FROM devices d WHERE {PAUSED} IS NOT NULL
+            AND id IN (SELECT device_id FROM partitions WHERE claim_id IS NOT NULL) ORDER BY name"""
+    )
+
+
+async def overview(db: Queries) -> Maintenance:
+    paused = await db.rows("SELECT name AS device, paused AS reason FROM devices WHERE paused IS NOT NULL ORDER BY 1")
+    cordons = await db.rows(
+        """SELECT r.name AS rack, c.node, c.index, c.cordon AS reason FROM (
+            SELECT id AS rack_id, NULL AS node, CAST(NULL AS int) AS index, cordon FROM devices
+            UNION ALL SELECT rack_id, name, NULL, cordon FROM nodes
+            UNION ALL SELECT rack_id, (SELECT name FROM nodes WHERE id = node_id), index, cordon FROM gpus
+        ) c JOIN devices r ON r.id = c.rack_id
+        WHERE c.cordon IS NOT NULL ORDER BY rack, node NULLS FIRST, index NULLS FIRST"""
+    )
+    dirty = await db.rows(
+        """SELECT n.name AS node, array_agg(g.index ORDER BY g.index) AS indices
+        FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
+        WHERE a.awaiting_wipe GROUP BY n.name ORDER BY n.name"""
+    )
+    return Maintenance(
+        paused=await site_paused(db),
+        paused_devices=[PausedDevice(**row) for row in paused],
+        busy=list(await busy(db)),
+        settles_at=await db.value(
+            f"""SELECT max(unsettled_until) FROM partitions p JOIN devices d ON d.id = p.device_id
+            WHERE unsettled_until > now() AND {PAUSED} IS NOT NULL"""
+        ),
+        cordons=[Cordoned(**row) for row in cordons],
+        awaiting_wipe=[NodeGpus(**row) for row in dirty],
+    )
+
+
+async def released_since(db: Queries, nodes: Collection[str], moment: datetime) -> Sequence[str]:
+    return await db.values(
+        """SELECT DISTINCT r.node FROM operations o, jsonb_to_recordset(o.removed) r(node text)
+        WHERE o.nodes && :nodes AND o.state = 'succeeded' AND o.ended_at > :moment AND lower(r.node) = ANY(:nodes)
+        ORDER BY r.node""",
+        nodes=[node.lower() for node in nodes],
+        moment=moment,
+    )
+
+
+async def mark_wiped(db: Queries, tenant_id: int, gpu_ids: Collection[int]) -> Sequence[int]:
+    """Returns those that were waiting."""
+    return await db.values(
+        """UPDATE allocations SET awaiting_wipe = false
+        WHERE tenant_id = :tenant AND gpu_id = ANY(:ids) AND awaiting_wipe RETURNING gpu_id""",
+        tenant=tenant_id,
+        ids=list(gpu_ids),
+    )

@@ -1,0 +1,151 @@
+"""The site document, and the rows that it stands for."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from fabricmgr.models.site import Node, Rack, Site, Subnet
+from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.locks import Lock
+
+_ETAG = """format('"%s"', revision)"""
+
+
+async def lock(tx: Tx) -> None:
+    """Wait for whatever relies on the site as it is, and keep the rest waiting."""
+    # A large document takes a while to compare, with the transaction open.
+    await tx.run("SET LOCAL idle_in_transaction_session_timeout = '2min'")
+    await tx.run(f"SELECT pg_advisory_xact_lock({Lock.SITE}, 0)")
+
+
+async def document(db: Queries) -> tuple[str, str]:
+    """The document as JSON text, and its ETag."""
+    row = (await db.rows(f"SELECT CAST(document AS text) AS document, {_ETAG} AS etag FROM site"))[0]
+    return row["document"], row["etag"]
+
+
+async def etag(db: Queries) -> str:
+    return str(await db.value(f"SELECT {_ETAG} FROM site"))
+
+
+async def set_document(db: Queries, site: Site) -> None:
+    await db.run(
+        """UPDATE site SET revision = revision + 1, document = :document, pkey_policy = :pkey_policy,
+            share_nodes = :share_nodes, require_wipe = :require_wipe""",
+        document=site.model_dump_json(exclude_none=True),
+        pkey_policy=site.pkey_policy,
+        share_nodes=site.share_nodes,
+        require_wipe=site.require_wipe,
+    )
+
+
+async def nodes_in_use(db: Queries, names: Collection[str]) -> Sequence[Row]:
+    """Those with a GPU that a tenant has or holds. `active` if it has it, or is taking it right now."""
+    return await db.rows(
+        """SELECT n.name AS node, lower(r.name) AS rack, min(t.name) AS tenant,
+            bool_or(a.committed OR EXISTS (SELECT FROM operations o
+                WHERE o.tenant_id = t.id AND o.state = 'running' AND lower(n.name) = ANY(o.nodes))) AS active
+        FROM nodes n JOIN devices r ON r.id = n.rack_id JOIN gpus g ON g.node_id = n.id
+        JOIN allocations a ON a.gpu_id = g.id JOIN tenants t ON t.id = a.tenant_id
+        WHERE lower(n.name) = ANY(:names) GROUP BY n.name, r.name ORDER BY n.name""",
+        names=list(names),
+    )
+
+
+async def partitions_on(db: Queries, names: Collection[str]) -> Sequence[Row]:
+    """Our partitions on these devices. `active` is false for one that only waits to settle."""
+    return await db.rows(
+        """SELECT p.id, lower(d.name) AS device, p.number, p.tenant_id, t.name AS tenant,
+            p.members <> '{}' OR EXISTS (SELECT FROM operations WHERE claim_id = p.claim_id) AS active
+        FROM devices d JOIN partitions p ON p.device_id = d.id JOIN tenants t ON t.id = p.tenant_id
+        WHERE lower(d.name) = ANY(:names) AND p.retired_at IS NULL ORDER BY t.name""",
+        names=list(names),
+    )
+
+
+async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[str, int]:
+    """Returns their ids by lower-case name. Each gets a new revision, which has its reconciler read it afresh."""
+
+    def columns(device: Rack | Subnet) -> dict[str, object]:
+        common = device.model_dump(include={"name", "mode", "credentials", "server_name", "multicast_limit"})
+        if isinstance(device, Rack):
+            return common | {"kind": "rack", "address": device.controller, "shared_pkeys": []}
+        low, high = (int(pkey, 16) for pkey in device.pkey_range)
+        shared = [int(pkey, 16) for pkey in device.shared_pkeys]
+        return common | {
+            "kind": "subnet",
+            "address": device.url,
+            "pkey_low": low,
+            "pkey_high": high,
+            "shared_pkeys": shared,
+        }
+
+    rows = await db.rows(
+        """INSERT INTO devices AS d (kind, name, address, credentials, server_name, mode, multicast_limit,
+            pkey_low, pkey_high, shared_pkeys, state)
+        SELECT kind, name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys,
+            CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
+        FROM jsonb_populate_recordset(CAST(NULL AS devices), :devices)
+        ON CONFLICT (lower(name)) DO UPDATE SET revision = d.revision + 1,
+            (name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys) =
+                (excluded.name, excluded.address, excluded.credentials, excluded.server_name, excluded.mode,
+                excluded.multicast_limit, excluded.pkey_low, excluded.pkey_high, excluded.shared_pkeys),
+            state = CASE WHEN (d.address, d.credentials, d.server_name, d.mode) IS NOT DISTINCT FROM
+                (excluded.address, excluded.credentials, excluded.server_name, excluded.mode)
+                THEN d.state ELSE excluded.state END
+        RETURNING id, lower(name) AS name""",
+        devices=as_json([columns(device) for device in devices]),
+    )
+    return {row["name"]: row["id"] for row in rows}
+
+
+async def delete_devices(db: Queries, names: Collection[str]) -> None:
+    gone = await db.values("DELETE FROM devices WHERE lower(name) = ANY(:names) RETURNING id", names=list(names))
+    await db.run(
+        """UPDATE ports SET listed_by = ARRAY(SELECT unnest(listed_by) EXCEPT SELECT unnest(CAST(:gone AS int[]))),
+            up = CASE WHEN subnet_id IS NOT NULL THEN up END, external = external AND subnet_id IS NOT NULL
+        WHERE listed_by && :gone""",
+        gone=list(gone),
+    )
+
+
+async def delete_nodes(db: Queries, names: Collection[str]) -> None:
+    await db.run("DELETE FROM nodes WHERE lower(name) = ANY(:names)", names=list(names))
+
+
+async def put_nodes(tx: Tx, nodes: Sequence[tuple[int, Node]]) -> None:
+    """Nodes, each with its rack's id. GPUs and ports that stay where they are keep their state."""
+    placed = as_json([{"rack_id": rack_id, **node.model_dump()} for rack_id, node in nodes])
+    source = "jsonb_to_recordset(:nodes) s(rack_id int, name text, chassis int, tray int, hcas jsonb)"
+    known = f"{source} JOIN nodes n ON lower(n.name) = lower(s.name)"
+    wanted = f"""(SELECT guid, g.id AS gpu_id, position FROM {known} JOIN gpus g ON g.node_id = n.id,
+        jsonb_array_elements_text(s.hcas -> g.index) WITH ORDINALITY port(guid, position))"""
+    for statement in (
+        f"""DELETE FROM gpus g USING {known} WHERE g.node_id = n.id AND (
+            (n.rack_id, n.chassis, n.tray) IS DISTINCT FROM (s.rack_id, s.chassis, s.tray)
+            OR (g.location IS NULL AND g.index >= jsonb_array_length(s.hcas)))""",
+        f"""INSERT INTO nodes (rack_id, name, chassis, tray, health)
+            SELECT rack_id, name, chassis, tray, CASE WHEN tray IS NULL THEN 'healthy' ELSE 'unknown' END FROM {source}
+            ON CONFLICT (lower(name)) DO UPDATE SET (rack_id, name, chassis, tray, health) =
+                (excluded.rack_id, excluded.name, excluded.chassis, excluded.tray, excluded.health)""",
+        "ANALYZE nodes",
+        f"""INSERT INTO gpus (node_id, rack_id, index, health)
+            SELECT n.id, n.rack_id, index, n.health FROM {known},
+                generate_series(0, jsonb_array_length(s.hcas) - 1) index
+            ORDER BY n.id, index ON CONFLICT DO NOTHING""",
+        "ANALYZE gpus",
+        f"""DELETE FROM ports p USING {known} JOIN gpus g ON g.node_id = n.id
+            WHERE p.gpu_id = g.id AND NOT coalesce(s.hcas -> g.index @> to_jsonb(p.guid), false)""",
+        f"""INSERT INTO ports (guid, gpu_id, position) SELECT * FROM {wanted} w
+            ON CONFLICT (guid) DO UPDATE SET position = excluded.position""",
+        "ANALYZE ports",
+    ):
+        await tx.run(statement, nodes=placed)
+
+
+async def assign_subnets(db: Queries) -> None:
+    """With one subnet every port is on it. With several, a free port that no UFM has listed is on none yet."""
+    await db.run(
+        """UPDATE ports p SET subnet_id = sole.id
+        FROM (SELECT CASE WHEN count(*) = 1 THEN min(id) END AS id FROM devices WHERE kind = 'subnet') sole
+        WHERE p.up IS NULL AND p.subnet_id IS DISTINCT FROM sole.id
+            AND (p.subnet_id IS NULL OR NOT EXISTS (SELECT FROM allocations WHERE gpu_id = p.gpu_id))"""
+    )

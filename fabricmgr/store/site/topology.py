@@ -1,0 +1,95 @@
+"""Where nodes sit: in which NVLink partition, and under which switches."""
+
+from collections.abc import Mapping, Sequence
+
+from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.locks import Lock
+
+
+async def tenant_hosts(db: Queries, tenant_id: int) -> Sequence[Row]:
+    return await db.rows(
+        """SELECT n.name, d.name AS rack, p.number AS partition, d.domain_uuid, n.switches
+        FROM nodes n JOIN devices d ON d.id = n.rack_id
+        LEFT JOIN partitions p ON p.device_id = d.id AND p.tenant_id = :tenant AND p.retired_at IS NULL
+        WHERE n.id = ANY(ARRAY(
+            SELECT (SELECT node_id FROM gpus WHERE id = gpu_id) FROM allocations
+            WHERE tenant_id = :tenant AND committed))""",
+        tenant=tenant_id,
+    )
+
+
+async def site_hosts(db: Queries) -> Sequence[Row]:
+    """A split tray goes with most of its GPUs. Foreign members are not stored, so only a rack's sole one is known."""
+    return await db.rows("""
+        SELECT n.name, d.name AS rack, d.domain_uuid, n.switches, (
+            SELECT mode() WITHIN GROUP (ORDER BY coalesce(
+                (SELECT number FROM partitions WHERE device_id = d.id AND retired_at IS NULL
+                    AND tenant_id = (SELECT tenant_id FROM allocations WHERE gpu_id = g.id AND committed)),
+                CASE WHEN g.external AND jsonb_array_length(d.foreign_partitions) = 1
+                    THEN CAST(d.foreign_partitions -> 0 ->> 'id' AS int) END))
+            FROM gpus g WHERE g.node_id = n.id
+        ) AS partition
+        FROM nodes n JOIN devices d ON d.id = n.rack_id
+    """)
+
+
+async def places(db: Queries) -> list[tuple[str | None, Sequence[str]]]:
+    """Each path through the switches, with the NVLink rack that is on it."""
+    rows = await db.rows("""
+        SELECT (SELECT name FROM devices WHERE id = rack_id AND address IS NOT NULL) AS rack, switches
+        FROM (SELECT DISTINCT rack_id, switches FROM nodes) places
+    """)
+    return [(row["rack"], row["switches"]) for row in rows]
+
+
+async def node_ports(db: Queries) -> str:
+    """JSON, to be read off the event loop: each node's id, name, and ports as [GUID, GPU, subnet, last switch]."""
+    sql = """
+        SELECT CAST(coalesce(json_agg(json_build_array(id, name, ports) ORDER BY id), '[]') AS text) FROM (
+            SELECT n.id, n.name, (
+                SELECT json_agg(json_build_array(guid, index, subnet_id, switch) ORDER BY index, position)
+                FROM gpus g CROSS JOIN LATERAL (SELECT * FROM ports WHERE gpu_id = g.id OFFSET 0) p WHERE node_id = n.id
+            ) AS ports FROM nodes n OFFSET 0
+        ) nodes WHERE ports IS NOT NULL
+    """
+    return str(await db.value(sql))
+
+
+async def cabling(db: Queries, subnet_id: int) -> Row | None:
+    return await db.row("SELECT source, changed_at, links FROM cabling WHERE subnet_id = :subnet", subnet=subnet_id)
+
+
+async def cabling_digest(db: Queries, subnet_id: int) -> str | None:
+    digest: str | None = await db.value("SELECT digest FROM cabling WHERE subnet_id = :subnet", subnet=subnet_id)
+    return digest
+
+
+async def set_cabling(tx: Tx, subnet_id: int, source: str, links: str, digest: str | None) -> bool:
+    """False if the subnet has left the site. With no digest, that of UFM's last reading is kept."""
+    await tx.run(f"SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)")
+    changed = await tx.run(
+        """INSERT INTO cabling (subnet_id, source, links, digest)
+        SELECT id, :source, :links, coalesce(:digest, '') FROM devices WHERE id = :subnet
+        ON CONFLICT (subnet_id) DO UPDATE
+        SET source = :source, links = :links, digest = coalesce(:digest, cabling.digest), changed_at = now()""",
+        subnet=subnet_id,
+        source=source,
+        links=links,
+        digest=digest,
+    )
+    return bool(changed)
+
+
+async def set_paths(db: Queries, paths: Mapping[int, Sequence[str]]) -> int:
+    """How many nodes have moved, leaving out those that are seen for the first time."""
+    moved = await db.value(
+        """WITH changed AS (
+            UPDATE nodes n SET switches = p.switches
+            FROM (
+                SELECT id, switches, (SELECT switches FROM nodes WHERE id = p.id) AS was
+                FROM jsonb_to_recordset(:paths) p(id int, switches text[]) OFFSET 0
+            ) p WHERE n.id = p.id AND p.was <> p.switches RETURNING p.was)
+        SELECT count(*) FROM changed WHERE was <> '{}'""",
+        paths=as_json([{"id": node_id, "switches": path} for node_id, path in paths.items()]),
+    )
+    return int(moved)

@@ -12,7 +12,9 @@ Status: TypeAlias = Literal["ok", "warning", "error"]
 
 class SheetImport(Input):
     site: Site = Field(description="The draft to fill in.")
-    sheet: Annotated[str, Field(max_length=16 * 1024 * 1024)] = Field(description="CSV: rack, tray, host, gpu0, …")
+    sheet: Annotated[str, Field(max_length=16 * 1024 * 1024)] = Field(
+        description="CSV with rack, tray, host, gpu0, …, or with host and uid; or nvidia-smi's output through pdsh."
+    )
 
 
 class Draft(Output):

@@ -50,13 +50,20 @@ def discover(
 
 @site.command(name="import")
 def import_sheet(
-    sheet: Annotated[files.File, Parameter(help="CSV with the columns rack, tray and host, and perhaps gpu0, gpu1, …")],
+    sheet: Annotated[
+        files.File, Parameter(help="CSV with the columns host and uid, or rack, tray and host; or pdsh's output.")
+    ],
     /,
     *,
     into: Annotated[files.File | None, Parameter(help="The draft to fill in. Left out, the site as applied.")] = None,
     json: Json = False,
 ) -> None:
-    """Print a site document with a sheet's hosts in their trays. It changes nothing until you apply it."""
+    """Print a site document with a sheet's hosts in their trays. It changes nothing until you apply it.
+
+    The controllers find each host's tray from its GPUs' UIDs. To collect those:
+
+    `pdsh -w HOSTS nvidia-smi --query-gpu=platform.gpu_fabric_guid,pci.bus_id --format=csv,noheader > gpus.txt`
+    """
     text = decode_sheet(files.read(sheet))
     with Client() as client:
         _print_draft(client.import_sheet(files.read_site(into) if into else client.site().document, text), json)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -15,6 +15,7 @@ from fabricmgr.domain.devices import ControllerReader, DeviceError, RackSurvey, 
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.onboarding import HGX_GPUS, TRAY_GPUS, Hosts, Seat
 from fabricmgr.domain.sheets import SheetError, write_sheet
+from fabricmgr.domain.trays import is_nameless, placeholder
 from fabricmgr.models.base import explain, validated
 from fabricmgr.models.onboarding import Draft
 from fabricmgr.models.site import Node, Rack, Site, Subnet
@@ -35,21 +36,35 @@ def subnet_manager(settings: Settings, subnet: Subnet) -> AbstractAsyncContextMa
 async def discover(settings: Settings, outline: Site) -> Draft:
     """Give each rack that has no nodes one for each of its trays. No controller knows its hosts' names."""
     check_drivers(outline)
-    slots, warnings = asyncio.Semaphore(AT_ONCE), []
+    warnings: list[str] = []
+    surveys, failures = await _survey(settings, (rack for rack in outline.racks if not rack.nodes))
+    warnings += [f"{name} has no trays in the draft, since it cannot be read: {why}" for name, why in failures.items()]
+    await _hosts(settings, outline, warnings)
+    return _draft(outline, _with_trays(outline.racks, surveys), sorted(warnings))
 
-    async def filled(rack: Rack) -> Rack:
-        if rack.nodes or not rack.controller:
-            return rack
+
+async def _survey(settings: Settings, racks: Iterable[Rack]) -> tuple[dict[str, RackSurvey], dict[str, DeviceError]]:
+    """What each rack's controller lists, and why the others cannot be read."""
+    slots, surveys, failures = asyncio.Semaphore(AT_ONCE), {}, {}
+
+    async def read(rack: Rack) -> None:
         try:
             async with slots, controller(settings, rack) as driver:
-                return rack.model_copy(update={"nodes": list(_placeholders(rack, await driver.survey()))})
+                surveys[rack.name] = await driver.survey()
         except DeviceError as error:
-            warnings.append(f"{rack.name} has no trays in the draft, since it cannot be read: {error}")
-            return rack
+            failures[rack.name] = error
 
-    racks = await asyncio.gather(*map(filled, outline.racks))
-    await _hosts(settings, outline, warnings)
-    return _draft(outline, racks, sorted(warnings))
+    await asyncio.gather(*(read(rack) for rack in racks if rack.controller))
+    return surveys, failures
+
+
+def _with_trays(racks: Sequence[Rack], surveys: Mapping[str, RackSurvey]) -> list[Rack]:
+    return [
+        rack.model_copy(update={"nodes": list(_placeholders(rack, surveys[rack.name]))})
+        if rack.name in surveys and not rack.nodes
+        else rack
+        for rack in racks
+    ]
 
 
 def _placeholders(rack: Rack, survey: RackSurvey) -> Iterator[Node]:
@@ -59,27 +74,36 @@ def _placeholders(rack: Rack, survey: RackSurvey) -> Iterator[Node]:
     several = len({chassis for chassis, _ in gpus}) > 1
     for chassis, tray in sorted(gpus):
         place = chassis if several else None
-        yield Node(name=_placeholder(rack, place, tray), tray=tray, chassis=place, hcas=[[]] * max(gpus.values()))
+        yield Node(name=placeholder(rack.name, place, tray), tray=tray, chassis=place, hcas=[[]] * max(gpus.values()))
 
 
-def _placeholder(rack: Rack, chassis: int | None, tray: int | None) -> str:
-    return f"{rack.name}{f'-c{chassis}' if chassis else ''}-tray{tray}"
+def _nameless(rack: Rack, node: Node) -> bool:
+    return is_nameless(node.name, rack.name, node.chassis, node.tray, has_ports=any(node.hcas))
 
 
 async def import_sheet(settings: Settings, draft: Site, sheet: str) -> Draft:
     """Name the draft's trays. Ports come from the sheet, else stay as they are, else come from UFM's descriptions."""
     check_drivers(draft)
+    warnings: list[str] = []
     try:
-        placed = await asyncio.to_thread(lambda: _seat(draft, onboarding.read_seats(sheet)))
+        if (hosts := await asyncio.to_thread(onboarding.read_hosts_gpus, sheet)) is None:
+            seats, hint = await asyncio.to_thread(onboarding.read_seats, sheet), " Check that it counts trays from 0."
+        else:
+            surveys, failures = await _survey(settings, draft.racks)
+            draft = draft.model_copy(update={"racks": _with_trays(draft.racks, surveys)})
+            (seats, unplaced), hint = await asyncio.to_thread(onboarding.find_seats, hosts, surveys), ""
+            warnings += [f"{name} cannot be read: {why}" for name, why in sorted(failures.items())] + unplaced
+            if not seats:
+                raise SheetError(" ".join(["No host was found in a tray.", *(w.rstrip(".") + "." for w in warnings)]))
+        placed = await asyncio.to_thread(_seat, draft, seats)
     except SheetError as error:
         raise Rejected("invalid_request", str(error)) from None
-    warnings: list[str] = []
+    named = {seat.row["host"]: seat for seat in seats}
     everyone = [(rack, node) for rack in draft.racks for node in placed[rack.name]]
-    unnamed = {node.name for rack, node in everyone if node.name == _placeholder(rack, node.chassis, node.tray)}
-    if unnamed:
-        warnings.append(f"The sheet names no host for {some(sorted(unnamed))}. Check that it counts trays from 0.")
+    if unnamed := {node.name for rack, node in everyone if _nameless(rack, node) and node.name not in named}:
+        warnings.append(f"The sheet names no host for {some(sorted(unnamed))}.{hint}")
     if portless := [node for _, node in everyone if node.name not in unnamed and not any(node.hcas) and draft.subnets]:
-        warnings += _fill_ports(portless, await _hosts(settings, draft, warnings))
+        warnings += _fill_ports(portless, await _hosts(settings, draft, warnings), named)
     return _draft(draft, [rack.model_copy(update={"nodes": placed[rack.name]}) for rack in draft.racks], warnings)
 
 
@@ -120,11 +144,13 @@ def _place(node: Node) -> tuple[int, int, str]:
     return node.chassis or 0, node.tray or 0, node.name.lower() if node.tray is None else ""
 
 
-def _fill_ports(nodes: Sequence[Node], hosts: Hosts) -> Iterator[str]:
+def _fill_ports(nodes: Sequence[Node], hosts: Hosts, seats: Mapping[str, Seat]) -> Iterator[str]:
     unclear: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
+        order = seats[node.name].pci_order if node.name in seats else ()
+        whole = sorted(order) == list(range(len(node.hcas)))
         try:
-            node.hcas = hosts.hcas(node.name, len(node.hcas))
+            node.hcas = hosts.hcas(node.name, len(node.hcas), order if whole else ())
         except onboarding.Unclear as why:
             unclear[str(why)].append(node.name)
     yield from (f"No ports for {some(names)}: {why}. Give them in the sheet." for why, names in unclear.items())
@@ -136,6 +162,14 @@ def _fill_ports(nodes: Sequence[Node], hosts: Hosts) -> Iterator[str]:
         usual = Counter(len(node.hcas[0]) for node in found).most_common(1)[0][0]
         if odd := [node.name for node in found if len(node.hcas[0]) != usual]:
             yield f"Most GPUs have {usual} ports, but not those of {some(odd)}."
+        if odd := hosts.unlike_the_rest([node.name for node in found]):
+            yield f"The adapters of {some(odd)} are not named as on the other hosts. Check that each serves a GPU."
+        doubts: dict[str, list[str]] = defaultdict(list)
+        for node in found:
+            if doubt := hosts.doubt(node.name, len(node.hcas)):
+                doubts[doubt].append(node.name)
+        for doubt, names in doubts.items():
+            yield f"The order of the ports of {some(names)} is a guess: {doubt}. Give them in the sheet to split trays."
 
 
 async def _hosts(settings: Settings, site: Site, warnings: list[str]) -> Hosts:
@@ -156,7 +190,7 @@ def _draft(outline: Site, racks: Sequence[Rack], warnings: list[str]) -> Draft:
     rows: list[Sequence[Any]] = [("rack", "chassis", "tray", "host", *(f"gpu{index}" for index in range(width)))]
     for rack in racks:
         for node in rack.nodes:
-            host = "" if node.name == _placeholder(rack, node.chassis, node.tray) else node.name
+            host = "" if _nameless(rack, node) else node.name
             tray = "" if node.tray is None else node.tray
             rows.append((rack.name, node.chassis or "", tray, host, *map(" ".join, node.hcas)))
     return Draft(site=site, sheet=write_sheet(rows), warnings=warnings)

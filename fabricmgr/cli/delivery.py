@@ -1,11 +1,13 @@
 """Keep something outside fabricmgr in step with a topology, through outages of either."""
 
+import math
 import os
+import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,10 +16,11 @@ from fabricmgr.cli.app import Failed
 from fabricmgr.client import ApiError, Unreachable
 
 LONGEST_WAIT_S = 60
+COMMAND_TIMEOUT_S = 60
 
 
-def keep_doing(step: Callable[[], None], interval_s: float) -> NoReturn:
-    """Only a refusal that waiting cannot cure, such as a revoked token, ends this."""
+def keep_doing(step: Callable[[], None], interval_s: float, wait: Callable[[float], None] = time.sleep) -> NoReturn:
+    """Repeat the step. Only a refusal that waiting cannot cure, such as a revoked token, ends this."""
     trouble, wait_s = None, interval_s
     while True:
         try:
@@ -33,30 +36,102 @@ def keep_doing(step: Callable[[], None], interval_s: float) -> NoReturn:
             if trouble:
                 output.note("In step again.")
             trouble, wait_s = None, interval_s
-        time.sleep(wait_s)
+        wait(wait_s)
 
 
-def deliver(text: str, path: Path, command: str | None) -> None:
-    """Replace the file if it differs, then run the command.
+def deliver(text: str, path: Path, command: str | None, timeout_s: float = COMMAND_TIMEOUT_S) -> None:
+    """Replace the file if it differs, then run the command."""
+    with closing(Delivery(path, command, timeout_s)) as delivery:
+        delivery.write(text)
+        delivery.finish()
 
-    A marker beside the file outlives a failure or a crash, so the command is owed until it has once succeeded.
+
+class Delivery:
+    """A file, and a command that is to run after each change of it.
+
+    A marker beside the file outlives a failure or a crash, so the command is owed until it has once succeeded. The
+    command runs in the background, so the file stays current however long it takes.
     """
-    try:
-        path = path.resolve()
-        owed = path.with_name(f".{path.name}.pending")
-        if path.exists() and not path.is_file():
-            raise Failed(f"{path} is not a regular file, so it cannot be replaced.")
-        if not path.exists() or path.read_bytes() != text.encode():
-            if command:
-                owed.touch()
-            _replace(path, text.encode())
-            output.note(f"Wrote {path}.")
-        if command and owed.exists():
-            if status := subprocess.run(command, shell=True, stdin=subprocess.DEVNULL).returncode:
-                raise Failed(f"`{command}` failed with status {status}.")
-            owed.unlink()
-    except OSError as error:
-        raise Failed(f"{path} cannot be written: {error.strerror}.") from None
+
+    def __init__(self, path: Path, command: str | None, timeout_s: float = COMMAND_TIMEOUT_S) -> None:
+        self._path = path.resolve()
+        self._owed = self._path.parent / f".{self._path.name}.pending"
+        self._command, self._timeout_s = command, timeout_s
+        self._process: subprocess.Popen[bytes] | None = None
+        self._deadline = 0.0
+        self._outdated = False  # the file has changed since the running command started
+        self._trouble: str | None = None
+        self._retry_at = self._backoff_s = 0.0
+
+    def write(self, text: str) -> bytes | None:
+        """Replace the file if it differs, and return what it held before."""
+        with self._writing():
+            if self._path.exists() and not self._path.is_file():
+                raise Failed(f"{self._path} is not a regular file, so it cannot be replaced.")
+            old = self._path.read_bytes() if self._path.exists() else None
+            if old != text.encode():
+                if self._command:
+                    self._owed.touch()
+                _replace(self._path, text.encode())
+                self._outdated, self._retry_at = True, 0.0
+                output.note(f"Wrote {self._path}.")
+        return old
+
+    def finish(self) -> None:
+        """Run the command if it is owed, and wait for it."""
+        self._run_until(math.inf)
+
+    def wait(self, seconds: float) -> None:
+        """Let this much time pass while the command runs. A failure is reported, and retried ever less often."""
+        until = time.monotonic() + seconds
+        try:
+            if time.monotonic() >= self._retry_at and self._run_until(until):
+                if self._trouble:
+                    output.note("In step again.")
+                self._trouble, self._backoff_s = None, 0.0
+        except Failed as error:
+            if str(error) != self._trouble:
+                output.warn(f"{error} Trying again.")
+            self._trouble, self._backoff_s = str(error), min(2 * (self._backoff_s or seconds), LONGEST_WAIT_S)
+            self._retry_at = time.monotonic() + self._backoff_s
+        time.sleep(max(0, until - time.monotonic()))
+
+    def close(self) -> None:
+        """End the command if it still runs, with whatever its shell started."""
+        if self._process:
+            with suppress(ProcessLookupError, PermissionError):  # sudo's children are not ours to end
+                os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+            self._process = None
+
+    def _run_until(self, until: float) -> bool:
+        """Start the command if it is owed, and return whether it has succeeded by then. Raises `Failed`."""
+        with self._writing():
+            if self._process is None:
+                if not (self._command and self._owed.exists()):
+                    return False
+                self._process = subprocess.Popen(self._command, shell=True, stdin=subprocess.DEVNULL, process_group=0)
+                self._deadline, self._outdated = time.monotonic() + self._timeout_s, False
+            try:
+                status = self._process.wait(max(0, min(until, self._deadline) - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                if time.monotonic() < self._deadline:
+                    return False
+                self.close()
+                raise Failed(f"`{self._command}` timed out after {self._timeout_s:g} s, and was stopped.") from None
+            self._process = None
+            if status:
+                raise Failed(f"`{self._command}` failed with status {status}.")
+            if not self._outdated:
+                self._owed.unlink(missing_ok=True)
+            return True
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Failed(f"{self._path} cannot be written: {error.strerror}.") from None
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -1,17 +1,25 @@
 """Room for placement, topology for schedulers, and cabling."""
 
+import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import httpx
 
 from fabricmgr.client.base import Connection, route
 from fabricmgr.client.errors import Unreachable
-from fabricmgr.models.topology import CablingReport, Capacity, SwitchFabric
+from fabricmgr.models.topology import WARNING_HEADER, CablingReport, Capacity, SwitchFabric
 
 
-class TopologyFile(NamedTuple):
+class _Versioned(NamedTuple):
     text: str
     etag: str
+
+
+class TopologyFile(_Versioned):
+    """A file's text and ETag, which unpack as a pair, and what the server said of it."""
+
+    warnings: Sequence[str] = ()
 
 
 class Topology(Connection):
@@ -42,7 +50,9 @@ class Topology(Connection):
             },
             headers={"If-None-Match": held.etag if held else None},
         )
-        return held if held and response.status_code == 304 else TopologyFile(response.text, self._etag(response))
+        file = held if held and response.status_code == 304 else TopologyFile(response.text, self._etag(response))
+        file.warnings = json.loads(response.headers.get(WARNING_HEADER, "[]"))
+        return file
 
     def switches(self, subnet: str) -> SwitchFabric:
         return self._get(SwitchFabric, route("subnets", subnet, "switches"))

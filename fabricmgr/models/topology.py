@@ -6,6 +6,8 @@ from pydantic import Field
 
 from fabricmgr.models.base import Output
 
+WARNING_HEADER = "Fabricmgr-Warnings"  # on a topology file: a JSON list of sentences
+
 
 class SegmentCapacity(Output):
     segment: int = Field(description="Trays that must share a rack.")

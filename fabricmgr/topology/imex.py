@@ -1,7 +1,7 @@
 """IMEX's nodes_config.cfg, which must be the same, byte for byte, on every node of one NVLink partition."""
 
 from fabricmgr.domain.errors import some
-from fabricmgr.domain.sorting import natural_order
+from fabricmgr.domain.imex import in_order
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, host_name
 
 
@@ -18,9 +18,7 @@ def nodes_config(topology: Topology, options: Options) -> str:
             f"{topology.name} has {len(domains)} NVLink partitions, and each needs its own file."
             f" Name the node that will read it, such as {domains[0][0].name}."
         )
-    # A node's line is its identity in IMEX, so the order is by name alone: recabling must not change it.
-    hosts = sorted(domains[0], key=lambda host: natural_order(host.name))
-    return "".join(f"{host_name(host)}\n" for host in hosts)
+    return "".join(f"{name}\n" for name in in_order(map(host_name, domains[0])))
 
 
 def _find(topology: Topology, node: str) -> Host | None:

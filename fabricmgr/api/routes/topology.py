@@ -1,5 +1,6 @@
 """Room for placement, topology for schedulers, and the switch fabric with its cabling."""
 
+import json
 import re
 from typing import Annotated
 
@@ -17,7 +18,7 @@ from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES
-from fabricmgr.models.topology import CablingReport, Capacity, SwitchFabric
+from fabricmgr.models.topology import WARNING_HEADER, CablingReport, Capacity, SwitchFabric
 from fabricmgr.topology.formats import FORMATS
 from fabricmgr.topology.view import Options
 
@@ -101,6 +102,8 @@ async def check_cabling(request: Call, name: FromPath[str]) -> CablingReport:
 
 def _file(document: Document, if_none_match: str) -> Response[str]:
     headers = {"ETag": document.etag, "Cache-Control": "private, no-cache"}
+    if document.warnings:
+        headers[WARNING_HEADER] = json.dumps(document.warnings)
     if {document.etag, "*"} & {each.strip().removeprefix("W/") for each in if_none_match.split(",")}:
         return Response("", status_code=304, headers=headers, media_type="text/plain")
     return Response(document.text, headers=headers, media_type=document.media_type)

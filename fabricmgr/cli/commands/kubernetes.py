@@ -19,6 +19,7 @@ from fabricmgr.domain.errors import some
 from fabricmgr.domain.labels import Labels, label_changes, match_nodes
 
 RESYNC_S = 30  # nodes join the cluster, and people edit labels, without the topology changing
+KUBECTL_S = 300  # kubectl's own limit is for each request, and does not cover a sign-in plugin that hangs
 
 kubernetes = app.command(App(name="kubernetes", help="Tell a tenant's cluster its topology.", group=TENANTS))
 
@@ -50,10 +51,14 @@ def sync(
     applied: TopologyFile | None = None
     due = 0.0
     absent: list[str] = []
+    said: Sequence[str] = ()
 
     def step() -> None:
-        nonlocal applied, due, absent
+        nonlocal applied, due, absent, said
         latest = client.topology(name, "k8s-labels", held=applied)
+        for warning in (warning for warning in latest.warnings if warning not in said):
+            output.warn(warning)
+        said = latest.warnings
         if latest == applied and time.monotonic() < due:
             return
         wanted, found = _labels_in(latest.text), _labels_in(_run([*kubectl, "get", "nodes", "--output=json"]))
@@ -94,7 +99,9 @@ def _labels_in(node_list: str) -> dict[str, Labels]:
 
 def _run(command: Sequence[str]) -> str:
     try:
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=KUBECTL_S)
+    except subprocess.TimeoutExpired:
+        raise Failed(f"kubectl timed out after {KUBECTL_S} s, and was stopped.") from None
     except OSError as error:
         raise Failed(f"kubectl cannot be run: {error.strerror}. Install it, or add it to PATH.") from None
     if result.returncode:

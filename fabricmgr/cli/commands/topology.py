@@ -1,6 +1,10 @@
 """Room for placement, and topology files."""
 
+import signal
 import sys
+import threading
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +12,10 @@ from cyclopts import Parameter, validators
 
 from fabricmgr.cli import output
 from fabricmgr.cli.app import FABRIC, TENANTS, Failed, Json, app
-from fabricmgr.cli.delivery import deliver, keep_doing
+from fabricmgr.cli.delivery import COMMAND_TIMEOUT_S, Delivery, keep_doing
 from fabricmgr.client import Client
 from fabricmgr.client.topology import TopologyFile
+from fabricmgr.domain.imex import renumbering
 from fabricmgr.models.words import counted
 
 Interval = Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400), help="Seconds between looks.")]
@@ -41,6 +46,7 @@ def topology(
     path: Annotated[Path | None, Parameter(name=("--output", "-o"))] = None,
     watch: bool = False,
     on_change: str | None = None,
+    on_change_timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400))] = COMMAND_TIMEOUT_S,
     interval: Interval = 2,
 ) -> None:
     """Print a tenant's topology as its scheduler reads it, or keep a file of it current.
@@ -58,20 +64,23 @@ def topology(
     namespace
         For slinky and nfd.
     node
-        For imex: the node that will read the file.
+        For imex: the node that will read the file. Under NVIDIA's DRA driver, which runs IMEX itself, none does.
     path
         Replace this file, atomically and only if it differs.
     watch
         Keep the file current until stopped.
     on_change
         A shell command to run after the file changes, and again until it succeeds.
+    on_change_timeout
+        Seconds after which that command is stopped, and counts as failed.
     """
     if path is None and (watch or on_change):
         raise Failed("--watch and --on-change need a file: add --output FILE.")
     held: TopologyFile | None = None
 
-    def step() -> None:
+    def fetch() -> str:
         nonlocal held
+        said: Sequence[str] = held.warnings if held else ()
         held = client.topology(
             tenant,
             format,
@@ -81,12 +90,23 @@ def topology(
             node=node,
             held=held,
         )
-        if path is None:
-            sys.stdout.write(held.text)
-        else:
-            deliver(held.text, path, on_change)
+        for warning in (warning for warning in held.warnings if warning not in said):
+            output.warn(warning)
+        return held.text
+
+    def step() -> None:
+        old = delivery.write(text := fetch())
+        if format == "imex" and old and (moved := renumbering(old.decode(errors="replace").split(), text.split())):
+            output.warn(moved)
 
     with Client() as client:
-        if watch:
-            keep_doing(step, interval)
-        step()
+        if path is None:
+            sys.stdout.write(fetch())
+            return
+        with closing(Delivery(path, on_change, on_change_timeout)) as delivery:
+            if on_change and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the command ends too
+            if watch:
+                keep_doing(step, interval, delivery.wait)
+            step()
+            delivery.finish()

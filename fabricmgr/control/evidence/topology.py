@@ -2,15 +2,18 @@
 
 import asyncio
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.store.database import Database
+from fabricmgr.domain.sorting import natural_order
+from fabricmgr.domain.trays import is_nameless
+from fabricmgr.store.database import Database, Row
 from fabricmgr.store.operations import tenants
 from fabricmgr.store.site import topology
-from fabricmgr.topology.formats import find_format
+from fabricmgr.topology.formats import find_format, left_out
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, enclosing_tiers
 
 
@@ -19,6 +22,7 @@ class Document:
     text: str
     media_type: str
     file_name: str
+    warnings: Sequence[str] = ()
 
     @property
     def etag(self) -> str:
@@ -39,15 +43,24 @@ async def render(
                 name, rows = tenant.name, await topology.tenant_hosts(db, tenant.id)
             places = await topology.places(db) if chosen.has_levels else []
 
-        def write() -> str:
-            hosts = [
-                Host(row["name"], row["rack"], row["partition"], row["domain_uuid"], tuple(row["switches"]))
-                for row in rows
-            ]
-            return chosen.render(Topology(name, hosts, enclosing_tiers(places)), options or Options())
+        def write() -> Document:
+            view, asked = _view(name, rows, enclosing_tiers(places)), options or Options()
+            try:
+                text = chosen.render(view, asked)
+            except Unrenderable as error:
+                raise Rejected("no_topology", f"{error} {left_out(view)}" if view.nameless else str(error)) from None
+            return Document(text, chosen.media_type, chosen.file_name, chosen.warnings(view, asked))
 
-        return Document(await asyncio.to_thread(write), chosen.media_type, chosen.file_name)
+        return await asyncio.to_thread(write)
     except BadOption as error:
         raise Rejected("invalid_request", str(error)) from None
-    except Unrenderable as error:
-        raise Rejected("no_topology", str(error)) from None
+
+
+def _view(name: str, rows: Sequence[Row], tiers: Sequence[int]) -> Topology:
+    hosts, nameless = [], []
+    for row in rows:
+        if is_nameless(row["name"], row["rack"], row["chassis"], row["tray"], has_ports=bool(row["has_ports"])):
+            nameless.append(row["name"])
+        else:
+            hosts.append(Host(row["name"], row["rack"], row["partition"], row["domain_uuid"], tuple(row["switches"])))
+    return Topology(name, hosts, tiers, sorted(nameless, key=natural_order))

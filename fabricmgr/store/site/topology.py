@@ -5,10 +5,15 @@ from collections.abc import Mapping, Sequence
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 from fabricmgr.store.locks import Lock
 
+# Only a node that is named like a placeholder has its ports looked up.
+_HOST = """n.name, d.name AS rack, d.domain_uuid, n.switches, n.chassis, n.tray,
+    CASE WHEN n.name LIKE d.name || '-%tray%'
+    THEN EXISTS (SELECT FROM gpus g JOIN ports ON ports.gpu_id = g.id WHERE g.node_id = n.id) END AS has_ports"""
+
 
 async def tenant_hosts(db: Queries, tenant_id: int) -> Sequence[Row]:
     return await db.rows(
-        """SELECT n.name, d.name AS rack, p.number AS partition, d.domain_uuid, n.switches
+        f"""SELECT {_HOST}, p.number AS partition
         FROM nodes n JOIN devices d ON d.id = n.rack_id
         LEFT JOIN partitions p ON p.device_id = d.id AND p.tenant_id = :tenant AND p.retired_at IS NULL
         WHERE n.id = ANY(ARRAY(
@@ -20,8 +25,8 @@ async def tenant_hosts(db: Queries, tenant_id: int) -> Sequence[Row]:
 
 async def site_hosts(db: Queries) -> Sequence[Row]:
     """A split tray goes with most of its GPUs. Foreign members are not stored, so only a rack's sole one is known."""
-    return await db.rows("""
-        SELECT n.name, d.name AS rack, d.domain_uuid, n.switches, (
+    return await db.rows(f"""
+        SELECT {_HOST}, (
             SELECT mode() WITHIN GROUP (ORDER BY coalesce(
                 (SELECT number FROM partitions WHERE device_id = d.id AND retired_at IS NULL
                     AND tenant_id = (SELECT tenant_id FROM allocations WHERE gpu_id = g.id AND committed)),

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import ssl
+from dataclasses import replace
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -16,6 +17,7 @@ from pydantic import (
     HttpUrl,
     IPvAnyNetwork,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     field_validator,
@@ -66,12 +68,17 @@ class Environment(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
 
+    _prefix: str = PrivateAttr(PREFIX)
+    _from_files: frozenset[str] = PrivateAttr(frozenset())
+
     def __init__(self, _env_prefix: str = PREFIX, **values: Any) -> None:
+        from_files = set()
         for name, field in type(self).model_fields.items():
             variable = f"{_env_prefix}{name.upper()}"
             if SecretStr in get_args(field.annotation) and (path := os.environ.get(f"{variable}_FILE")):
                 if os.environ.get(variable):
                     raise SettingsError(f"Set {variable} or {variable}_FILE, not both.")
+                from_files.add(name.upper())
                 try:
                     values.setdefault(name, Path(path).read_text("utf-8-sig").strip())
                 except (OSError, UnicodeError) as error:
@@ -84,6 +91,7 @@ class Environment(BaseSettings):
                 for each in error.errors()
             )
             raise SettingsError("; ".join(faults).replace("Value error, ", "")) from None
+        self._prefix, self._from_files = _env_prefix, frozenset(from_files)
 
 
 class DeviceSecrets(Environment):
@@ -104,11 +112,17 @@ class DeviceSecrets(Environment):
     def for_subnet(self) -> Credentials:
         token, password = reveal(self.ufm_token), reveal(self.ufm_password)
         files = self.ufm_ca_file, self.ufm_cert_file, self.ufm_key_file
-        return Credentials(token, self.ufm_username, password, *files, reveal(self.agent_token), self.agent_ca_file)
+        return self._sourced(
+            Credentials(token, self.ufm_username, password, *files, reveal(self.agent_token), self.agent_ca_file)
+        )
 
     def for_rack(self) -> Credentials:
         files = self.nvlink_ca_file, self.nvlink_cert_file, self.nvlink_key_file
-        return Credentials(None, self.nvlink_username, reveal(self.nvlink_password), *files)
+        return self._sourced(Credentials(None, self.nvlink_username, reveal(self.nvlink_password), *files))
+
+    def _sourced(self, credentials: Credentials) -> Credentials:
+        """Say which variables they came from, so that an error names the one that this device reads."""
+        return replace(credentials, prefix=self._prefix, from_files=self._from_files)
 
 
 class Settings(DeviceSecrets):
@@ -118,6 +132,7 @@ class Settings(DeviceSecrets):
     admin_token: SecretStr | None = None
     paused: bool = False
     device_timeout_s: Seconds = 60
+    read_timeout_s: Seconds | None = None
     device_concurrency: PositiveInt = 32
     settle_s: Annotated[float, Field(ge=0, le=86_400)] = 60
     lease_ttl_s: Seconds = 15

@@ -117,7 +117,9 @@ class Partition:
     health: str = "healthy"
     multicast_limit: int = 0
     by_uid: bool = False
-    qos: Qos | None = None  # None where it was not read, and for `create` the device's own default
+    # None where it was not read, and for `create` the device's own default. UFM gives it for one PKey and not in a
+    # list of them, so it is left out of comparisons.
+    qos: Qos | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,7 +205,7 @@ class DeviceReader(Protocol):
     async def partitions(self, number: int | None = None) -> Listing:
         """Every partition but the default PKey. Given a number, the others may be left out."""
 
-    def changes(self) -> AsyncGenerator[Change, None]:
+    def changes(self) -> AsyncGenerator[Change | Polling, None]:
         """Yield `HARDWARE` once listening, then after each change. Never ends: a lost or silent device raises."""
 
 

@@ -9,12 +9,15 @@ import pytest
 
 from fabricmgr.domain.devices import (
     DEFAULT_PARTITION,
+    Cause,
     Change,
     Credentials,
     DefaultPKey,
     Endpoint,
     OutcomeUnknown,
     Partition,
+    Polling,
+    Qos,
     Refused,
     Temporary,
     Unreachable,
@@ -195,12 +198,95 @@ async def test_a_calm_rack_is_surveyed_in_one_call_that_still_finds_what_no_even
         assert "degraded" in (await driver.survey()).tray_health.values()
 
 
-async def test_a_silent_stream_counts_as_down(sim, connect):
+async def test_a_controller_that_goes_silent_and_answers_no_read_is_down(sim, connect):
     async with aclosing(connect("rack00", heartbeat_s=1).changes()) as changes:
         await anext(changes)
-        await sim.configure("rack00", silent=True)
+        await sim.configure("rack00", silent=True, read_latency_s=60)
         with pytest.raises(Unreachable, match=r"silent for 2\.5 s"):
             await anext(changes)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "why"),
+    [
+        ({"subscribe": "not_supported"}, "return code 4"),
+        ({"subscribe": "unimplemented"}, "UNIMPLEMENTED"),
+        ({"no_heartbeats": True}, "no heartbeats"),
+        ({"silent": True}, "silent for 3 s"),
+    ],
+)
+async def test_a_controller_whose_stream_is_of_no_use_is_polled(sim, connect, behaviour, why):
+    await sim.configure("rack00", **behaviour)
+    driver = connect("rack00", heartbeat_s=1, read_timeout_s=3)
+    async with aclosing(driver.changes()) as changes, asyncio.timeout(30):
+        checking = asyncio.ensure_future(driver.check_stream())
+        assert await anext(changes) is Change.HARDWARE
+        while not isinstance(change := await anext(changes), Polling):
+            pass
+        assert why in change.reason
+        await sim.delete_partition("rack00", DEFAULT_PARTITION)
+        assert await anext(changes) is Change.PARTITIONS
+        with pytest.raises(Unreachable, match=why):
+            await checking
+        await sim.down("rack00")
+        with pytest.raises(Unreachable):
+            async for _ in changes:
+                pass
+
+
+async def test_polling_finds_a_failed_gpu_and_ends_when_the_stream_works(sim, connect):
+    await sim.configure("rack00", subscribe="not_supported")
+    driver = connect("rack00", heartbeat_s=1)
+    async with aclosing(driver.changes()) as changes, asyncio.timeout(30):
+        assert await anext(changes) is Change.HARDWARE
+        assert (await anext(changes)).reason
+        await sim.set_gpu_health(first_node(sim), 0, "no_nvlink")
+        assert await anext(changes) is Change.HARDWARE
+        await sim.configure("rack00", subscribe="accept")
+        while await anext(changes) != Polling(None):
+            pass
+
+
+async def test_a_controller_that_takes_only_what_nvidias_own_client_sends(sim, connect):
+    await sim.delete_partition("rack00", DEFAULT_PARTITION)
+    await sim.configure("rack00", locations="refuse", id_and_name="refuse")
+    driver, blue = connect("rack00"), Partition(0x101, "fm_blue_1", frozenset(GPUS[:2]), by_uid=True)
+    with pytest.raises(Refused):
+        await driver.create(replace(blue, by_uid=False))
+    await driver.create(blue)
+    await driver.add(blue, {GPUS[2]})
+    await driver.remove(blue, {GPUS[0]})
+    assert await read(driver) == replace(blue, members=frozenset(GPUS[1:]))
+    with pytest.raises(Refused):
+        await driver.delete(replace(blue, by_uid=False))
+    await driver.delete(blue)
+    assert await read(driver) is None
+
+
+@pytest.mark.parametrize(("qos_on_add", "at_first"), [("honour", Qos(4, 200, 3)), ("ignore", Qos(2, 2.5, 0))])
+async def test_a_pkeys_qos_is_set_and_read_back(sim, connect, qos_on_add, at_first):
+    await sim.configure("compute", qos_on_add=qos_on_add)
+    driver, blue = connect("compute"), Partition(0x101, "fm_blue_1", frozenset(ports(sim)[:1]), qos=Qos(4, 200, 3))
+    await driver.create(blue)
+    assert (await read(driver)).qos == at_first
+    await driver.set_qos(blue, Qos(4, 100, 1))
+    await driver.add(await read(driver), set(ports(sim)[1:2]))
+    assert (await read(driver)).qos == (await driver.qos())[0x101] == Qos(4, 100, 1)
+
+
+async def test_a_ufm_that_is_dialled_by_ip_gets_its_name_as_host(sim, connect):
+    await sim.configure("compute", virtual_host="ufm.test")
+    assert (await connect("compute", server_name="ufm.test").survey()).ports
+    with pytest.raises(Refused, match=r"421.*server_name"):
+        await connect("compute").survey()
+
+
+async def test_a_link_without_a_switch_costs_no_other_link(sim, connect):
+    driver = connect("compute")
+    links = await driver.links()
+    await sim.configure("compute", switchless_link=True)
+    assert "02000000ffff0010" in (await driver._rest.get("/resources/links")).text
+    assert await driver.links() == links
 
 
 @pytest.mark.parametrize("without_hello", ["unavailable", "code"])
@@ -298,5 +384,6 @@ async def test_ports_and_cables_are_those_of_the_site(sim, connect):
 
 
 async def test_a_wrong_token(connect):
-    with pytest.raises(Refused, match="UFM_TOKEN"):
-        await connect("compute", credentials=Credentials(token="wrong")).survey()
+    with pytest.raises(Refused, match=r"check FABRICMGR_CRED_ANNEX_UFM_TOKEN$") as caught:
+        await connect("compute", credentials=Credentials(token="wrong", prefix="FABRICMGR_CRED_ANNEX_")).survey()
+    assert caught.value.cause is Cause.CREDENTIALS

@@ -7,6 +7,7 @@ import ssl
 from contextlib import aclosing, suppress
 from types import SimpleNamespace
 
+import httpcore
 import pytest
 
 from fabricmgr.domain.devices import (
@@ -138,6 +139,33 @@ async def test_failures(device, answer, on_write, on_read, cause):
         await driver.partitions()
     assert device.count(ADD) == device.count(PKEYS) == 1
     assert len(str(caught.value)) < 300
+
+
+@pytest.mark.parametrize("answer", ["drop", "hang"])
+async def test_a_lost_write_is_in_doubt_without_httpcores_trace_events(device, monkeypatch, answer):
+    async def nothing(*_):
+        pass
+
+    monkeypatch.setattr(httpcore._trace.Trace, "atrace", nothing)
+    device.routes["DELETE /resources/pkeys/0x101"] = answer
+    with pytest.raises(OutcomeUnknown):
+        await device.driver(write_timeout_s=1).delete(BLUE)
+    assert len(device.requests) == 1
+
+
+async def test_a_write_that_never_got_past_the_handshake_was_not_sent(device, pki):
+    address = device.address.replace("http", "https")  # The server waits for a request, and so never answers.
+    driver = Ufm(Endpoint(address, Credentials(ca_file=pki.ca_file), write_timeout_s=3))
+    device.drivers.append(driver)
+    with pytest.raises(Unreachable, match="in time"):
+        await driver.delete(BLUE)
+
+
+@pytest.mark.parametrize("reported", [None, {}, "N/A", {"mtu_limit": "big", "rate_limit": 1, "service_level": 0}])
+async def test_a_qos_that_cannot_be_read_hides_no_member(device, reported):
+    device.routes[ONE] = record((A, "full", True)) | {"qos_conf": reported}
+    [pkey] = (await device.driver().partitions(0x101)).partitions
+    assert (pkey.members, pkey.qos) == ({A}, None)
 
 
 @pytest.mark.parametrize(

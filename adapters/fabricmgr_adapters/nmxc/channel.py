@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from fabricmgr.domain.devices import Credentials, Endpoint, Unreachable
+from fabricmgr.domain.devices import Cause, Credentials, Endpoint, Unreachable
 
 DEFAULT_PORT = 9370
 
@@ -37,12 +37,17 @@ def open_channel(endpoint: Endpoint) -> grpc.aio.Channel:
 
 
 def _tls(credentials: Credentials) -> grpc.ChannelCredentials:
+    ca, cert, key = (credentials.setting(f"NVLINK_{name}_FILE") for name in ("CA", "CERT", "KEY"))
     if credentials.key_file and not credentials.cert_file:
-        raise Unreachable("NVLINK_KEY_FILE is set without NVLINK_CERT_FILE")
+        raise Unreachable(f"{key} is set without {cert}", cause=Cause.TLS)
     return grpc.ssl_channel_credentials(
-        root_certificates=_pem(credentials.ca_file, "CERTIFICATE", "NVLINK_CA_FILE"),
-        certificate_chain=_pem(credentials.cert_file, "CERTIFICATE", "NVLINK_CERT_FILE"),
-        private_key=_pem(credentials.key_file or credentials.cert_file, "PRIVATE KEY", "NVLINK_KEY_FILE"),
+        root_certificates=_pem(credentials.ca_file, "CERTIFICATE", ca),
+        certificate_chain=_pem(credentials.cert_file, "CERTIFICATE", cert),
+        private_key=_pem(
+            credentials.key_file or credentials.cert_file,
+            "PRIVATE KEY",
+            key if credentials.key_file else f"{cert}, as {key} is not set,",
+        ),
     )
 
 
@@ -52,7 +57,7 @@ def _pem(path: Path | None, label: str, setting: str) -> bytes | None:
     try:
         pem = path.read_bytes()
     except OSError as error:
-        raise Unreachable(f"cannot read {setting}: {error.strerror}") from None
+        raise Unreachable(f"cannot read {setting}: {error.strerror}", cause=Cause.TLS) from None
     if f"{label}-----".encode() not in pem:
-        raise Unreachable(f"{setting} holds no {label.lower()} in PEM form")
+        raise Unreachable(f"{setting} holds no {label.lower()} in PEM form", cause=Cause.TLS)
     return pem

@@ -17,7 +17,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from fabricmgr.domain.devices import DeviceError, Endpoint, Temporary, Unreachable
-from fabricmgr_adapters.messages import basic_secret
+from fabricmgr_adapters.messages import basic_secret, with_certificate
 from fabricmgr_adapters.nmxc.channel import open_channel
 from fabricmgr_adapters.nmxc.errors import from_return_code, from_status
 from fabricmgr_adapters.schema import nmx_c_pb2 as pb
@@ -38,6 +38,10 @@ class Reply(Protocol):
 
 
 R = TypeVar("R", bound=Reply)
+
+
+class NoStream(Unreachable):
+    """The controller said Hello, but gives no usable event stream. It may well answer other calls."""
 
 
 @dataclass(eq=False)
@@ -69,16 +73,17 @@ class Connection:
         self._session: Session | None = None
         self._streams: set[grpc.aio.UnaryStreamCall[Any, Any]] = set()
 
-    async def read(self, method: str, request: Request, reply: type[R]) -> tuple[R, Session]:
-        return await self._call(method, request, reply, time.monotonic() + self._endpoint.read_timeout_s)
+    async def read(
+        self, method: str, request: Request, reply: type[R], *, timeout_s: float | None = None
+    ) -> tuple[R, Session]:
+        return await self._call(method, request, reply, time.monotonic() + (timeout_s or self._endpoint.read_timeout_s))
 
     async def write(self, method: str, request: Request, reply: type[R], deadline: float, domain_uuid: str) -> None:
         """Send it by the deadline, Hello included, unless the controller now serves another domain."""
         await self._call(method, request, reply, deadline, write=True, domain_uuid=domain_uuid)
 
-    async def subscribe(self) -> AsyncGenerator[pb.ServerNotification, None]:
-        """The controller's acceptance, then every notification. Ends only by raising."""
-        heartbeat_s = max(1, round(self._endpoint.heartbeat_s))
+    async def subscribe(self, heartbeat_s: int, silence_s: float) -> AsyncGenerator[pb.ServerNotification, None]:
+        """The controller's acceptance, then every notification. Ends only by raising: `NoStream` if it is mute."""
         request = pb.SubscribeRequest(gateway_id=GATEWAY_ID, heart_beat_rate=heartbeat_s)
         for last_try in (False, True):
             async with self._greeted(time.monotonic() + self._endpoint.read_timeout_s) as session:
@@ -95,21 +100,29 @@ class Connection:
                         self._retire(session)
                         continue
                     if code != pb.NMX_ST_SUCCESS:
-                        raise from_return_code(code, write=False)
+                        raise NoStream(f"Subscribe was refused: {from_return_code(code, write=False)}")
                     accepted = True
                     while item.domain_state_info.server_header.return_code != pb.NMX_ST_CONNECTION_NOT_VALID:
                         if item.HasField("init_done"):  # behind a proxy, the stream can outlive a restart
                             session.note_start()
                         yield item
-                        item = await _next(stream, 2.5 * heartbeat_s)
+                        item = await _next(stream, silence_s)
                     raise from_return_code(pb.NMX_ST_CONNECTION_NOT_VALID, write=False)
-                except DeviceError:
+                except NoStream:
+                    raise
+                except DeviceError as error:
+                    if not accepted and session is self._session:
+                        raise NoStream(f"Subscribe was not accepted: {error}") from None
                     self._retire(session)
                     raise
                 except grpc.aio.AioRpcError as error:
-                    self._retire(session)
-                    if accepted or last_try or error.code() is not grpc.StatusCode.UNAVAILABLE:
+                    lost = error.code() is grpc.StatusCode.UNAVAILABLE
+                    if accepted or lost:
+                        self._retire(session)
+                    if accepted:
                         raise from_status(error, self._credentials, write=False) from None
+                    if last_try or not lost:
+                        raise NoStream(f"Subscribe was refused with gRPC status {error.code().name}") from None
                 finally:
                     self._streams.discard(stream)
                     stream.cancel()
@@ -200,10 +213,11 @@ class Connection:
                 session.started_at, session.domain_uuid = time.monotonic(), header.domain_uuid
                 return
             failure = from_return_code(header.return_code, write=False)
+        failure = await with_certificate(failure, self._endpoint, "NVLINK")
         self._retire(session)
         if not session.users:
             await session.channel.close()
-        raise Unreachable(str(failure))
+        raise Unreachable(str(failure), cause=failure.cause)
 
     def _retire(self, session: Session) -> None:
         if self._session is session:
@@ -220,7 +234,7 @@ async def _next(stream: grpc.aio.UnaryStreamCall[Any, pb.ServerNotification], wa
         async with asyncio.timeout(wait_s):
             item = await stream.read()
     except TimeoutError:
-        raise Unreachable(f"the controller has been silent for {wait_s:g} s") from None
+        raise NoStream(f"the controller's event stream has been silent for {wait_s:g} s") from None
     except asyncio.CancelledError:
         # gRPC reports a cancelled call as if its reader had been cancelled.
         if (task := asyncio.current_task()) and task.cancelling():

@@ -13,21 +13,15 @@ from fabricmgr.domain.devices import (
     Listing,
     Member,
     Partition,
+    Polling,
     RackSurvey,
     Refused,
     Temporary,
 )
 from fabricmgr_adapters.messages import quote
-from fabricmgr_adapters.nmxc import wire
-from fabricmgr_adapters.nmxc.connection import GATEWAY_ID, Connection, Session
+from fabricmgr_adapters.nmxc import reads, watch, wire
+from fabricmgr_adapters.nmxc.connection import Connection, Session
 from fabricmgr_adapters.schema import nmx_c_pb2 as pb
-
-_FROM_US: dict[str, Any] = {"gateway_id": GATEWAY_ID, "context": pb.Context()}
-_PARTITIONS = ("GetPartitionInfoList", pb.GetPartitionInfoListRequest(**_FROM_US), pb.GetPartitionInfoListResponse)
-_PROPERTIES = ("GetDomainProperties", pb.GetDomainPropertiesRequest(**_FROM_US), pb.DomainProperties)
-_STATE = ("GetDomainStateInfo", pb.GetDomainStateInfoRequest(**_FROM_US), pb.DomainStateInfo)
-_TRAYS = ("GetComputeNodeInfoList", pb.GetComputeNodeInfoListRequest(**_FROM_US), pb.GetComputeNodeInfoListResponse)
-_GPUS = ("GetGpuInfoList", pb.GetGpuInfoListRequest(attr=pb.NMX_GPU_ATTR_ALL, **_FROM_US), pb.GetGpuInfoListResponse)
 
 _WRITABLE = (pb.NMX_CONTROL_PLANE_STATE_CONFIGURED, pb.NMX_CONTROL_PLANE_STATE_DEGRADED)
 _IN_FULL_EVERY = 10  # surveys, however calm the rack
@@ -49,9 +43,9 @@ class NmxController:
 
     async def partitions(self, number: int | None = None) -> Listing:
         # Always all of them: asked for one that is missing, controllers differ on whether that is an error.
-        reply, session = await self._connection.read(*_PARTITIONS)
+        reply, session = await self._connection.read(*reads.PARTITIONS)
         if any(info.gpu_uid_list and not info.gpu_location_list for info in reply.partition_info_list):
-            _locate(reply, (await self._connection.read(*_GPUS))[0])
+            _locate(reply, (await self._connection.read(*reads.GPUS))[0])
         parsed = {}
         for info in reply.partition_info_list:
             key = info.SerializeToString()
@@ -65,7 +59,7 @@ class NmxController:
         trusted = session.listed_partitions or warm
         found = tuple(parsed.values())
         if any(wire.NOWHERE in partition.members for partition in found):
-            gpus, _ = await self._connection.read(*_GPUS)
+            gpus, _ = await self._connection.read(*reads.GPUS)
             found = tuple(wire.with_heirs(partition, gpus) for partition in found)
         return Listing(found, reply.server_header.domain_uuid or None, trusted)
 
@@ -74,13 +68,13 @@ class NmxController:
         due_in_full = next(self._surveys) % _IN_FULL_EVERY == 0
         calm, self._calm = self._calm and not due_in_full, None
         surveyed, self._surveyed = self._surveyed, b""
-        if calm and self._survey and (await self._connection.read(*_GPUS))[0].SerializeToString() == surveyed:
+        if calm and self._survey and (await self._connection.read(*reads.GPUS))[0].SerializeToString() == surveyed:
             self._surveyed = surveyed
             return self._survey
         return await self._survey_in_full()
 
     async def _read_state(self) -> tuple[pb.DomainStateInfo, Session]:
-        state, session = await self._connection.read(*_STATE)
+        state, session = await self._connection.read(*reads.STATE)
         was_starting, session.starting = session.starting, state.control_plane_state not in _WRITABLE
         if was_starting or session.starting:  # A start can outlast the warm-up, which so counts from its end.
             session.note_start()
@@ -93,9 +87,9 @@ class NmxController:
             word = wire.CONTROL_PLANE.get(state.control_plane_state, f"in state {state.control_plane_state}")
             why = quote(state.config_status_description, self._endpoint.credentials)
             raise Temporary(f"the controller's control plane is {word}" + (f": {why}" if why else ""))
-        properties = session.properties = session.properties or (await self._connection.read(*_PROPERTIES))[0]
-        gpus, _ = await self._connection.read(*_GPUS)
-        trays, _ = await self._connection.read(*_TRAYS)
+        properties = session.properties = session.properties or (await self._connection.read(*reads.PROPERTIES))[0]
+        gpus, _ = await self._connection.read(*reads.GPUS)
+        trays, _ = await self._connection.read(*reads.TRAYS)
         if not gpus.gpu_info_list:
             raise Temporary("the controller has not discovered any GPUs")
 
@@ -122,6 +116,7 @@ class NmxController:
         else:
             gpus = [pb.GpuResourceId(gpu_location=wire.location(gpu)) for gpu in sorted(partition.members)]
         request = pb.CreatePartitionRequest(gpu_resource_id=gpus, **_address(partition))
+        request.name = partition.name or ""
         if partition.multicast_limit:
             request.attr.multicast_groups_limit = partition.multicast_limit
         await self._connection.write(
@@ -140,10 +135,14 @@ class NmxController:
             "DeletePartition", request, pb.DeletePartitionResponse, self._deadline(), self._domain_uuid
         )
 
-    async def changes(self) -> AsyncGenerator[Change, None]:
+    async def changes(self) -> AsyncGenerator[Change | Polling, None]:
         last_beat = None
-        async with aclosing(self._connection.subscribe()) as notifications:
-            async for item in notifications:
+        async with aclosing(watch.Watch(self._connection, self._endpoint).news()) as news:
+            async for item in news:
+                if not isinstance(item, pb.ServerNotification):
+                    self._calm = False
+                    yield item
+                    continue
                 match item.WhichOneof("notification"):
                     case "domain_state_info":
                         beat = _condition(item.domain_state_info)
@@ -159,6 +158,9 @@ class NmxController:
                     case "subscription_response" | "fm_event" | "health_state_changed" | "init_done":
                         self._calm = False
                         yield Change.HARDWARE
+
+    async def check_stream(self) -> None:
+        await watch.check(self._connection)
 
     async def close(self) -> None:
         await self._connection.close()
@@ -177,7 +179,7 @@ class NmxController:
 
     async def _uids(self, members: Set[Member]) -> list[int]:
         """Read afresh, since a tray may have been swapped since the last survey."""
-        reply, _ = await self._connection.read(*_GPUS)
+        reply, _ = await self._connection.read(*reads.GPUS)
         uids = {wire.member(gpu.loc.location, gpu.gpu_id): gpu.gpu_uid for gpu in reply.gpu_info_list}
         if missing := sorted(gpu for gpu in members if not uids.get(gpu)):
             raise Refused(f"the partition names its GPUs by UID, and the controller knows no GPU at {missing[0]}")
@@ -196,9 +198,12 @@ def _locate(listed: pb.GetPartitionInfoListResponse, gpus: pb.GetGpuInfoListResp
 
 
 def _address(partition: Partition) -> dict[str, Any]:
-    """The name keeps a write from landing on another partition that has taken over the id."""
-    name = None if partition.number == DEFAULT_PARTITION else partition.name
-    return {"partition_id": pb.PartitionId(partition_id=partition.number), "name": name, **_FROM_US}
+    """The name keeps a write from landing on another partition that has taken over the id.
+
+    A partition of UIDs goes by its id alone, so that it is written to exactly as NVIDIA's own controller does it.
+    """
+    name = None if partition.by_uid or partition.number == DEFAULT_PARTITION else partition.name
+    return {"partition_id": pb.PartitionId(partition_id=partition.number), "name": name, **reads.FROM_US}
 
 
 def _condition(state: pb.DomainStateInfo) -> tuple[int, int]:

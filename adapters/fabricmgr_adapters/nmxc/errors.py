@@ -3,7 +3,7 @@
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
-from fabricmgr.domain.devices import Credentials, DeviceError, OutcomeUnknown, Refused, Temporary, Unreachable
+from fabricmgr.domain.devices import Cause, Credentials, DeviceError, OutcomeUnknown, Refused, Temporary, Unreachable
 from fabricmgr_adapters.messages import connection_cause, quote
 
 RETURN_CODES: dict[int, tuple[type[DeviceError], str]] = {
@@ -55,7 +55,8 @@ def from_return_code(code: int, *, write: bool) -> DeviceError:
 def from_status(error: AioRpcError, credentials: Credentials, *, write: bool) -> DeviceError:
     status, details = error.code(), error.details() or ""
     if status in (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED):
-        return Refused("the controller rejected our credentials; check NVLINK_USERNAME and NVLINK_PASSWORD")
+        settings = " and ".join(map(credentials.setting, ("NVLINK_USERNAME", "NVLINK_PASSWORD")))
+        return Refused(f"the controller rejected our credentials; check {settings}", cause=Cause.CREDENTIALS)
     if status in (StatusCode.UNIMPLEMENTED, StatusCode.INVALID_ARGUMENT):
         return Refused(f"the controller does not accept the call: {quote(details, credentials)}")
     # With retries off, these words mean that gRPC never had a connection to put the call on.
@@ -63,5 +64,6 @@ def from_status(error: AioRpcError, credentials: Credentials, *, write: bool) ->
     kind = OutcomeUnknown if write and sent else Unreachable
     if status is StatusCode.DEADLINE_EXCEEDED:
         return kind("the controller did not answer in time")
-    cause = connection_cause(details, credentials, "NVLINK", answered=sent) or status.name
-    return kind(f"the call to the controller failed: {cause}" if sent else f"cannot reach the controller: {cause}")
+    why, cause = connection_cause(details, credentials, "NVLINK", answered=sent)
+    what = "the call to the controller failed" if sent else "cannot reach the controller"
+    return kind(f"{what}: {why or status.name}", cause=cause)

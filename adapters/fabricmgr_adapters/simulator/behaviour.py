@@ -21,6 +21,14 @@ class Behaviour(BaseModel):
     """Time for which a GPU that has left a partition cannot join one."""
     silent: bool = False
     """Event streams stay open but carry nothing, not even heartbeats."""
+    no_heartbeats: bool = False
+    """Event streams carry events, but no heartbeats."""
+    subscribe: Literal["accept", "not_supported", "unimplemented"] = "accept"
+    """Subscribe is accepted, or refused with NOT_SUPPORTED or with gRPC's UNIMPLEMENTED."""
+    locations: Literal["accept", "refuse"] = "accept"
+    """The answer to a write that names GPUs by location, which NVIDIA's own controller never sends."""
+    id_and_name: Literal["accept", "refuse"] = "accept"
+    """The answer to a write that addresses a partition by both, which NVIDIA's own controller never sends."""
     control_plane: Literal["configured", "degraded", "unconfigured", "standby", "offline", "error"] = "configured"
     """A controller takes writes only while configured or degraded."""
     partition_health: Literal["healthy", "degraded", "degraded_bandwidth", "unhealthy"] = "healthy"
@@ -54,6 +62,12 @@ class Behaviour(BaseModel):
     """The answer to removing a GUID that is not in the PKey."""
     early_partition_name: Literal["ignore", "400"] = "ignore"
     """What a UFM before 6.22 does with partition_name."""
+    qos_on_add: Literal["honour", "ignore"] = "honour"
+    """What the call that adds GUIDs does with QoS fields for a new PKey."""
+    virtual_host: str = ""
+    """The name that the web server wants in the Host header, answering 421 to any other."""
+    switchless_link: bool = False
+    """The link list has a cable between two adapters."""
     down_ports: Literal["listed", "missing"] = "listed"
     """How the port list shows a host port with no link."""
     link_width_prefix: Literal["IB_", ""] = "IB_"

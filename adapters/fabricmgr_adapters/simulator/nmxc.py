@@ -61,7 +61,9 @@ class Controller:
                 if name == "Hello":
                     reply = self._hello(request, context.peer())
                 else:
-                    partition_id = await self._rack.write(*self._rack.prepare(_change(WRITES[name], request)))
+                    change = _change(WRITES[name], request)
+                    self._check_spelling(change)
+                    partition_id = await self._rack.write(*self._rack.prepare(change))
                     reply = reply_type(server_header=self._rack.header(), partition_id={"partition_id": partition_id})
             except Refusal as refusal:
                 reply = reply_type(server_header=await self._refuse(refusal, context))
@@ -81,6 +83,13 @@ class Controller:
         if name != "Hello" and self._session(context.peer(), gateway) not in rack.greeted:
             closes = rack.behaviour.without_hello == "unavailable"
             raise Refusal("grpc:UNAVAILABLE" if closes else pb.NMX_ST_CONNECTION_NOT_VALID, "Hello comes first")
+
+    def _check_spelling(self, change: Change) -> None:
+        behaviour = self._rack.behaviour
+        if behaviour.locations == "refuse" and any(isinstance(member, Location) for member in change.members):
+            raise Refusal(pb.NMX_ST_BADPARAM, "GPUs must be named by UID")
+        if behaviour.id_and_name == "refuse" and change.call != "create" and change.id and change.name:
+            raise Refusal(pb.NMX_ST_BADPARAM, "a partition is addressed by id or by name, not both")
 
     def _session(self, peer: str, gateway: str) -> tuple[str, str]:
         return peer if self._rack.behaviour.hello_scope == "connection" else "", gateway
@@ -117,6 +126,9 @@ class Controller:
         rack = self._rack
         try:
             await self._admit("Subscribe", request.gateway_id, context)
+            if rack.behaviour.subscribe != "accept":
+                by_code = rack.behaviour.subscribe == "not_supported"
+                raise Refusal(pb.NMX_ST_NOT_SUPPORTED if by_code else "grpc:UNIMPLEMENTED", "there is no event stream")
         except Refusal as refusal:
             yield pb.ServerNotification(subscription_response={"server_header": await self._refuse(refusal, context)})
             return
@@ -132,6 +144,8 @@ class Controller:
                         notification = await subscriber.queue.get()
                 except TimeoutError:
                     next_beat = clock() + period_s
+                    if rack.behaviour.no_heartbeats:
+                        continue
                     notification = pb.ServerNotification(domain_state_info=reads.domain_state(rack, None))
                 if notification is None:
                     return

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from fabricmgr_adapters.simulator.behaviour import Behaviour
@@ -77,7 +78,8 @@ class Subnet(Device):
     def configure(self, behaviour: Behaviour) -> None:
         before, self.behaviour = self.behaviour, behaviour
         self.pkey_replies = {}
-        if (before.down_ports, before.link_width_prefix) != (behaviour.down_ports, behaviour.link_width_prefix):
+        inventory = attrgetter("down_ports", "link_width_prefix", "switchless_link")
+        if inventory(before) != inventory(behaviour):
             self.hardware_changed()
         if before.default_membership != behaviour.default_membership:
             self.updated_at = datetime.now(UTC)

@@ -91,6 +91,8 @@ class Ufm:
         expected = b"Basic " + self._credentials[request.scope["path"].split("/")[1]]
         if len(request.method) + len(path) + len(request.scope["query_string"]) + len("  HTTP/1.1") > MAX_REQUEST_LINE:
             status = HTTPStatus.REQUEST_URI_TOO_LONG
+        elif self._subnet.behaviour.virtual_host not in ("", request.headers.get("host", "").partition(":")[0]):
+            status = HTTPStatus.MISDIRECTED_REQUEST
         elif self._subnet.behaviour.html_503:
             status = HTTPStatus.SERVICE_UNAVAILABLE
         elif not hmac.compare_digest(request.headers.get("authorization", "").encode(), expected):

@@ -10,6 +10,13 @@ Record = dict[str, Any]
 Query = Mapping[str, str]
 
 TRAY_ADAPTERS = (0, 1, 4, 5)
+BACK_TO_BACK = {
+    "name": "02000000ffff0010_1:02000000ffff0020_1",
+    "source_guid": "02000000ffff0010",
+    "source_port": "1",
+    "destination_guid": "02000000ffff0020",
+    "destination_port": "1",
+}
 
 
 def ports(subnet: Subnet, query: Query) -> list[Record]:
@@ -26,7 +33,7 @@ def ports(subnet: Subnet, query: Query) -> list[Record]:
 
 def links(subnet: Subnet, query: Query) -> list[Record]:
     name = query.get("system")
-    return [
+    records = [
         _link(port, subnet.behaviour.link_width_prefix)
         for switch in subnet.switches
         for port in switch.ports
@@ -34,6 +41,7 @@ def links(subnet: Subnet, query: Query) -> list[Record]:
         and (isinstance(port.peer.owner, Gpu) or (port.guid, port.number) < (port.peer.guid, port.peer.number))
         and (_is_named(switch, name) or _is_named(_system_of(port.peer), name))
     ]
+    return [BACK_TO_BACK, *records] if subnet.behaviour.switchless_link and name is None else records
 
 
 def systems(subnet: Subnet, query: Query) -> list[Record]:

@@ -64,6 +64,8 @@ def parse_change(call: Call, content: bytes, behaviour: Behaviour) -> Change:
         )
     ]
     qos = body.model_dump(include=set(DEFAULT_QOS), exclude_unset=True)
+    if call == "add" and behaviour.qos_on_add == "ignore":
+        qos = {}
     name = body.partition_name if takes_names else None
     return Change(call, parse_pkey(body.pkey), members, name, body.ip_over_ib, qos)
 

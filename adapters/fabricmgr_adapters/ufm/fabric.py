@@ -76,7 +76,9 @@ def links(links_body: bytes, switches_body: bytes, ports_body: bytes) -> tuple[L
         source = guid(row.source_guid), int(row.source_port)
         target = guid(row.destination_guid), int(row.destination_port)
         if source[0] not in switches and target[0] not in switches:
-            raise ValueError("a link ends at no listed switch")
+            if not switches:
+                raise ValueError("it has links, but lists no switch")
+            continue  # two adapters back to back, or one on a router or gateway
         host = cabled.get((source[0], str(source[1]))) or cabled.get((target[0], str(target[1])))
         a, b = sorted(
             (

@@ -1,8 +1,10 @@
 """UFM's PKey records."""
 
+from contextlib import suppress
+
 import msgspec
 
-from fabricmgr.domain.devices import DEFAULT_PKEY, DefaultPKey, Partition
+from fabricmgr.domain.devices import DEFAULT_PKEY, DefaultPKey, Partition, Qos
 from fabricmgr_adapters.ufm.wire import guid
 
 
@@ -16,6 +18,13 @@ class _Record(msgspec.Struct):
     guids: list[_Member]
     partition: str = ""
     membership: str | None = None
+    qos_conf: object = None
+
+
+class _Qos(msgspec.Struct):
+    mtu_limit: int
+    rate_limit: float
+    service_level: int
 
 
 class Lists:
@@ -63,4 +72,22 @@ def _partition(body: bytes | msgspec.Raw, number: int, named: bool) -> Partition
         members=frozenset(port for port, _, _ in ports),
         misflagged=frozenset(port for port, membership, index0 in ports if membership != "full" or not index0),
         limited=frozenset(port for port, membership, _ in ports if membership == "limited"),
+        qos=_qos(record.qos_conf),
     )
+
+
+def qos_fields(qos: Qos) -> dict[str, object]:
+    return {"mtu_limit": qos.mtu_kib, "rate_limit": qos.rate_gbps, "service_level": qos.service_level}
+
+
+def qos_list(body: bytes) -> dict[int, Qos]:
+    records = msgspec.json.decode(body, type=dict[str, dict[str, object]])
+    return {int(name, 16) & 0x7FFF: qos for name, each in records.items() if (qos := _qos(each.get("qos_conf")))}
+
+
+def _qos(reported: object) -> Qos | None:
+    """A QoS that cannot be read counts as not reported. It must not hide the members, which isolation rests on."""
+    with suppress(msgspec.ValidationError):
+        qos = msgspec.convert(reported, _Qos, strict=False)
+        return Qos(qos.mtu_limit, qos.rate_limit, qos.service_level)
+    return None

@@ -4,15 +4,16 @@ import asyncio
 import ssl
 import time
 from collections.abc import Container
-from typing import Any
 
 import httpx
 
-from fabricmgr.domain.devices import DeviceError, Endpoint, OutcomeUnknown, Refused, Temporary, Unreachable
-from fabricmgr_adapters.messages import basic_secret, connection_cause, quote
+from fabricmgr.domain.devices import Cause, DeviceError, Endpoint, OutcomeUnknown, Refused, Temporary, Unreachable
+from fabricmgr_adapters.messages import basic_secret, client_files, connection_cause, quote, with_certificate
 
 # Apache closes an idle connection after 5 s. A write that raced with that would have an unknown outcome.
 _LIMITS = httpx.Limits(max_connections=64, max_keepalive_connections=16, keepalive_expiry=3)
+# Only these prove that no byte of a request left. After any other failure, a write may have reached UFM.
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
 
 class Rest:
@@ -32,24 +33,16 @@ class Rest:
     ) -> httpx.Response:
         """The reply, if its status is 2xx or allowed. The deadline bounds the whole exchange, however it trickles."""
         client = self._connect()
-        write, sent = method != "GET", False
-
-        async def trace(event: str, _: object) -> None:
-            nonlocal sent
-            sent = sent or event == "http11.send_request_headers.started"
-
-        extensions: dict[str, Any] = {"trace": trace, "sni_hostname": self._endpoint.server_name}
+        if (left_s := deadline - time.monotonic()) <= 0:
+            raise Unreachable("UFM did not answer in time")
+        # Connecting gives up just before the deadline, which would leave us unsure whether the request was sent.
+        timeout = httpx.Timeout(None, connect=0.9 * left_s, pool=0.9 * left_s)
+        extensions = {"sni_hostname": self._endpoint.server_name}
         try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                response = await client.request(method, path, json=body, extensions=extensions)
+            async with asyncio.timeout(left_s):
+                response = await client.request(method, path, json=body, timeout=timeout, extensions=extensions)
         except (httpx.HTTPError, OSError) as error:
-            kind = OutcomeUnknown if write and sent else Unreachable
-            if isinstance(error, TimeoutError):
-                raise kind("UFM did not answer in time") from None
-            # A certificate may have been renewed. The system's roots take long to load and are left as they are.
-            self._tls_loaded = False
-            cause = connection_cause(_root_cause(error), self._credentials, "UFM", answered=self._answered)
-            raise kind(f"the call to UFM failed: {cause}" if sent else f"cannot reach UFM: {cause}") from None
+            raise await with_certificate(self._lost(error, write=method != "GET"), self._endpoint, "UFM") from None
         self._answered = True
         if response.is_success or response.status_code in allow:
             return response
@@ -59,13 +52,19 @@ class Rest:
         status, write = response.status_code, response.request.method != "GET"
         words = "" if response.content.lstrip().startswith(b"<") else quote(response.text, self._credentials)
         said = f"HTTP {status}: {words}" if words else f"HTTP {status}"
-        settings = "UFM_TOKEN" if self._credentials.token else "UFM_USERNAME and UFM_PASSWORD, or set UFM_TOKEN"
+        settings, cause = self._sign_in_settings(), Cause.CREDENTIALS
         if status == 401:
-            return Refused(f"UFM rejected our credentials (HTTP 401); check {settings}")
+            return Refused(f"UFM rejected our credentials (HTTP 401); check {settings}", cause=cause)
         if status == 403:
-            return Refused(f"UFM denied the request ({said}); check the user's role, and {settings}")
+            return Refused(f"UFM denied the request ({said}); check the user's role, and {settings}", cause=cause)
         if status < 400:
-            return Refused(f"UFM answered with a redirect (HTTP {status}); check its address, and {settings}")
+            return Refused(
+                f"UFM answered with a redirect (HTTP {status}); check its address, and {settings}", cause=cause
+            )
+        if status == 421:
+            return Refused(
+                "UFM's web server goes by another name (HTTP 421); give it as `server_name`", cause=Cause.TLS
+            )
         if status == 503 and not is_json(response):
             # A proxy can say so after it has passed a write on.
             return (OutcomeUnknown if write else Unreachable)("UFM is stopped: only its web server answers (HTTP 503)")
@@ -80,13 +79,39 @@ class Rest:
         if client:
             await client.aclose()
 
+    def _lost(self, error: Exception, *, write: bool) -> DeviceError:
+        sent = not isinstance(error, _NEVER_SENT)
+        kind = OutcomeUnknown if write and sent else Unreachable
+        if isinstance(error, TimeoutError | httpx.TimeoutException):
+            limit = f"; a read may take {self._endpoint.read_timeout_s:g} s (FABRICMGR_READ_TIMEOUT_S)"
+            return kind(f"UFM did not answer in time{limit if sent and not write else ''}")
+        # A certificate may have been renewed. The system's roots take long to load and are left as they are.
+        self._tls_loaded = False
+        why, cause = connection_cause(_root_cause(error), self._credentials, "UFM", answered=self._answered)
+        return kind(f"the call to UFM failed: {why}" if sent else f"cannot reach UFM: {why}", cause=cause)
+
+    def _sign_in_settings(self) -> str:
+        """The settings that we signed in with, or with none those that could be used."""
+        credentials = self._credentials
+        token, username, password = map(credentials.setting, ("UFM_TOKEN", "UFM_USERNAME", "UFM_PASSWORD"))
+        if credentials.token:
+            return token
+        if credentials.cert_file and not credentials.username:
+            return f"the user that UFM maps {credentials.setting('UFM_CERT_FILE')} to"
+        return f"{username} and {password}, or set {token}"
+
     def _connect(self) -> httpx.AsyncClient:
         if self._client is None:
             url = self._base_url()
             if url.scheme == "https" and not self._credentials.ca_file:
                 self._tls.load_default_certs()
             self._client = httpx.AsyncClient(
-                base_url=url, headers=self._headers(), verify=self._tls, limits=_LIMITS, timeout=None, trust_env=False
+                base_url=url,
+                headers=self._headers(url),
+                verify=self._tls,
+                limits=_LIMITS,
+                timeout=None,
+                trust_env=False,
             )
         if not self._tls_loaded and self._client.base_url.scheme == "https":
             self._load_certificates()
@@ -101,26 +126,29 @@ class Rest:
             raise Unreachable("UFM's address must be https://HOST, with an optional port and path")
         return url if url.path.strip("/") else url.join("/ufmRestV3" if self._credentials.token else "/ufmRest")
 
-    def _headers(self) -> dict[str, str]:
+    def _headers(self, url: httpx.URL) -> dict[str, str]:
         headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        if name := self._endpoint.server_name:  # Apache answers 421 if this differs from the name in the handshake.
+            headers["Host"] = f"{name}:{url.port}" if url.port else name
         if token := (self._credentials.token or "").strip():
             if not (token.isascii() and token.isprintable()):
-                raise Unreachable("UFM_TOKEN must be one line of ASCII")
+                setting = self._credentials.setting("UFM_TOKEN")
+                raise Unreachable(f"{setting} must be one line of ASCII", cause=Cause.CREDENTIALS)
             headers["Authorization"] = f"Basic {token}"  # UFM wants the token as it is, under this scheme.
         elif self._credentials.username:
             headers["Authorization"] = f"Basic {basic_secret(self._credentials)}"
         return headers
 
     def _load_certificates(self) -> None:
-        credentials, setting = self._credentials, "UFM_CA_FILE"
+        credentials, setting = self._credentials, self._credentials.setting("UFM_CA_FILE")
         try:
             if credentials.ca_file:
                 self._tls.load_verify_locations(credentials.ca_file)
-            setting = "UFM_CERT_FILE and UFM_KEY_FILE"
+            setting = client_files(credentials, "UFM")
             if credentials.cert_file:  # The empty password keeps OpenSSL from prompting for one.
                 self._tls.load_cert_chain(credentials.cert_file, credentials.key_file, password="")
         except OSError as error:
-            raise Unreachable(f"cannot load {setting}: {error.strerror}") from None
+            raise Unreachable(f"cannot load {setting}: {error.strerror}", cause=Cause.TLS) from None
         self._tls_loaded = True
 
 

@@ -20,6 +20,7 @@ from fabricmgr.domain.devices import (
     Member,
     Partition,
     PortReading,
+    Qos,
     Refused,
     SubnetSurvey,
     Temporary,
@@ -50,7 +51,7 @@ class Ufm:
     async def partitions(self, number: int | None = None) -> Listing:
         named = await self._stores_names()
         if number is not None and number != DEFAULT_PKEY:
-            response = await self._rest.get(f"{_path(number)}?guids_data=true", allow=(404,))
+            response = await self._rest.get(f"{_path(number)}?guids_data=true&qos_conf=true", allow=(404,))
             if response.is_success:
                 return Listing(await parse("a PKey", partial(pkeys.one, number=number, named=named), response.content))
             if is_json(response):
@@ -85,6 +86,15 @@ class Ufm:
 
     async def delete(self, partition: Partition) -> None:
         await self._rest.send("DELETE", _path(partition.number), self._deadline(), allow=(404,))
+
+    async def set_qos(self, partition: Partition, qos: Qos) -> None:
+        body = {"pkey": _pkey(partition.number), **pkeys.qos_fields(qos)}
+        await self._rest.send("PUT", "/resources/pkeys/qos_conf", self._deadline(), body)
+
+    async def qos(self) -> Mapping[int, Qos]:
+        # UFM's list gives members or QoS, but not both at once.
+        response = await self._rest.get("/resources/pkeys?qos_conf=true")
+        return await parse("the PKeys' QoS", pkeys.qos_list, response.content)
 
     async def survey(self) -> SubnetSurvey:
         await self._read_version()
@@ -128,6 +138,9 @@ class Ufm:
         body: dict[str, object] = {"pkey": _pkey(partition.number), "index0": True, "ip_over_ib": True}
         if members:
             body |= {"guids": _bare(members), "membership": "full"}
+        # A later change of QoS may need UFM to restart, so a new PKey gets it at once. An add repeats what was read.
+        if partition.qos:
+            body |= pkeys.qos_fields(partition.qos)
         # A PKey that was adopted can have a name that the API would not take back.
         if re.fullmatch("[A-Za-z0-9_]+", partition.name or "") and await self._stores_names():
             body["partition_name"] = partition.name

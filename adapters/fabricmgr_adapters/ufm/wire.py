@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fabricmgr.domain.devices import Member, Unreachable
+from fabricmgr.domain.devices import Cause, Member, Unreachable
 
 T = TypeVar("T")
 
@@ -41,7 +41,8 @@ def rows(body: bytes, row: type[T]) -> Iterator[T]:
 async def parse(what: str, parser: Callable[..., T], *bodies: bytes) -> T:
     """Run a parser, off the event loop if the replies are long."""
     if any(body[:64].lstrip().startswith(b"<") for body in bodies):
-        raise Unreachable(f"UFM sent a web page in place of {what}; check its address and our credentials")
+        why = f"UFM sent a web page in place of {what}; check its address and our credentials"
+        raise Unreachable(why, cause=Cause.CREDENTIALS)
     try:
         if sum(map(len, bodies)) > _INLINE_BYTES:
             return await asyncio.to_thread(parser, *bodies)

@@ -48,7 +48,7 @@ def connect(
         address,
         secrets.for_rack() if kind == "rack" else secrets.for_subnet(),
         server_name,
-        read_timeout_s=min(10, settings.device_timeout_s),
+        read_timeout_s=settings.read_timeout_s or min(10, settings.device_timeout_s),
         write_timeout_s=settings.device_timeout_s,
         heartbeat_s=(settings.heartbeat_s or heartbeat_s(watched)) if kind == "rack" else settings.ufm_poll_s,
         warmup_s=settings.warmup_s,

@@ -22,7 +22,7 @@ from fabricmgr.control.replica.pacing import Pacer, backoff_s, in_step
 from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.control.replica.tasks import attempt, nap
 from fabricmgr.control.site import cabling
-from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Unreachable
+from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Polling, Unreachable
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.planner import Target, diff
 from fabricmgr.store.database import DatabaseUnavailable
@@ -92,7 +92,7 @@ class Reconciler:
                     task.cancel()
                 await asyncio.gather(*tasks, self._mapper.stop(), return_exceptions=True)
 
-    async def _listen(self, changes: AsyncIterator[Change], alarm: asyncio.Event) -> None:
+    async def _listen(self, changes: AsyncIterator[Change | Polling], alarm: asyncio.Event) -> None:
         async for change in changes:
             if change is Change.HARDWARE:
                 self._hardware_changed()

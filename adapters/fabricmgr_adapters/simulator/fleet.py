@@ -1,6 +1,6 @@
 """The whole simulated site: its hardware, its devices, and the way back to how it started."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -8,6 +8,7 @@ from fabricmgr_adapters.simulator.behaviour import Behaviour
 from fabricmgr_adapters.simulator.device import Device
 from fabricmgr_adapters.simulator.faults import Faults
 from fabricmgr_adapters.simulator.hardware import Gpu, Mint, Node, Port, build_hgx_group, build_rack, wire_plane
+from fabricmgr_adapters.simulator.host_names import rename
 from fabricmgr_adapters.simulator.isolation import Isolation
 from fabricmgr_adapters.simulator.journal import Journal
 from fabricmgr_adapters.simulator.options import Layout
@@ -32,28 +33,41 @@ class Fleet:
         self._spares = Mint(layout.seed, batch=1)
         self._original: dict[tuple[object, str], object] = {}
         self._altered: set[Device] = set()
-        shared = behaviour, self.journal, self.faults, self._isolation
+        self._shared = behaviour, self.journal, self.faults, self._isolation
 
         mint = Mint(layout.seed, batch=0)
-        groups = []
+        self.groups: dict[str, list[Node]] = {}
         self.racks: dict[str, Rack] = {}
-        for number in range(layout.rack_count):
-            groups.append(nodes := build_rack(number, layout.model, mint))
-            rack = self.racks[nodes[0].group] = Rack(nodes[0].group, *shared)
-            rack.install(nodes, mint.uuid(), None if layout.default_partition == "none" else layout.default_partition)
-        for number, first in enumerate(range(0, layout.hgx_count, layout.hgx_group_size)):
-            groups.append(build_hgx_group(number, min(layout.hgx_group_size, layout.hgx_count - first), mint))
-        self.groups = {nodes[0].group: nodes for nodes in groups}
-        self.nodes = {node.name: node for nodes in groups for node in nodes}
+        default_partition = None if layout.default_partition == "none" else layout.default_partition
+        for nodes in self._build_groups(mint):
+            self.groups[nodes[0].group] = nodes
+            if nodes[0].tray is not None:
+                rack = self.racks[nodes[0].group] = Rack(nodes[0].group, *self._shared)
+                rack.install(nodes, mint.uuid(), default_partition)
+        everyone = [node for nodes in self.groups.values() for node in nodes]
+        if layout.host_names:
+            rename(everyone, layout.host_names)
+        self.nodes = {node.name: node for node in everyone}
+        self.subnets = {subnet.name: subnet for subnet in self._build_subnets(mint)}
+        self.devices: dict[str, Device] = {**self.racks, **self.subnets}
 
-        self.subnets = {name: Subnet(name, *shared) for name in ("compute", "compute2")[: layout.subnets]}
+    def _build_groups(self, mint: Mint) -> Iterator[list[Node]]:
+        layout = self.layout
+        for number in range(layout.rack_count):
+            yield build_rack(number, layout.model, mint)
+        for number, first in enumerate(range(0, layout.hgx_count, layout.hgx_group_size)):
+            yield build_hgx_group(number, min(layout.hgx_group_size, layout.hgx_count - first), mint)
+
+    def _build_subnets(self, mint: Mint) -> Iterator[Subnet]:
+        layout, groups = self.layout, list(self.groups.values())
         speed = "XDR" if layout.gpu == "gb300" and layout.planes == 1 else "NDR"
         prefixes = ("", "p2-")[: layout.planes]
-        for index, subnet in enumerate(self.subnets.values()):
+        for index, name in enumerate(("compute", "compute2")[: layout.subnets]):
             planes = prefixes[index :: layout.subnets]
-            switches = [switch for plane in planes for switch in wire_plane(groups, subnet.name, plane, speed, mint)]
+            switches = [switch for plane in planes for switch in wire_plane(groups, name, plane, speed, mint)]
+            subnet = Subnet(name, *self._shared)
             subnet.install(list(self.nodes.values()), switches)
-        self.devices: dict[str, Device] = {**self.racks, **self.subnets}
+            yield subnet
 
     def reset(self) -> None:
         for (part, attribute), value in self._original.items():

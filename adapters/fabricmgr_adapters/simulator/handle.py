@@ -19,7 +19,7 @@ Devices = str | Sequence[str] | None
 Gpus = Sequence[str | Sequence[str | int]]
 
 START_TIMEOUT_S = 120
-SECRETS = ("ufm_token", "ufm_password", "nvlink_password")
+SECRETS = ("ufm_token", "ufm_password", "nvlink_password", "agent_token")
 
 
 class SimulatorError(Exception):
@@ -242,6 +242,27 @@ class Simulator:
 
     async def recable(self, one: str, other: str) -> None:
         await self.call("recable", one=one, other=other)
+
+    # The real fabric, with `fabric=`. The agent's token is `token`.
+
+    async def fabric(self) -> Json:
+        return await self._object("fabric")
+
+    async def tables(self, ports: Sequence[str] | None = None) -> Json:
+        """Read these ports, or every host's, with smpquery. A port that does not answer has None."""
+        return await self._object("tables", ports=ports)
+
+    async def write_partitions(self, text: str, *, append: bool = False) -> None:
+        await self.call("write_partitions", text=text, append=append)
+
+    async def set_opensm(self, *, up: bool) -> None:
+        await self.call("set_opensm", up=up)
+
+    async def set_agent(self, *, up: bool) -> None:
+        await self.call("set_agent", up=up)
+
+    async def drop_pkey_packets(self, port: str, percent: int = 100) -> None:
+        await self.call("drop_pkey_packets", port=port, percent=percent)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Node:
         document: dict[str, Any] = {"name": self.name}
         if self.tray is not None:
             document |= {"tray": self.tray} | ({"chassis": self.chassis} if with_chassis else {})
-        if self.gpus[0].ports:
+        if any(gpu.ports for gpu in self.gpus):
             document["hcas"] = [[hex64(port.guid) for port in gpu.ports] for gpu in self.gpus]
         return document
 
@@ -92,6 +92,7 @@ class Port:
     width: str = "4x"
     up: bool = True
     degraded: bool = False
+    description: str | None = None  # As a capture gives it. Otherwise it is made from the owner's name.
     peer: "Port" = field(init=False, repr=False)
 
     @property
@@ -133,16 +134,16 @@ def build_rack(number: int, model: str, mint: Mint) -> list[Node]:
     chassis_count, slots = MODELS[model]
     places = [(chassis + 1, slot, tray) for chassis in range(chassis_count) for tray, slot in enumerate(slots)]
     return [
-        _fit(Node(f"r{number:02}-n{count:02}", f"rack{number:02}", mint.guid(), *place), 4, mint)
+        fit(Node(f"r{number:02}-n{count:02}", f"rack{number:02}", mint.guid(), *place), 4, mint)
         for count, place in enumerate(places, 1)
     ]
 
 
 def build_hgx_group(number: int, size: int, mint: Mint) -> list[Node]:
-    return [_fit(Node(f"h{number:02}-n{n + 1:02}", f"hgx{number:02}", mint.guid()), 8, mint) for n in range(size)]
+    return [fit(Node(f"h{number:02}-n{n + 1:02}", f"hgx{number:02}", mint.guid()), 8, mint) for n in range(size)]
 
 
-def _fit(node: Node, gpus: int, mint: Mint) -> Node:
+def fit(node: Node, gpus: int, mint: Mint) -> Node:
     node.gpus = [Gpu(node, index, mint.uid()) for index in range(gpus)]
     return node
 

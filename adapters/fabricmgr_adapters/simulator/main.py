@@ -20,7 +20,12 @@ from pydantic import ValidationError
 
 from fabricmgr_adapters.simulator.behaviour import Behaviour
 from fabricmgr_adapters.simulator.control import Control, control_app
+from fabricmgr_adapters.simulator.fabric import CaptureError, FabricError
+from fabricmgr_adapters.simulator.fabric.agent import AgentListener
+from fabricmgr_adapters.simulator.fabric.control import AGENT, FabricControl
+from fabricmgr_adapters.simulator.fabric.fleet import CapturedFleet
 from fabricmgr_adapters.simulator.fleet import Fleet
+from fabricmgr_adapters.simulator.host_names import HostNamesError
 from fabricmgr_adapters.simulator.listeners import GrpcListener, HttpListener, Listener
 from fabricmgr_adapters.simulator.nmxc import Controller
 from fabricmgr_adapters.simulator.options import Layout, Network, Output
@@ -58,12 +63,16 @@ def simulate(
     """Simulate NVLink controllers and UFM, and write the site document that describes them."""
     _raise_file_limit()
     try:
-        uvloop.run(_serve(layout or Layout(), output or Output(), network or Network(), behaviour or Behaviour()))
-    except OSError as error:
+        with contextlib.ExitStack() as programs:
+            options = layout or Layout(), output or Output(), network or Network(), behaviour or Behaviour()
+            uvloop.run(_serve(*options, programs))
+    except (OSError, CaptureError, FabricError, HostNamesError) as error:
         sys.exit(f"fabricmgr-sim: {error}")
 
 
-async def _serve(layout: Layout, output: Output, network: Network, behaviour: Behaviour) -> None:
+async def _serve(
+    layout: Layout, output: Output, network: Network, behaviour: Behaviour, programs: contextlib.ExitStack
+) -> None:
     stopping = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -73,7 +82,7 @@ async def _serve(layout: Layout, output: Output, network: Network, behaviour: Be
 
     # The hardware is a great many objects that live for good: collections must not walk them.
     gc.disable()
-    fleet = Fleet(layout, behaviour)
+    fleet = CapturedFleet(layout, behaviour, programs) if layout.fabric else Fleet(layout, behaviour)
     gc.freeze()
     gc.enable()
 
@@ -82,7 +91,17 @@ async def _serve(layout: Layout, output: Output, network: Network, behaviour: Be
     password = network.ufm_password or secrets.token_hex(16)
     listeners = _listeners(fleet, network, token, f"{network.ufm_username}:{password}")
     host = network.advertise or {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(network.host, network.host)
-    control = Control(fleet, listeners, host)
+    if isinstance(fleet, CapturedFleet):
+        listeners[AGENT] = AgentListener(
+            fleet.fabric,
+            network.host,
+            network.agent_port,
+            network.agent_token or token,
+            writes=layout.subnet_manager == "opensm",
+        )
+        control: Control = FabricControl(fleet, listeners, host)
+    else:
+        control = Control(fleet, listeners, host)
     api = HttpListener(control_app(control, token), network.host, network.control_port)
     try:
         await control.up()
@@ -92,7 +111,7 @@ async def _serve(layout: Layout, output: Output, network: Network, behaviour: Be
         if output.info_out:
             info = {"url": api.url(host), "token": token, "username": network.ufm_username, "password": password}
             write_whole(output.info_out, json.dumps(info), mode=0o600)
-        _greet(fleet, output, api.url(host), None if given else token)
+        _greet(fleet, output, api.url(host), None if given else token, bool(network.agent_token))
         await stopping.wait()
     finally:
         await asyncio.gather(*(listener.stop() for listener in (api, *listeners.values()) if listener.is_up))
@@ -111,18 +130,20 @@ def _listeners(fleet: Fleet, network: Network, token: str, ufm_login: str) -> di
         if port > 65_535:
             raise OSError(f"--rack-port {network.rack_port} leaves no port for {rack.name}")
         listeners[rack.name] = GrpcListener(Controller(rack, login).handler(), network.host, port, credentials)
-    for offset, subnet in enumerate(fleet.subnets.values()):
+    for offset, subnet in enumerate(each for each in fleet.subnets.values() if each.name in fleet.devices):
         port = network.ufm_port and network.ufm_port + offset
         ufm = Ufm(subnet, token, ufm_login).app()
         listeners[subnet.name] = HttpListener(ufm, network.host, port, network.ufm_cert_file, network.ufm_key_file)
     return listeners
 
 
-def _greet(fleet: Fleet, output: Output, url: str, new_token: str | None) -> None:
+def _greet(fleet: Fleet, output: Output, url: str, new_token: str | None, has_agent_token: bool) -> None:
     gpus = sum(len(node.gpus) for node in fleet.nodes.values())
     print(f"Simulating {gpus:,} GPUs. Racks: {len(fleet.groups):,}. Subnets: {len(fleet.subnets)}.\n")
     if new_token:
         print(f"  export FABRICMGR_UFM_TOKEN={new_token}    # before fabricmgr serve")
+    if fleet.layout.fabric and not has_agent_token:
+        print("  export FABRICMGR_AGENT_TOKEN=$FABRICMGR_UFM_TOKEN")
     if output.site_out:
         print(f"  fabricmgr site apply {shlex.quote(str(output.site_out))}")
     print(f'  curl -H "Authorization: Bearer $FABRICMGR_UFM_TOKEN" {url}/state\n')

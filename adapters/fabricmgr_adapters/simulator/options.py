@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from pydantic import BaseModel, ConfigDict, Field, FilePath, model_validator
 
 TcpPort = Annotated[int, Field(ge=0, le=65_535)]
+SHAPE = ("racks", "model", "gpu", "planes", "subnets", "hgx_nodes", "hgx_group_size", "preset", "host_names")
 
 
 class Layout(BaseModel):
@@ -29,6 +30,12 @@ class Layout(BaseModel):
     """HGX nodes that share their leaf switches."""
     preset: Literal["hgx500"] | None = None
     """500 HGX nodes on a three-tier fat-tree."""
+    host_names: FilePath | None = None
+    """A file of your own names for the nodes, in order: names or ranges such as dgx[01-18], and - to skip one."""
+    fabric: Path | None = None
+    """Run real OpenSM and the agent on this ibnetdiscover capture, with its racks. `sample` is a small made-up one."""
+    subnet_manager: Literal["opensm", "ufm"] = "opensm"
+    """With --fabric: the agent drives OpenSM, or a simulated UFM does and the agent is its witness."""
     default_partition: Literal["location", "uid", "none"] = "location"
     """The type of the factory default partition."""
     seed: int = 0
@@ -48,6 +55,10 @@ class Layout(BaseModel):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.fabric and (clash := [name for name in SHAPE if name in self.model_fields_set]):
+            raise ValueError(f"--fabric takes the hardware from its capture; leave out --{clash[0].replace('_', '-')}")
+        if not self.fabric and "subnet_manager" in self.model_fields_set:
+            raise ValueError("--subnet-manager needs --fabric")
         if self.subnets > self.planes:
             raise ValueError("--subnets 2 needs --planes 2")
         if self.preset and self.hgx_nodes:
@@ -73,6 +84,10 @@ class Network(BaseModel):
     """The first UFM's port; a second takes the next."""
     rack_port: TcpPort = 0
     """The first controller's port; the others follow it."""
+    agent_port: TcpPort = 0
+    """The agent's port, with --fabric."""
+    agent_token: Annotated[str | None, Parameter(env_var="FABRICMGR_AGENT_TOKEN")] = None
+    """For the agent. The same as UFM's unless given."""
     ufm_token: Annotated[str | None, Parameter(env_var="FABRICMGR_UFM_TOKEN")] = None
     """For UFM and the control API. Random unless given."""
     ufm_token_file: Annotated[FilePath | None, Parameter(env_var="FABRICMGR_UFM_TOKEN_FILE")] = None

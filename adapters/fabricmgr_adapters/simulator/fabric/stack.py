@@ -51,23 +51,31 @@ class SubnetManager:
             f"force_log_flush TRUE\nsm_priority {priority}\n"
             "sminfo_polling_timeout 500\npolling_retry_number 4\n"  # A failover takes a minute by default.
         )
-        self._process: Process
+        self._process: Process | None = None
 
     def start(self) -> None:
-        """Start it, or start it again, and wait until the subnet is up or it stands by."""
+        """Start it unless it runs, and wait until the subnet is up or it stands by."""
+        if self._process and self._process.poll() is None:
+            return
         since = self.log_file.stat().st_size
         command: list[str | Path] = [find_program("opensm"), "--config", self._settings, "--pidfile", self.pid_file]
         output = self.log_file.with_name("output")
         self._process = self._fabric.spawn(command, output, self._environment)
-        self._wait_for_log(rb"SUBNET UP|Entering STANDBY", since, "OpenSM did not bring the subnet up")
+
+        def settled() -> object:
+            return re.search(rb"SUBNET UP|Entering STANDBY", self.log_file.read_bytes()[since:])
+
+        wait_for(settled, self._process, "OpenSM did not bring the subnet up", self.log_file)
 
     def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
 
     def reload(self) -> None:
         """Make it read its partitions file again. The tables follow a moment later."""
-        self._process.send_signal(signal.SIGHUP)
+        if self._process:
+            self._process.send_signal(signal.SIGHUP)
 
     def write(self, partitions: str) -> None:
         """Replace the partitions file in one step, and reload."""
@@ -75,9 +83,6 @@ class SubnetManager:
         draft.write_text(partitions, newline="")
         draft.replace(self.partitions_file)
         self.reload()
-
-    def _wait_for_log(self, pattern: bytes, since: int, failure: str) -> None:
-        wait_for(lambda: re.search(pattern, self.log_file.read_bytes()[since:]), self._process, failure, self.log_file)
 
 
 class Fabric:
@@ -90,6 +95,7 @@ class Fabric:
     environment: dict[str, str]
     """Attaches a program to this fabric, at the subnet manager's host. Run the program in `folder`."""
     sm: SubnetManager
+    lids: dict[int, int]
 
     def __init__(self, capture: Capture | None = None, *, partitions: str = CLOSED) -> None:
         self.capture = capture or sample_capture()
@@ -114,7 +120,7 @@ class Fabric:
             self._start_ibsim()
             self.sm = SubnetManager(self, self._host, 10, self._partitions)
             self.sm.start()
-            self._lids = self._read_lids()
+            self.lids = self._read_lids()
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -151,7 +157,7 @@ class Fabric:
 
     def table(self, port: Guid) -> list[int] | None:
         """Read the keys in a port's own table with `smpquery`, in slot order. A port that does not answer has none."""
-        reply = self.run("smpquery", "pkeys", str(self._lids[self._port(port).guid]))
+        reply = self.run("smpquery", "pkeys", str(self.lids[self._port(port).guid]))
         if reply.returncode:
             return None
         return [key for word in re.findall(r"0x[0-9a-f]{4}\b", reply.stdout) if (key := int(word, 16)) & 0x7FFF]
@@ -212,4 +218,4 @@ class Fabric:
     def _port(self, guid: Guid) -> Socket:
         if port := self.ports.get(int(guid, 16) if isinstance(guid, str) else guid):
             return port
-        raise FabricError(f"no adapter of the fabric has the port {guid if isinstance(guid, str) else hex(guid)}")
+        raise ValueError(f"no adapter of the fabric has the port {guid if isinstance(guid, str) else hex(guid)}")

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.text import Text
@@ -41,6 +42,13 @@ def populate(stage: Stage) -> None:
 
 
 def invite(stage: Stage) -> None:
+    authorization = stage.control.headers["Authorization"]
+    heal = f"curl -X POST -H 'Authorization: {authorization}' {stage.control.base_url.join('up')}"
+    hand_over(stage, SUGGESTIONS, f"Bring {SICK_RACK}'s controller back, and watch it heal:", heal)
+
+
+def hand_over(stage: Stage, suggestions: Iterable[str], experiment: str, command: str) -> None:
+    """Say how to reach the running site, and suggest what to try."""
     heading("Your turn")
     output.say("Open the console. This link signs you in once, and `fabricmgr sign-in` makes another:")
     output.say(output.text(f"  {stage.client.sign_in_link()}", "bold cyan"))
@@ -51,12 +59,11 @@ def invite(stage: Stage) -> None:
         _command(f'export PATH={shlex.quote(str(lacking))}:"$PATH"')
     if os.environ.get("FABRICMGR_TOKEN_FILE"):
         _command("unset FABRICMGR_TOKEN_FILE")
-    for suggestion in SUGGESTIONS:
+    for suggestion in suggestions:
         _command(f"fabricmgr {suggestion}")
     output.say()
-    output.say(f"Bring {SICK_RACK}'s controller back, and watch it heal:")
-    authorization = stage.control.headers["Authorization"]
-    _command(f"curl -X POST -H 'Authorization: {authorization}' {stage.control.base_url.join('up')}")
+    output.say(experiment)
+    _command(command)
     output.say()
     output.say(Text("Ctrl-C stops everything, and leaves nothing behind.", "dim"))
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -56,7 +56,7 @@ class Program:
 
     def check(self) -> None:
         if self._process.poll() is not None:
-            last_words = "".join(self.log()[-1:]).removeprefix("error: ")
+            last_words = "".join(self.log()[-1:]).removeprefix("error: ").removeprefix("fabricmgr-sim: ")
             raise Failed(f"{self._title} stopped with status {self._process.returncode}. {last_words}")
 
     def _stop(self) -> None:
@@ -85,9 +85,12 @@ class Stage:
         """Bring that many of the simulator's racks under management, and name them."""
         site = Site.model_validate(self.sim("site"))
         site.racks = site.racks[:racks]
+        self.apply(site)
+        return [rack.name for rack in site.racks]
+
+    def apply(self, site: Site) -> None:
         self.client.apply_site(site)
         until("the racks to be ready", self._is_ready, *self.programs)
-        return [rack.name for rack in site.racks]
 
     def _is_ready(self) -> bool:
         devices = chain(self.client.racks(), self.client.subnets())
@@ -106,18 +109,20 @@ def until(what: str, check: Callable[[], T | None], *programs: Program) -> T:
 
 
 @contextmanager
-def staged(port: int) -> Iterator[Stage]:
+def staged(port: int, hardware: Sequence[str] = (f"--racks={RACKS}",)) -> Iterator[Stage]:
+    """Start everything. `hardware` is the simulator's flags."""
     token, ufm_token = secrets.token_hex(16), secrets.token_hex(16)
     with ExitStack() as stack:
         with tempfile.TemporaryDirectory(prefix="fabricmgr-demo-") as scratch:
             info = Path(scratch, "simulator.json")
-            arguments = ["fabricmgr_adapters.simulator", f"--racks={RACKS}", f"--info-out={info}"]
+            arguments = ["fabricmgr_adapters.simulator", *hardware, f"--info-out={info}"]
             simulator = Program("The simulator", arguments, {"UFM_TOKEN": ufm_token}, stack)
             cluster = stack.enter_context(Cluster(None, durable=False))
             settings = {
                 "DATABASE_URL": cluster.url(),
                 "ADMIN_TOKEN": token,
                 "UFM_TOKEN": ufm_token,
+                "AGENT_TOKEN": ufm_token,
                 "LOG_FORMAT": "json",
                 # These devices are known to be quick, and nobody should wait a minute to see one heal.
                 "WARMUP_S": "1",
@@ -130,7 +135,7 @@ def staged(port: int) -> Iterator[Stage]:
             control_url = json.loads(info.read_text())["url"]
         client = stack.enter_context(Client(until("the server", lambda: _address(server), server), token))
         control = httpx.Client(
-            base_url=control_url, headers={"Authorization": f"Bearer {ufm_token}"}, timeout=30, trust_env=False
+            base_url=control_url, headers={"Authorization": f"Bearer {ufm_token}"}, timeout=PATIENCE_S, trust_env=False
         )
         yield Stage(client, token, stack.enter_context(control), [simulator, server])
 

@@ -1,5 +1,6 @@
 """Four steps on two racks. Each is checked against what the devices themselves hold."""
 
+import shlex
 import time
 from collections.abc import Callable
 
@@ -12,6 +13,8 @@ from fabricmgr.cli.demo.stage import Stage
 from fabricmgr.client import ApiError
 from fabricmgr.models.tenants import Operation
 
+Change = Callable[[str, tuple[str, ...]], Operation]
+
 READING_PAUSE_S = 2
 GOLD = ("gold", "r01-n01:0-3")
 
@@ -21,16 +24,13 @@ class Tour:
         self._stage, self._client = stage, stage.client
         self._devices = [*stage.manage(racks=2), "compute"]
         self._at_first = self._holdings()
-        self._warned: set[str] = set()
+        self._narrator = Narrator()
 
     def play(self) -> None:
         self._client.create_tenant("blue", description="Pre-training")
         self._client.create_tenant("gold", description="Inference")
         self._stage.sim("configure", write_latency_s=0.1)
-        for step in (self._one_rack_each, self._span_racks, self._fail_midway, self._shrink):
-            step()
-            if output.out.is_terminal:
-                time.sleep(READING_PAUSE_S)
+        self._narrator.play(self._one_rack_each, self._span_racks, self._fail_midway, self._shrink)
         heading("Was anyone ever exposed?")
         check("The simulator looked after every write, and found no tenants mixed.", not self._stage.sim("violations"))
         check("fabricmgr's own audit says: isolated.", self._client.audit().verdict == "isolated")
@@ -40,8 +40,8 @@ class Tour:
             "1/4  Two tenants, a tray each",
             "Inside one rack, an NVLink partition is all the fence that a tenant needs.",
         )
-        self._run("allocate", self._client.allocate, "gold", "r01-n01")
-        self._run("allocate", self._client.allocate, "blue", "r00-n01")
+        self._narrator.run("allocate", self._client.allocate, "gold", "r01-n01")
+        self._narrator.run("allocate", self._client.allocate, "blue", "r00-n01")
         now = self._look()
         check("Two NVLink partitions of 4 GPUs.", now.partitions() == [("blue", "r00-n01:0-3"), GOLD])
         check("Not one write to UFM.", not self._stage.sim("writes", device="compute"))
@@ -50,7 +50,7 @@ class Tour:
         heading(
             "2/4  Blue spans both racks", "Between racks, traffic takes InfiniBand, so Blue now needs a PKey as well."
         )
-        self._run("set", self._client.set_gpus, "blue", "r00-n01:0-2", "r01-n02:0-2")
+        self._narrator.run("set", self._client.set_gpus, "blue", "r00-n01:0-2", "r01-n02:0-2")
         now = self._look()
         gpus = [gpu for node in ("r00-n01", "r01-n02") for gpu in self._stage.sim("hardware", node=node)["gpus"][:3]]
         ports = {port["guid"] for gpu in gpus for port in gpu["ports"]}
@@ -66,15 +66,7 @@ class Tour:
         )
         before = self._holdings()
         fault = self._stage.sim("fault", device="compute", kind="refuse")
-        failed = None
-        try:
-            self._run("allocate", self._client.allocate, "gold", "r00-n02")
-        except ApiError as error:
-            if not (failed := error.operation):
-                raise
-            self._show(failed)
-            output.out.print(Text.assemble(("error: ", "bold red"), output.text(error)))
-            output.say()
+        failed = self._narrator.run_to_failure("allocate", self._client.allocate, "gold", "r00-n02")
         now = self._look()
         check("UFM did refuse.", self._stage.sim("faults", id=fault["id"])[0]["fired"] == 1)
         check("The operation was rolled back.", failed is not None and failed.state == "rolled_back")
@@ -82,22 +74,10 @@ class Tour:
 
     def _shrink(self) -> None:
         heading("4/4  Blue shrinks to one rack", "A fence that is no longer needed is taken down.")
-        self._run("release", self._client.release, "blue", "r01-n02:0-2")
+        self._narrator.run("release", self._client.release, "blue", "r01-n02:0-2")
         now = self._look()
         check("Blue keeps its 3 GPUs in rack00.", now.partitions() == [("blue", "r00-n01:0-2"), GOLD])
         check("Its PKey is gone.", now.subnet == self._at_first.subnet)
-
-    def _run(self, command: str, call: Callable[[str, tuple[str, ...]], Operation], tenant: str, *gpus: str) -> None:
-        output.say(Text("$ ", "dim"), output.text(" ".join(("fabricmgr", command, tenant, *gpus)), "bold cyan"))
-        self._show(call(tenant, gpus))
-        output.say()
-
-    def _show(self, operation: Operation) -> None:
-        changes.show(operation.model_copy(update={"warnings": []}))
-        for warning in operation.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                output.out.print(output.text(f"warning: {warning}", "dim"))
 
     def _holdings(self) -> Holdings:
         return Holdings(self._stage.sim("state", device=self._devices))
@@ -108,6 +88,48 @@ class Tour:
         holdings.show()
         output.say()
         return holdings
+
+
+class Narrator:
+    """Makes changes through the client, and prints each as the command line would."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    def play(self, *steps: Callable[[], None]) -> None:
+        for step in steps:
+            step()
+            if output.out.is_terminal:
+                time.sleep(READING_PAUSE_S)
+
+    def run(self, command: str, call: Change, tenant: str, *gpus: str) -> None:
+        prompt(shlex.join((command, tenant, *gpus)))
+        self._show(call(tenant, gpus))
+        output.say()
+
+    def run_to_failure(self, command: str, call: Change, tenant: str, *gpus: str) -> Operation | None:
+        """Run a change that should fail, and return its operation if it did."""
+        try:
+            self.run(command, call, tenant, *gpus)
+        except ApiError as error:
+            if not error.operation:
+                raise
+            self._show(error.operation)
+            output.out.print(Text.assemble(("error: ", "bold red"), output.text(error)))
+            output.say()
+            return error.operation
+        return None
+
+    def _show(self, operation: Operation) -> None:
+        changes.show(operation.model_copy(update={"warnings": []}))
+        for warning in operation.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                output.out.print(output.text(f"warning: {warning}", "dim"))
+
+
+def prompt(arguments: str) -> None:
+    output.say(Text("$ ", "dim"), output.text(f"fabricmgr {arguments}", "bold cyan"))
 
 
 def heading(title: str, why: str | None = None) -> None:

@@ -33,6 +33,11 @@ async def test_it_is_in_no_export_and_a_warning_says_so(site):
     assert printed == b"r00-n01\n" and b"rack00-tray4" in warned
 
 
+async def test_the_doctor_names_it(site):
+    [check] = [check for check in (await site.read("/doctor"))["checks"] if check["check"] == "trays"]
+    assert check["status"] == "warning" and "rack00-tray4" in check["detail"]
+
+
 async def test_a_host_that_really_has_such_a_name_is_known_by_its_ports(serve, sim):
     rack = sim.site["racks"][0]
     nodes = [rack["nodes"][0] | {"name": "rack00-tray0"}]

@@ -134,7 +134,10 @@ async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
     for warning in matched.warnings:
         fix = "Correct `tray` in the document, which counts from 0, or seat and power the tray."
         chart.found("trays", "warning", warning, fix)
-    if not matched.warnings:
+    if nameless := [node.name for node in rack.nodes if onboarding.nameless(rack, node)]:
+        detail = f"No host is named for {some(nameless)}. No export lists such a tray, and no count chooses it."
+        chart.found("trays", "warning", detail, "Name its host with `fabricmgr site import`.")
+    elif not matched.warnings:
         chart.ok("trays", f"Its {len(named)} trays match the document.")
     if ill := [
         f"{rack.nodes[gpu.node_id].name}:{gpu.index}" for gpu in matched.gpus.values() if gpu.health != "healthy"

@@ -77,7 +77,7 @@ def _placeholders(rack: Rack, survey: RackSurvey) -> Iterator[Node]:
         yield Node(name=placeholder(rack.name, place, tray), tray=tray, chassis=place, hcas=[[]] * max(gpus.values()))
 
 
-def _nameless(rack: Rack, node: Node) -> bool:
+def nameless(rack: Rack, node: Node) -> bool:
     return is_nameless(node.name, rack.name, node.chassis, node.tray, has_ports=any(node.hcas))
 
 
@@ -100,7 +100,7 @@ async def import_sheet(settings: Settings, draft: Site, sheet: str) -> Draft:
         raise Rejected("invalid_request", str(error)) from None
     named = {seat.row["host"]: seat for seat in seats}
     everyone = [(rack, node) for rack in draft.racks for node in placed[rack.name]]
-    if unnamed := {node.name for rack, node in everyone if _nameless(rack, node) and node.name not in named}:
+    if unnamed := {node.name for rack, node in everyone if nameless(rack, node) and node.name not in named}:
         warnings.append(f"The sheet names no host for {some(sorted(unnamed))}.{hint}")
     if portless := [node for _, node in everyone if node.name not in unnamed and not any(node.hcas) and draft.subnets]:
         warnings += _fill_ports(portless, await _hosts(settings, draft, warnings), named)
@@ -190,7 +190,7 @@ def _draft(outline: Site, racks: Sequence[Rack], warnings: list[str]) -> Draft:
     rows: list[Sequence[Any]] = [("rack", "chassis", "tray", "host", *(f"gpu{index}" for index in range(width)))]
     for rack in racks:
         for node in rack.nodes:
-            host = "" if _nameless(rack, node) else node.name
+            host = "" if nameless(rack, node) else node.name
             tray = "" if node.tray is None else node.tray
             rows.append((rack.name, node.chassis or "", tray, host, *map(" ".join, node.hcas)))
     return Draft(site=site, sheet=write_sheet(rows), warnings=warnings)

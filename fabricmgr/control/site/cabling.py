@@ -206,7 +206,7 @@ async def check(database: Database, subnet_name: str, plan_text: str) -> Cabling
     fabric, _ = await _load(database, subnet_name)
 
     def compare() -> CablingReport:
-        plan = cabling.read_plan(plan_text)
+        plan = list(cabling.read_plan(plan_text))
         faults = cabling.check_cabling(plan, fabric.links, fabric.site_ports())
         report = {"planned": len(plan), "found": len(fabric.links), "faults": faults}
         return CablingReport.model_validate(report, from_attributes=True)

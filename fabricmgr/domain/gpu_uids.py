@@ -19,6 +19,7 @@ UID_COLUMNS = (
 BUS_COLUMN = Column("pci.bus_id", ("bus id", "gpu bus id", "pci address"), required=False)
 
 _PREFIXED = re.compile(r"([A-Za-z0-9][\w.-]*):(?:\s+(.*))?")  # pdsh and clush put the host before each line
+_BARE = re.compile(r"0x[0-9a-f]{16}, [0-9A-F:]{13,14}\.[0-7]|GPU Fabric GUID +: 0x[0-9a-f]{16}")
 _BUS_ID = re.compile(r"\b([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.[0-7]\b", re.IGNORECASE)
 _NO_VALUE = re.compile(r"\[?(n/a|not supported|unknown error)\]?|-|0x0+", re.IGNORECASE)
 _NOT_THE_UUID = f"is a GPU's UUID, which no controller knows. Collect its fabric GUID: {COLLECT}"
@@ -37,10 +38,15 @@ class HostGpus:
 
 
 def listing_rows(text: str) -> list[Row] | None:
-    """Turn the output of pdsh or clush into rows of a sheet. None if the text is no such output."""
+    """Turn the output of pdsh or clush into rows of a sheet. None if the text is no such output.
+
+    Raises `SheetError` for output of `nvidia-smi` that lacks the hosts' names.
+    """
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     printed = [(number, match[1], match[2] or "") for number, line in lines if (match := _PREFIXED.fullmatch(line))]
     if 2 * len(printed) < len(lines) or not printed:
+        if bare := next((number for number, line in lines if _BARE.fullmatch(line)), None):
+            raise SheetError(f"Line {bare} does not say which host printed it. Use pdsh, or clush without -b.")
         return None
     rows, bus_ids = [], {}
     for number, host, said in printed:
@@ -52,7 +58,7 @@ def listing_rows(text: str) -> list[Row] | None:
         if colon:
             values = [value.strip()] if label.strip() == "GPU Fabric GUID" and "0x" in value else []
         else:
-            cells = [cell.strip() for cell in said.split(",")]
+            cells = re.split(r"[,;\s]+", said)
             values = [cell for cell in cells if re.fullmatch("0x[0-9a-f]{9,}", cell, re.IGNORECASE)]
             values = values or re.findall(r"GPU-[0-9a-f-]{36}", said)
         cells_of_row = {"uid": " ".join(values), "pci.bus_id": bus_ids.pop(host, "") if values else ""}

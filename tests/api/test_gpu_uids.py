@@ -26,6 +26,7 @@ async def uids(sim, node):
         f"host,uid\nn1,{ONE}\nN1,{TWO}\nn2,[N/A]\n",
         f"Hall 2;\r\nHost Name;GPU UIDs\r\nn1;{ONE} {TWO.upper()}\r\nn2;\r\n",
         f"host\tGPU1 UID\tGPU2 UID\nn1\t{ONE}\t{TWO}\nn2\t0x0000000000000000\tN/A\n",
+        f"n1: {ONE}\t{BUSES[0]}\nn2: [N/A], {BUSES[0]}\nn1: {TWO};{BUSES[1]}\n",
         f"hostname, platform.gpu_fabric_guid\nn1, {ONE}\nn1, {TWO}\nn2, N/A\n",
         f"n1: platform.gpu_fabric_guid\nn1: {ONE}\nn2: ssh: connect to host n2 port 22: No route to host\n"
         f"pdsh@login: n2: ssh exited with exit code 255\nn1: {TWO}\n",
@@ -42,6 +43,7 @@ def test_every_way_of_collecting_them_reads_the_same(text):
     [
         ("host,uid\nn1,GPU-8f7c2a10-5b1e-4c3d-9a6f-0123456789ab", "Line 2.*UUID.*gpu_fabric_guid"),
         ("n1: GPU 0: NVIDIA GB200 (UUID: GPU-8f7c2a10-5b1e-4c3d-9a6f-0123456789ab)", "Line 1.*UUID"),
+        (f"---------------\nn1\n---------------\n{ONE}, {BUSES[0]}", "Line 4 does not say which host"),
         ("host,uid\nn1,1.83E+19", "Line 2.*turned into a number"),
         (f"host,uid\nn1,{ONE}\nn2,{ONE}", "Line 3 gives n2 .* which is n1's"),
     ],

@@ -89,7 +89,7 @@ def _labels(port: Port) -> tuple[str, str]:
     gpu = port.owner
     plane = gpu.ports.index(port)
     adapter = (gpu.index if gpu.node.tray is None else TRAY_ADAPTERS[gpu.index]) + 8 * plane
-    return f"HCA-{gpu.index + 1 + len(gpu.node.gpus) * plane}/1", f"{gpu.node.name} mlx5_{adapter}"
+    return f"HCA-{gpu.index + 1 + len(gpu.node.gpus) * plane}/1", port.description or f"{gpu.node.name} mlx5_{adapter}"
 
 
 def _port(port: Port) -> Record:

@@ -53,7 +53,7 @@ def simulated_environment(socket_name: str) -> dict[str, str]:
             "Run the simulated fabric on another machine, or in a container without those devices."
         )
     environment = {"PATH": search_path(), "LD_PRELOAD": find_preload(), "IBSIM_SOCKNAME": socket_name}
-    if private := glob(f"{PRIVATE_INSTALL}/usr/lib/*-linux-*"):
+    if private := [found for lib in ("usr/lib", "lib") for found in glob(f"{PRIVATE_INSTALL}/{lib}/*-linux-*")]:
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(private)
     return environment
 

@@ -4,14 +4,25 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
+from fabricmgr import certificates
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.control.site import certificates, onboarding
 from fabricmgr.control.site import documents as stored
+from fabricmgr.control.site import onboarding
 from fabricmgr.domain import trays
-from fabricmgr.domain.devices import DEFAULT_PARTITION, DefaultPKey, DeviceError, RackSurvey, SubnetSurvey
+from fabricmgr.domain.devices import (
+    DEFAULT_PARTITION,
+    Cause,
+    DefaultPKey,
+    DeviceError,
+    DeviceReader,
+    RackSurvey,
+    SubnetSurvey,
+)
 from fabricmgr.domain.errors import some
 from fabricmgr.models.onboarding import Check, Diagnosis, Status
 from fabricmgr.models.site import Rack, Site, Subnet
@@ -29,8 +40,33 @@ _SAFE_KEYS = {
     **dict.fromkeys(("m_key_per_port", "randomize_sa_key", "sa_enhanced_trust_model"), "TRUE"),
     **dict.fromkeys(("m_key_protection_level", "cc_key_enable", "n2n_key_enable", "vs_key_enable"), "2"),
     "no_partition_enforcement": "FALSE",
-    "allowed_sm_guids": "the GUIDs of UFM's own ports",
+    "allowed_sm_guids": "the GUIDs of the subnet managers' own ports",
 }
+
+_UNREADABLE = {
+    Cause.CREDENTIALS: ("credentials", "Correct that variable in the server's environment, and restart the server."),
+    Cause.TLS: ("tls", "Correct its certificate, `server_name` or the server's certificate files, as it says."),
+    Cause.CERTIFICATE_DATES: ("tls", "Renew the certificate that is out of date, or correct the clock."),
+    None: ("reachable", "Check its address, that its service is running, and any firewall in between."),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Manager:
+    """What to call a subnet's manager, and how to close its default PKey."""
+
+    name: str
+    close_default: str
+
+
+_UFM = _Manager("UFM", "Set default_membership = limited in UFM's gv.cfg, and restart UFM.")
+_OPENSM = _Manager(
+    "OpenSM",
+    "Mend any line of its partitions file that it rejects, give 0x7fff `ALL=limited, SELF=full`, and reload OpenSM.",
+)
+_ANOTHER = _Manager("Its manager", "Make ports limited members of the default PKey, 0x7fff.")
+_MANAGERS = {"http": _UFM, "https": _UFM, "opensm+http": _OPENSM, "opensm+https": _OPENSM}
+_SETTINGS = {"https": "UFM", "grpcs": "NVLINK", "opensm+https": "AGENT"}  # what their variables begin with
 
 
 class _Chart:
@@ -67,7 +103,8 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
                     else _subnet(replica.settings, device, chart)
                 )
             except DeviceError as error:
-                _cannot_read(chart, str(error))
+                check, fix = _UNREADABLE[error.cause]
+                chart.found(check, "error", f"It cannot be read: {error}", fix)
             await _encryption(replica.settings, device, chart, connected=survey is not None)
         return survey
 
@@ -87,22 +124,11 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
     return Diagnosis(status=max((check.status for check in checks), key=_ORDER.index, default="ok"), checks=checks)
 
 
-def _cannot_read(chart: _Chart, error: str) -> None:
-    """A driver's error names the setting at fault, where it can tell."""
-    if re.search("TLS|certificate|_CA_FILE|_CERT_FILE|_KEY_FILE", error):
-        check, fix = "tls", "Correct its certificate, `server_name` or the server's certificate files, as it says."
-    elif re.search("credentials|denied|USERNAME|PASSWORD|TOKEN", error):
-        check, fix = "credentials", "Correct that variable in the server's environment, and restart the server."
-    else:
-        check, fix = "reachable", "Check its address, that its service is running, and any firewall in between."
-    chart.found(check, "error", f"It cannot be read: {error}", fix)
-
-
 async def _encryption(settings: Settings, device: Rack | Subnet, chart: _Chart, *, connected: bool) -> None:
     url = address(device) or ""
-    if (scheme := urlsplit(url).scheme) in ("http", "grpc"):
+    if (scheme := urlsplit(url).scheme) in ("http", "grpc", "opensm+http"):
         chart.found("tls", "warning", "It is not encrypted.", f"Turn TLS on there, and address it as {scheme}s://.")
-    if scheme not in certificates.TLS_PORTS:
+    if scheme not in _SETTINGS:
         return
     if connected:
         chart.ok("tls", "Its certificate is trusted.")
@@ -111,21 +137,50 @@ async def _encryption(settings: Settings, device: Rack | Subnet, chart: _Chart, 
     except SettingsError:
         return  # connecting has failed for it, and said so
     credentials = secrets.for_rack() if isinstance(device, Rack) else secrets.for_subnet()
-    for what, end in (await certificates.expiries(url, device.server_name, credentials)).items():
-        days = (end - datetime.now(UTC)).days
-        if days < 0:
-            chart.found("certificate", "error", f"{what} expired on {end:%Y-%m-%d}.", "Renew it.")
-        elif days < _EXPIRY_NOTICE_DAYS:
-            chart.found("certificate", "warning", f"{what} expires on {end:%Y-%m-%d}.", "Renew it before then.")
+    if _SETTINGS[scheme] == "AGENT":
+        credentials = replace(credentials, ca_file=credentials.agent_ca_file, cert_file=None, key_file=None)
+    for each in await certificates.relied_on(url, device.server_name, credentials, _SETTINGS[scheme]):
+        what = _capital(each.what)
+        if each.fault:
+            chart.found("certificate", "error", f"{_capital(each.fault)}.", "Renew it, if the clock is right.")
+        elif (each.ends - datetime.now(UTC)).days < _EXPIRY_NOTICE_DAYS:
+            chart.found("certificate", "warning", f"{what} expires on {each.ends:%Y-%m-%d}.", "Renew it before then.")
         else:
-            chart.ok("certificate", f"{what} is valid until {end:%Y-%m-%d}.")
+            chart.ok("certificate", f"{what} is valid until {each.ends:%Y-%m-%d}.")
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+async def _stream(settings: Settings, driver: DeviceReader, chart: _Chart) -> None:
+    """Listen for changes, as the device's reconciler will."""
+    if check_stream := getattr(driver, "check_stream", None):  # See `Streams`.
+        try:
+            await check_stream()
+        except DeviceError as error:
+            detail = f"It has to be polled, so changes are noticed later: {error}."
+            fix = "Check that its firmware, and any proxy in between, let it stream events."
+            chart.found("stream", "warning", detail, fix)
+        else:
+            chart.ok("stream", "Its event stream carries heartbeats.")
+        return
+    try:
+        async with aclosing(driver.changes()) as changes, asyncio.timeout(settings.device_timeout_s):
+            await anext(changes)
+    except Exception as error:  # Unlike its other calls, a driver's stream is not shielded from the driver's own bugs.
+        detail = f"Its changes cannot be followed: {error if isinstance(error, DeviceError) else type(error).__name__}"
+        chart.found("stream", "error", detail, "Look at its log. It counts as down until this works.")
+    else:
+        chart.ok("stream", "Its changes can be followed.")
 
 
 async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
     async with onboarding.controller(settings, rack) as driver:
         survey, listing = await driver.survey(), await driver.partitions()
-    chart.ok("reachable", "It answers, and lets us in.")
-    chart.ok("version", survey.version)
+        chart.ok("reachable", "It answers, and lets us in.")
+        chart.ok("version", survey.version)
+        await _stream(settings, driver, chart)
     if survey.health != "healthy":
         chart.found("health", "warning", f"The controller is {survey.health}.", "Look at NMX-C's log on its switch.")
 
@@ -150,43 +205,47 @@ async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
 
 
 async def _subnet(settings: Settings, subnet: Subnet, chart: _Chart) -> SubnetSurvey:
+    manager = _MANAGERS.get(urlsplit(subnet.url).scheme, _ANOTHER)
     async with onboarding.subnet_manager(settings, subnet) as driver:
         survey, default = await driver.survey(), await driver.default_pkey()
         chart.ok("reachable", "It answers, and lets us in.")
-        if [int(part) for part in re.findall("[0-9]+", survey.version)[:2]] < [6, 22]:
+        if manager is _UFM and [int(part) for part in re.findall("[0-9]+", survey.version)[:2]] < [6, 22]:
             detail = f"UFM {survey.version} cannot name PKeys, so ours are known only by their members."
             chart.found("version", "warning", detail, "Upgrade UFM to 6.22 or later.")
         else:
             chart.ok("version", survey.version)
-        _default_pkey(chart, default)
+        await _stream(settings, driver, chart)
+        _default_pkey(chart, manager, default)
         try:
-            _keys(chart, await driver.hardening())
+            _keys(chart, manager, await driver.hardening())
         except DeviceError as error:
             chart.found("keys", "warning", f"Its settings cannot be read: {error}", "Check them in opensm.conf.")
     return survey
 
 
-def _default_pkey(chart: _Chart, default: DefaultPKey) -> None:
-    fix = "Set default_membership = limited in UFM's gv.cfg, and restart UFM."
+def _default_pkey(chart: _Chart, manager: _Manager, default: DefaultPKey) -> None:
+    fix = manager.close_default
     if default.membership == "full":
         chart.found("default_membership", "error", "The default PKey lets every port reach every other.", fix)
     elif default.membership is None:
-        chart.found("default_membership", "warning", "UFM does not report it.", f"Upgrade to 6.19 or later. {fix}")
+        fix = f"Upgrade to 6.19 or later. {fix}" if manager is _UFM else fix
+        chart.found("default_membership", "warning", f"{manager.name} does not report it.", fix)
     else:
         chart.ok("default_membership", "Ports are limited members of the default PKey.")
 
 
-def _keys(chart: _Chart, verdicts: Mapping[str, bool | None]) -> None:
+def _keys(chart: _Chart, manager: _Manager, verdicts: Mapping[str, bool | None]) -> None:
     unsafe = [name for name, safe in verdicts.items() if safe is False]
     if unsafe:
         vital = not _VITAL_KEYS.isdisjoint(unsafe)
         detail = f"Unsafe: {', '.join(unsafe)}.{' Root on a host could get round its PKey.' * vital}"
         steps = ", ".join(f"{name} to {_SAFE_KEYS.get(name, 'a safe value')}" for name in unsafe)
-        chart.found("keys", "error" if vital else "warning", detail, f"In UFM's subnet manager settings, set {steps}.")
+        chart.found("keys", "error" if vital else "warning", detail, f"In the subnet manager's settings, set {steps}.")
     if unknown := [name for name, safe in verdicts.items() if safe is None and name in _VITAL_KEYS]:
-        chart.found("keys", "warning", f"UFM does not report {', '.join(unknown)}.", "Check them in opensm.conf.")
+        detail = f"{manager.name} does not report {', '.join(unknown)}."
+        chart.found("keys", "warning", detail, "Check them in opensm.conf.")
     if not unsafe and not unknown:
-        chart.ok("keys", "The management keys are set, and no setting that UFM reports is unsafe.")
+        chart.ok("keys", "The management keys are set, and no setting that it reports is unsafe.")
 
 
 def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _Chart]) -> None:
@@ -202,9 +261,13 @@ def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _C
             yield "warning", "The document gives no ports for", "Add their `hcas`, or run `fabricmgr site import`."
         for ports in (listed.get(guid, []) for guid in guids):
             if not ports:
-                yield "error", "No UFM lists a port of", "Check the cable, or the GUID: see `fabricmgr node set`."
+                yield "error", "No subnet lists a port of", "Check the cable, or the GUID: see `fabricmgr node set`."
             elif len(ports) > 1:
-                yield "error", "Two UFMs list a port of", "Check that the subnets' addresses are of different fabrics."
+                yield (
+                    "error",
+                    "Two subnets list a port of",
+                    "Check that their addresses are of different fabrics.",
+                )
             elif not ports[0].up:
                 yield "warning", "A port is down on", "Check the cable, and that the host is up."
             elif (host := ports[0].description.partition(" ")[0].lower()) in hosts and host != node.lower():
@@ -218,4 +281,4 @@ def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _C
         for (status, words, fix), names in sorted(found.items()):
             chart.found("ports", status, f"{words} {some(names)}.", fix)
         if not found:
-            chart.ok("ports", "UFM lists each of its ports, and all are up.")
+            chart.ok("ports", "Each of its ports is on the fabric, and up.")

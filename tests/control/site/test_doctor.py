@@ -1,0 +1,104 @@
+"""What the doctor says of streams, certificate chains and settings."""
+
+import copy
+import socket
+
+import pytest
+
+from fabricmgr import certificates
+from fabricmgr.domain.devices import Credentials, Refused
+from fabricmgr_adapters.simulator import Simulator
+from fabricmgr_adapters.ufm import Ufm
+from tests.support.api import ok
+from tests.support.chains import Cert, day, write
+
+
+async def examine(api, site):
+    return ok(await api.post("/doctor", json=site))["checks"]
+
+
+def said(checks, device, check, status):
+    found = (each for each in checks if (each["device"], each["check"], each["status"]) == (device, check, status))
+    return " ".join(each["detail"] for each in found)
+
+
+async def test_it_tries_each_stream(serve, sim):
+    await sim.configure("rack01", subscribe="unimplemented")
+    await sim.configure("rack02", no_heartbeats=True)
+    checks = await examine(await serve(), sim.site)
+    assert said(checks, "rack00", "stream", "ok") and said(checks, "compute", "stream", "ok")
+    assert "polled" in said(checks, "rack01", "stream", "warning")
+    assert "no heartbeats" in said(checks, "rack02", "stream", "warning")
+
+
+async def test_it_decides_by_an_errors_cause_and_not_by_its_words(serve, sim, monkeypatch):
+    async def survey(_):
+        raise Refused("the switch called TLS-TOKEN is rebooting")
+
+    monkeypatch.setattr(Ufm, "survey", survey)
+    checks = await examine(await serve(), sim.site | {"racks": []})
+    assert "rebooting" in said(checks, "compute", "reachable", "error")
+
+
+async def test_an_error_names_the_variable_that_its_device_reads(serve, sim, monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("wrong")
+    monkeypatch.setenv("FABRICMGR_CRED_ANNEX_UFM_TOKEN", "wrong")
+    monkeypatch.setenv("FABRICMGR_CRED_HALL_2_UFM_TOKEN_FILE", str(tmp_path / "token"))
+    monkeypatch.setenv("FABRICMGR_CRED_ANNEX_NVLINK_CA_FILE", str(tmp_path / "gone"))
+    api, site = await serve(ufm_token="wrong"), copy.deepcopy(sim.site)
+    del site["racks"][1:]
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        site["racks"][0] |= {"credentials": "annex", "controller": f"grpcs://127.0.0.1:{closed.getsockname()[1]}"}
+        for name, variable in {
+            None: "FABRICMGR_UFM_TOKEN",
+            "annex": "FABRICMGR_CRED_ANNEX_UFM_TOKEN",
+            "hall-2": "FABRICMGR_CRED_HALL_2_UFM_TOKEN_FILE",
+        }.items():
+            site["subnets"][0]["credentials"] = name
+            checks = await examine(api, site)
+            assert said(checks, "compute", "credentials", "error").endswith(f"check {variable}")
+    assert "cannot read FABRICMGR_CRED_ANNEX_NVLINK_CA_FILE" in said(checks, "rack00", "tls", "error")
+
+
+async def test_it_names_the_link_of_a_chain_that_is_out_of_date(serve, tmp_path):
+    root = Cert("root", ends=9)
+    expired = Cert("issuing", root, ends=-2)
+    soon = Cert("issuing", root, ends=20)
+    files = {}
+    for device, issuer in (("nvlink", expired), ("ufm", soon)):
+        pem = write(tmp_path / device, Cert("device", issuer, server=True), issuer, with_key=True)
+        files |= {f"{device}_cert_file": pem, f"{device}_key_file": pem}
+    bundle = write(tmp_path / "ca", Cert("unrelated", ends=3000), root, Cert("retired", ends=-9))
+    async with Simulator(racks=1, default_partition="none", **files) as secure:
+        api = await serve(ufm_token=secure.token, nvlink_ca_file=bundle, ufm_ca_file=bundle)
+        checks = await examine(api, secure.site)
+
+    blame = f"intermediate certificate 'CN=issuing' has expired, on {day(-2):%Y-%m-%d}"
+    assert said(checks, "rack00", "certificate", "error") == f"Its {blame}."
+    assert said(checks, "rack00", "tls", "error") == f"It cannot be read: TLS failed: its {blame}"
+    assert "Its TLS certificate is valid until" in said(checks, "rack00", "certificate", "ok")
+    assert said(checks, "compute", "certificate", "warning") == (
+        f"Its intermediate certificate 'CN=issuing' expires on {day(20):%Y-%m-%d}. "
+        f"The CA certificate 'CN=root' in FABRICMGR_UFM_CA_FILE expires on {day(9):%Y-%m-%d}."
+    )
+    assert not said(checks, "compute", "certificate", "error")
+
+
+@pytest.mark.parametrize(
+    ("dates", "renewed", "fault"),
+    [({"ends": -2}, False, "has expired"), ({"starts": 2}, False, "is not valid yet"), ({"ends": -2}, True, None)],
+)
+async def test_our_own_chain_is_judged_link_by_link(tmp_path, dates, renewed, fault):
+    root = Cert("root")
+    issuer = Cert("issuing", root, **dates)
+    chain = [Cert("us", issuer), issuer, *[Cert("issuing", root, key=issuer.key)] * renewed]
+    files = Credentials(cert_file=write(tmp_path / "ours", *chain, with_key=True))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ours, its_issuer = await certificates.relied_on(
+            f"https://127.0.0.1:{closed.getsockname()[1]}", None, files, "UFM"
+        )
+    assert ours.fault is None
+    assert its_issuer.what == "our intermediate certificate 'CN=issuing' in UFM_CERT_FILE"
+    assert fault in its_issuer.fault if fault else its_issuer.fault is None

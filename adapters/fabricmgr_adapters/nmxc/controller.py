@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import AsyncGenerator, Set
+from collections.abc import AsyncGenerator, Mapping, Set
 from contextlib import aclosing
 from typing import Any
 
@@ -18,8 +18,9 @@ from fabricmgr.domain.devices import (
     Refused,
     Temporary,
 )
+from fabricmgr.domain.dialects import Answer
 from fabricmgr_adapters.messages import quote
-from fabricmgr_adapters.nmxc import reads, watch, wire
+from fabricmgr_adapters.nmxc import dialect, reads, watch, wire
 from fabricmgr_adapters.nmxc.connection import Connection, Session
 from fabricmgr_adapters.schema import nmx_c_pb2 as pb
 
@@ -161,6 +162,9 @@ class NmxController:
 
     async def check_stream(self) -> None:
         await watch.check(self._connection)
+
+    async def dialect(self, unused: int) -> Mapping[str, Answer]:
+        return await dialect.ask(self._connection, self._endpoint, unused)
 
     async def close(self) -> None:
         await self._connection.close()

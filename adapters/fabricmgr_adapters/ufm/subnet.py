@@ -25,7 +25,8 @@ from fabricmgr.domain.devices import (
     SubnetSurvey,
     Temporary,
 )
-from fabricmgr_adapters.ufm import fabric, hardening, pkeys
+from fabricmgr.domain.dialects import Answer
+from fabricmgr_adapters.ufm import dialect, fabric, hardening, pkeys
 from fabricmgr_adapters.ufm.rest import Rest, is_json
 from fabricmgr_adapters.ufm.watch import NOT_OFFERED, watch
 from fabricmgr_adapters.ufm.wire import guid, parse
@@ -33,6 +34,7 @@ from fabricmgr_adapters.ufm.wire import guid, parse
 _NAMES_SINCE = (6, 22)
 _VERSION_TTL_S = 60
 _HOST_PORTS = "/resources/ports?sys_type=Computer"
+_SWITCHES = "/resources/systems?type=switch"
 _LINKS = "/resources/links?page_number=1&rpp=10000000"  # as one huge page, because the unpaged call has had a bug
 
 
@@ -62,6 +64,9 @@ class Ufm:
 
     async def create(self, partition: Partition) -> None:
         await self._post(partition, partition.members)
+
+    async def create_named(self, partition: Partition) -> None:
+        await self._post(partition, partition.members, force_name=True)
 
     async def add(self, partition: Partition, members: Set[Member]) -> None:
         if members:
@@ -106,7 +111,7 @@ class Ufm:
         return self._survey
 
     async def links(self) -> Sequence[Link]:
-        paths = (_LINKS, "/resources/systems?type=switch", _HOST_PORTS)
+        paths = (_LINKS, _SWITCHES, _HOST_PORTS)
         return await parse("the links", fabric.links, *[(await self._rest.get(path)).content for path in paths])
 
     async def default_pkey(self) -> DefaultPKey:
@@ -120,6 +125,9 @@ class Ufm:
     def changes(self) -> AsyncGenerator[Change, None]:
         return watch(self._rest, self._endpoint.heartbeat_s)
 
+    async def dialect(self, unused: int) -> Mapping[str, Answer]:
+        return await dialect.ask(self._rest, _path(unused), _LINKS, _SWITCHES)
+
     async def close(self) -> None:
         await self._rest.close()
 
@@ -132,7 +140,7 @@ class Ufm:
         self._ports = digest, last if ports == last else ports
         return self._ports[1]
 
-    async def _post(self, partition: Partition, members: Set[Member]) -> None:
+    async def _post(self, partition: Partition, members: Set[Member], *, force_name: bool = False) -> None:
         deadline = self._deadline()
         # A flag left out takes UFM's default, for ports that were already members too.
         body: dict[str, object] = {"pkey": _pkey(partition.number), "index0": True, "ip_over_ib": True}
@@ -142,7 +150,7 @@ class Ufm:
         if partition.qos:
             body |= pkeys.qos_fields(partition.qos)
         # A PKey that was adopted can have a name that the API would not take back.
-        if re.fullmatch("[A-Za-z0-9_]+", partition.name or "") and await self._stores_names():
+        if re.fullmatch("[A-Za-z0-9_]+", partition.name or "") and (force_name or await self._stores_names()):
             body["partition_name"] = partition.name
         await self._rest.send("POST", "/resources/pkeys/" if members else "/resources/pkeys/add", deadline, body)
 

@@ -22,12 +22,16 @@ from fabricmgr.domain.inventory import DeviceKind, DeviceRecord
 from fabricmgr.settings import Settings, SettingsError
 
 log = structlog.get_logger()
-WRITES = ("create", "add", "remove", "delete", "set_qos")
+WRITES = ("create", "create_named", "add", "remove", "delete", "set_qos")
 
 
 def heartbeat_s(devices: int) -> float:
     """A silent controller is noticed sooner on a small site. On a large one, heartbeats would be most of our work."""
     return min(max(5, devices // 30), 45)
+
+
+def read_timeout_s(settings: Settings) -> float:
+    return settings.read_timeout_s or min(10, settings.device_timeout_s)
 
 
 def connect(
@@ -48,7 +52,7 @@ def connect(
         address,
         secrets.for_rack() if kind == "rack" else secrets.for_subnet(),
         server_name,
-        read_timeout_s=settings.read_timeout_s or min(10, settings.device_timeout_s),
+        read_timeout_s=read_timeout_s(settings),
         write_timeout_s=settings.device_timeout_s,
         heartbeat_s=(settings.heartbeat_s or heartbeat_s(watched)) if kind == "rack" else settings.ufm_poll_s,
         warmup_s=settings.warmup_s,

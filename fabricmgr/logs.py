@@ -3,14 +3,21 @@
 import logging
 import os
 import sys
+from typing import Protocol
 
 import structlog
 from structlog.typing import Processor
 
-from fabricmgr.settings import Settings
+
+class LogSettings(Protocol):
+    @property
+    def log_format(self) -> str: ...
+
+    @property
+    def log_level(self) -> str: ...
 
 
-def configure(settings: Settings) -> None:
+def configure(settings: LogSettings) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # its own lines are neither structured nor of use
     console = settings.log_format == "console" or (settings.log_format == "auto" and sys.stderr.isatty())
     context: list[Processor] = [

@@ -1,0 +1,3 @@
+from fabricmgr_adapters.agent.main import main
+
+main()

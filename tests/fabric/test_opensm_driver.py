@@ -9,7 +9,7 @@ from fabricmgr.domain.devices import Change, DefaultPKey, OutcomeUnknown, Partit
 from fabricmgr.domain.ibnetdiscover import read_ibnetdiscover
 from fabricmgr.domain.witness import PortTable
 from fabricmgr_adapters.simulator.fabric import CLOSED
-from tests.support.agent import guids, start_agent
+from tests.support.agent import guids, overwrite_table, start_agent
 from tests.support.infiniband import wait_for_table, wait_until
 
 pytestmark = pytest.mark.fabric
@@ -226,8 +226,8 @@ async def test_a_mistake_in_the_administrators_lines_stops_every_write(ib, drive
 
 async def test_a_table_changed_behind_opensms_back_is_written_again(ib, driver, blue):
     member, free = min(blue.members), min(guids(ib, "r02-n01"))
-    ib.overwrite_table(member, [0xFFFF])
-    ib.overwrite_table(free, [0x8101, 0x7FFF])
+    overwrite_table(ib, member, [0xFFFF])
+    overwrite_table(ib, free, [0x8101, 0x7FFF])
     seen = (await listed(driver))[0x101]
     assert (seen.members, seen.misflagged) == (blue.members | {free}, {member, free})
 
@@ -237,7 +237,7 @@ async def test_a_table_changed_behind_opensms_back_is_written_again(ib, driver, 
     wait_for_table(ib, member, IN_BLUE)
     wait_for_table(ib, free, FREE)
 
-    ib.overwrite_table(free, [0xFFFF])
+    overwrite_table(ib, free, [0xFFFF])
     assert await faults(driver) == {("tables_stale", True)}
     await driver.mend()
     wait_for_table(ib, free, FREE)

@@ -5,7 +5,7 @@ import secrets
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import Popen
+from subprocess import Popen, run
 
 from fabricmgr.domain.devices import Credentials, Endpoint
 from fabricmgr_adapters.agent.client import AgentWitness
@@ -57,3 +57,21 @@ def start_agent(fabric, *arguments, sm=None, environment=None):
 def guids(fabric, *hosts):
     """The hosts' ports, as drivers spell them."""
     return frozenset(f"0x{guid:016x}" for host in hosts for guid in ports_of(fabric, host))
+
+
+_OVERWRITE = """
+import ctypes, struct, sys
+lid, *keys = map(int, sys.argv[1:])
+mad = ctypes.CDLL("libibmad.so.5")
+mad.mad_rpc_open_port.restype = mad.smp_set_via.restype = ctypes.c_void_p
+port = ctypes.c_void_p(mad.mad_rpc_open_port(None, 0, (ctypes.c_int * 2)(0x01, 0x81), 2))
+block = ctypes.create_string_buffer(struct.pack(f">{len(keys)}H", *keys), 64)
+sys.exit(not mad.smp_set_via(block, (ctypes.c_int * 64)(lid), 0x16, 0, 0, port))
+"""
+
+
+def overwrite_table(fabric, port, keys):
+    """Set the first block of a simulated port's table without the subnet manager's knowledge."""
+    command = [sys.executable, "-c", _OVERWRITE, str(fabric.lids[int(port, 16)]), *map(str, keys)]
+    run(command, cwd=fabric.folder, env=fabric.environment, check=True, timeout=60)
+    assert fabric.table(port) == keys

@@ -97,7 +97,7 @@ class Options:
 
 
 @app.default
-def serve(options: Options = Options()) -> None:  # noqa: B008
+def serve(options: Options = Options()) -> None:
     """Read the PKey tables of an InfiniBand fabric's ports for fabricmgr, and keep its entries for OpenSM.
 
     FABRICMGR_AGENT_TOKEN is required. FABRICMGR_AGENT_TLS_CERT_FILE and FABRICMGR_AGENT_TLS_KEY_FILE turn on TLS.

@@ -157,7 +157,8 @@ class Keeper:
     async def _refresh(self, ports: Set[str], deadline: float) -> Set[str]:
         """Make OpenSM write these tables again, and return the ports that still differ.
 
-        OpenSM trusts its cache, and writes a table only when the port's keys change. So they get a spare key, and lose it.
+        OpenSM trusts its cache, and writes a table only when the port's keys change. So each gets a spare key for
+        one sweep.
         """
         if any(each.key == self._spare_key for each in self.layout().theirs):
             log.warning("the administrator's lines use the spare PKey; choose another with --spare-pkey")

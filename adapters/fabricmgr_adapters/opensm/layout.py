@@ -38,7 +38,7 @@ _OUR_LINE = re.compile(
 class Layout:
     above: str = ""  # The administrator's text on either side of ours, in Latin-1, which keeps any bytes.
     below: str = ""
-    theirs: Sequence[Definition] = ()
+    theirs: list[Definition] = field(default_factory=list)
     mistake: Mistake | None = None  # In the administrator's lines. `theirs` is then empty.
     entries: Entries = field(default_factory=dict)
     damage: str | None = None  # Where our part is not as we wrote it.

@@ -42,7 +42,8 @@ class Definition:
 
 def parse(lines: Iterable[tuple[int, str]]) -> list[Definition]:
     """The definitions in some numbered lines. Raises the worst `Mistake`, and of those the first."""
-    reader, mistakes, number = _Reader(), [], 0
+    reader = _Reader()
+    mistakes: list[Mistake] = []
     for number, line in lines:
         try:
             reader.read(line)

@@ -58,9 +58,10 @@ class SubnetManager:
         if self._process and self._process.poll() is None:
             return
         since = self.log_file.stat().st_size
-        command: list[str | Path] = [find_program("opensm"), "--config", self._settings, "--pidfile", self.pid_file]
+        command: list[str | Path] = [find_program("opensm"), "--config", self._settings]
         output = self.log_file.with_name("output")
         self._process = self._fabric.spawn(command, output, self._environment)
+        self.pid_file.write_text(f"{self._process.pid}\n")  # OpenSM writes one itself only as a daemon.
 
         def settled() -> object:
             return re.search(rb"SUBNET UP|Entering STANDBY", self.log_file.read_bytes()[since:])

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
-from tests.support.api import Api, eventually, ok
+from tests.support.api import Api, ok, until_passes
 from tests.support.processes import Process, query
 
 progress = Console(stderr=True, highlight=False)
@@ -61,7 +61,7 @@ class Fleet:
             await asyncio.sleep(0.2)
             assert await self.query("SELECT name, error FROM devices WHERE state <> 'ready' LIMIT 3") == []
 
-        await eventually(all_ready, 900)
+        await until_passes(all_ready, 900)
 
     async def new_tenant(self):
         name = f"bench_{secrets.token_hex(4)}"

@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.allocation import across
 from benchmarks.fleet import SPARE_TRAYS, node, rack_name, timed
 from benchmarks.measures import at_most, medians, ratio
-from tests.support.api import eventually, ok
+from tests.support.api import eventually, ok, until_passes
 from tests.support.fabric import last_write
 
 
@@ -95,7 +95,7 @@ async def restart(lab):
         reply = await fleet.api.allocate(tenant, node(random.randrange(fleet.racks), SPARE_TRAYS[0]))
         statuses[reply.status_code] += 1
         if reply.is_success:
-            await eventually(released, 300)  # the rack may have been found unavailable since
+            await until_passes(released, 300)  # the rack may have been found unavailable since
         await asyncio.sleep(0.05)
     after = await sim.counts(racks)
     failed, note = statuses.total() - statuses[200] - statuses[503], f"({statuses[200]} done, {statuses[503]} refused)"

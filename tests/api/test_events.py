@@ -8,7 +8,7 @@ import pytest
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.evidence import metrics
-from tests.support.api import eventually, ok, problem
+from tests.support.api import ok, problem, until_passes
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ async def test_old_events_go_and_a_resume_from_before_them_is_refused(api, serve
     async def pruned():
         assert [each["id"] for each in await api.items("/events/history")] == [5, 4, 3]
 
-    await eventually(pruned)
+    await until_passes(pruned)
     for position, way_out in {0: "resume from 2", 1: "resume from 2", 6: "ends at 5"}.items():
         assert (
             way_out

@@ -12,7 +12,7 @@ from fabricmgr.settings import Settings
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.evidence import metrics
-from tests.support.api import Api, eventually, ok, problem
+from tests.support.api import Api, ok, problem, until_passes
 
 ROOT = Path(__file__).parents[2]
 RULES = [
@@ -36,7 +36,7 @@ async def until(api, wanted):
         found = await scrape(api)
         assert {key: found.get(key) for key in wanted} == wanted
 
-    await eventually(shown)
+    await until_passes(shown)
 
 
 async def test_metrics_follow_the_site(serve, sim):

@@ -2,7 +2,7 @@ import asyncio
 from pathlib import Path
 
 from fabricmgr.topology.formats import FORMATS
-from tests.support.api import eventually, ok, problem
+from tests.support.api import ok, problem, until_passes
 
 CAPTURE = (Path(__file__).parents[1] / "domain" / "samples" / "ibnetdiscover.txt").read_text()
 
@@ -92,7 +92,7 @@ async def test_recabling_moves_a_node_and_is_found_by_the_check_but_an_outage_mo
             await asyncio.sleep(0.25)  # a check is costly
             assert sorted(await faults()) == expected
 
-        await eventually(found)
+        await until_passes(found)
 
     assert await faults() == []
     for port in ports(sim, 2, 0):

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.consumers.programs import kube_apiserver
-from tests.support.api import eventually, ok
+from tests.support.api import ok, until_passes
 from tests.support.command import finished, running
 
 pytestmark = pytest.mark.consumers
@@ -41,7 +41,7 @@ async def test_labels_follow_a_grow_and_a_shrink(api, sim, cluster, tmp_path):
             nodes = json.loads(await asyncio.to_thread(cluster.kubectl, "get nodes -o json"))["items"]
             assert {node["metadata"]["name"]: node["metadata"]["labels"] for node in nodes} == expected
 
-        await eventually(labelled)
+        await until_passes(labelled)
 
     ok(await api.allocate("gold", "r02-n01"))
     status, planned = await finished(api, "kubernetes", "sync", "gold", "--dry-run", environment=environment)

@@ -11,7 +11,7 @@ import pytest
 
 from tests.crash import boundaries
 from tests.support import fabric
-from tests.support.api import eventually, ok
+from tests.support.api import eventually, ok, until_passes
 
 ONE_EACH = {"rack00": 1, "rack01": 1, "compute": 1}
 # A tenant's GPUs before and after, as rack:indices of its own tray in each rack; then transactions and writes.
@@ -80,6 +80,6 @@ async def test_a_kill_at_any_boundary_leaves_all_or_nothing(launch, launch_on_sh
             assert (await fences_of(sim, tenant) == earlier[tenant]) == (states != ["succeeded"]), point
 
     await api.until_event("replica.lost")
-    await eventually(all_or_nothing)
+    await until_passes(all_or_nothing)
     await api.until_nothing_is_held()
     await fabric.assert_true_to_database(api, sim)

@@ -8,7 +8,7 @@ import pytest
 
 from fabricmgr.store.cluster import Cluster
 from tests.support import fabric
-from tests.support.api import eventually, ok, problem
+from tests.support.api import eventually, ok, problem, until_passes
 from tests.support.processes import query
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ async def test_replicas_share_the_devices_and_take_over_from_a_dead_one(
     async def shared_evenly():
         assert await query(database_url, "SELECT count(replica_id) FROM devices GROUP BY replica_id") == [(2,), (2,)]
 
-    await eventually(shared_evenly)
+    await until_passes(shared_evenly)
     before, gate, operation = await caught_midway(doomed, sim)
     await doomed.kill()
     await gate.release()
@@ -162,7 +162,7 @@ async def test_replicas_that_start_together_migrate_once(launch, new_database):
         sql = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
         assert await query(url, sql) == [(2,)]
 
-    await eventually(both_wait)
+    await until_passes(both_wait)
     await blocker.close()
     one, other = await starting
     ok(await one.api.post("/tenants", json={"name": "blue"}))

@@ -30,14 +30,23 @@ def gpus(*specs):
     return {"gpus": [one(spec) for spec in specs]}
 
 
-async def eventually(check, timeout_s=45):
-    """Wait until an async check returns something true, or passes its own assertions and returns None."""
+async def eventually(condition, timeout_s=45):
+    """Wait until an async condition returns something true, and return that."""
+
+    async def holds():
+        result = await condition()
+        assert result, f"still {result!r} (for a check that only asserts, use until_passes)"
+        return result
+
+    return await until_passes(holds, timeout_s)
+
+
+async def until_passes(check, timeout_s=45):
+    """Repeat an async check until its own assertions hold, and return what it returns."""
     deadline, pause_s = time.monotonic() + timeout_s, 0.03
     while True:
         try:
-            result = await check()
-            assert result is None or result, f"still {result!r}"
-            return result
+            return await check()
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
@@ -87,7 +96,7 @@ class Api(httpx.AsyncClient):
                 name: each["error"] for name, each in (await self.devices()).items() if each["state"] != "ready"
             } == {}
 
-        await eventually(all_ready)
+        await until_passes(all_ready)
 
     async def until_state(self, device, state):
         async def reached():
@@ -102,13 +111,13 @@ class Api(httpx.AsyncClient):
             assert found["state"] == state
             return found
 
-        return await eventually(reached)
+        return await until_passes(reached)
 
     async def until_nothing_is_held(self):
         async def none_held():
             assert await self.items("/gpus", state="held") == []
 
-        await eventually(none_held)
+        await until_passes(none_held)
 
     async def until_event(self, type, **params):
         return (await eventually(lambda: self.items("/events/history", type=type, **params)))[0]

@@ -1,6 +1,6 @@
 """What the simulated devices hold, beside what they should. It uses none of the product's logic."""
 
-from tests.support.api import eventually
+from tests.support.api import until_passes
 
 
 def owner(name):
@@ -47,14 +47,14 @@ async def assert_true_to_database(api, sim, always=()):
 
 
 async def until_true_to_database(api, sim, always=()):
-    await eventually(lambda: assert_true_to_database(api, sim, always))
+    await until_passes(lambda: assert_true_to_database(api, sim, always))
 
 
 async def until_state_is(sim, state):
     async def same():
         assert await sim.state() == state
 
-    await eventually(same)
+    await until_passes(same)
 
 
 async def last_write(sim):

@@ -15,7 +15,7 @@ from fabricmgr.control.events import webhooks
 from fabricmgr.settings import Settings, SettingsError
 from fabricmgr.store.events import events
 from fabricmgr.store.evidence import metrics
-from tests.support.api import eventually, ok
+from tests.support.api import eventually, ok, until_passes
 from tests.support.servers import serving
 
 KEY = b"thirty-two bytes of shared secret"
@@ -56,7 +56,7 @@ class Inbox:
             names = [each["tenant"] for each in self.accepted]
             assert ([name for name, _ in groupby(names)] if repeats else names) == list(tenants)
 
-        await eventually(told)
+        await until_passes(told)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import asyncio
 
-from tests.support.api import eventually, ok, problem
+from tests.support.api import ok, problem, until_passes
 from tests.support.fabric import assert_true_to_database
 
 
@@ -21,7 +21,7 @@ async def until_free(api, gpus):
     async def counted():
         assert (await api.read("/capacity"))["gpus_free"] == gpus
 
-    await eventually(counted)
+    await until_passes(counted)
 
 
 async def test_128_gpus_come_in_segments_of_16_and_leave_the_largest_hole(api, sim):

@@ -6,7 +6,7 @@ import pytest
 
 from fabricmgr.control.replica.pacing import backoff_s
 from tests.support import fabric
-from tests.support.api import eventually, ok, problem
+from tests.support.api import eventually, ok, problem, until_passes
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ async def until_states(api, node, states):
     async def reached():
         assert await api.states(node) == states
 
-    await eventually(reached)
+    await until_passes(reached)
 
 
 async def test_drift_is_restored_and_recorded(busy, sim):

@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 
 from tests.support import fabric
-from tests.support.api import eventually, gpus, ok, problem
+from tests.support.api import eventually, gpus, ok, problem, until_passes
 from tests.support.waiting import until_site_is_read
 
 
@@ -12,7 +12,7 @@ async def until_health(api, node, health):
     async def reached():
         assert {gpu["health"] for gpu in await api.items("/gpus", node=node)} == {health}
 
-    await eventually(reached)
+    await until_passes(reached)
 
 
 async def test_a_cordon_keeps_gpus_from_newcomers_and_leaves_their_owner_alone(api, sim):

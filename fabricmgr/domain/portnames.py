@@ -132,10 +132,10 @@ class PortNames:
 
     def _look_up(self, socket: Socket) -> tuple[_Index | None, Socket]:
         """The index that has the port, if any does, and the port's name there."""
-        written = self._device(socket[0]), _fold(socket[1])
+        device, port = written = self._device(socket[0]), _fold(socket[1])
         if written in self._trusted:
             return self._trusted, written
-        standard = self._standard(written[0], written[1].removeprefix(f"{_fold(socket[0])} "))
+        standard = self._standard(device, port.removeprefix(f"{_fold(socket[0])} "))
         for index, key in ((self._trusted, standard), (self._described, written), (self._described, standard)):
             if key in index:
                 return index, key
@@ -147,7 +147,7 @@ class PortNames:
         if self.has_device(device):
             return device
         device = _fold(switch_name(written)).removesuffix("/u1") if written.startswith("MF") else device
-        if len(qualified := self._by_short_name.get(device, ())) == 1:
+        if len(qualified := self._by_short_name.get(device, [])) == 1:
             return qualified[0]
         short = device.partition(".")[0]
         return short if self.has_device(short) and not self.has_device(device) else device

@@ -46,4 +46,5 @@ class CablingFault(Output):
 class CablingReport(Output):
     planned: int
     found: int
-    faults: list[CablingFault]
+    faults: list[CablingFault] = Field(description="The first 50,000.")
+    counts: dict[str, int] = Field(default={}, description="How many faults there are of each kind, listed or not.")

@@ -172,6 +172,8 @@ cabling = Table(
     required("changed_at", Time, "now()"),
     required("digest", Text),
     required("links", Text),
+    required("links_down", Text, "''"),
+    required("groups", Text, "'[]'"),
 )
 
 # Placement's count of each rack. Triggers note in `stale_space` the racks to count again: only appending, they never

@@ -59,9 +59,10 @@ def check(plan: File, /, *, subnet: Subnet = None, json: Json = False) -> int:
         output.print_json(report)
     elif report.faults:
         output.table(("fault", "line", "detail"), [(fault.kind, fault.line, fault.detail) for fault in report.faults])
-        kinds = Counter(fault.kind for fault in report.faults)
+        kinds = report.counts or Counter(fault.kind for fault in report.faults)  # An older server sends no counts.
+        cut = f" The first {len(report.faults):,} are listed." if sum(kinds.values()) > len(report.faults) else ""
         output.note(
-            ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()), f"; {report.found:,} links are up."
+            ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()), f"; {report.found:,} links are up.{cut}"
         )
     else:
         output.say(f"All {counted(report.found, 'link')} are as planned.")

@@ -8,11 +8,11 @@ import hashlib
 import time
 from asyncio import to_thread
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import structlog
 from pydantic import TypeAdapter
@@ -20,23 +20,26 @@ from pydantic_core import from_json, to_json
 
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.replica.tasks import Tasks, attempt
-from fabricmgr.domain import cabling
+from fabricmgr.domain.cabling import check_cabling, write_plan
+from fabricmgr.domain.cablingplan import Cable, Socket, read_plan
 from fabricmgr.domain.devices import DeviceError, Link, LinkEnd
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.sheets import SheetError
 from fabricmgr.domain.sorting import natural_order
-from fabricmgr.domain.switches import TIERS, SwitchTree, port_switches, switch_tree
-from fabricmgr.models.topology import CablingReport, Switch, SwitchFabric
-from fabricmgr.store.database import Database, Row
+from fabricmgr.domain.switches import TIERS, Group, SwitchTree, cables_down, port_switches, switch_tree
+from fabricmgr.models.topology import CablingFault, CablingReport, Switch, SwitchFabric
+from fabricmgr.store.database import Database
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.site import devices, topology
+from fabricmgr.store.site import cabling, devices, topology
+from fabricmgr.store.site.cabling import Cables, Stored
 from fabricmgr.topology.view import identifier
 
 log = structlog.get_logger()
 
+MAX_FAULTS_LISTED = 50_000
 _SMALL_FABRIC_S = 0.5  # so that a small subnet is ready with its links
 _READINGS_APART = 15  # without a sign of change: a UFM that lacks counters shows none for a cable between switches
 
@@ -55,6 +58,7 @@ class _Node(NamedTuple):
 
 
 _NODES = TypeAdapter(list[_Node])
+_GROUPS = TypeAdapter(list[Group])
 _END_FIELDS = attrgetter(*(field.name for field in fields(LinkEnd)))
 
 
@@ -63,13 +67,13 @@ class _Fabric:
     """One subnet's links beside the site's ports."""
 
     subnet: DeviceRecord
-    links_json: str
+    cables: Cables
     nodes_json: str
     one_of_several: bool
 
     @cached_property
     def links(self) -> Sequence[Link]:
-        return [Link(LinkEnd(*a), LinkEnd(*b), *rate) for a, b, *rate in map(from_json, self.links_json.split("\n"))]
+        return [_link(*from_json(line)) for line in _lines(self.cables.links)]
 
     @cached_property
     def nodes(self) -> list[_Node]:
@@ -80,29 +84,53 @@ class _Fabric:
         return port_switches(self.links)
 
     @cached_property
+    def last_cabled(self) -> Mapping[str, str]:
+        """The switch of each host port, whether its cable is up or went down lately."""
+        return port_switches(self.links_down) | dict(self.cabled)
+
+    @cached_property
+    def links_down(self) -> Mapping[Link, float]:
+        return {_link(*link): since_s for link, since_s in map(from_json, _lines(self.cables.links_down))}
+
+    @cached_property
     def tree(self) -> SwitchTree:
-        """A port that is down stays where it was last seen, so that a reboot does not rewrite anyone's topology."""
+        """What is down stays where it was last seen, so that a reboot does not rewrite anyone's topology."""
         leaves = {
-            node.name: {leaf for port in node.ports if (leaf := self.cabled.get(port.guid, port.last_switch))}
+            node.name: {leaf for port in node.ports if (leaf := self.last_cabled.get(port.guid, port.last_switch))}
             for node in self.nodes
         }
-        return switch_tree(self.links, leaves)
+        earlier = _GROUPS.validate_json(self.cables.groups)
+        return switch_tree([*self.links_down, *self.links], leaves, earlier, self._qualify)
 
-    def group(self, name: str) -> str:
+    def _qualify(self, name: str) -> str:
         return identifier(f"{self.subnet.name}-{name}") if self.one_of_several else name
 
-    def paths(self) -> dict[int, list[str]]:
-        """A node on two subnets takes its place from that of its first port."""
+    def after(self, before: Stored) -> "_Fabric":
+        """This reading with what the one before it adds: the cables that have gone down, and the groups' names."""
+        now_s = before.read_at.timestamp()
+        still_up = set(_lines(self.cables.links))
+        gone = {_link(*from_json(line)): now_s for line in _lines(before.cables.links) if line not in still_up}
+        down = cables_down(self.links, [*replace(self, cables=before.cables).links_down.items(), *gone.items()], now_s)
+        links_down = _json_lines((_fields(link), since_s) for link, since_s in down.items())
+        return replace(self, cables=Cables(self.cables.links, links_down, before.cables.groups))
+
+    def reaches_subnet(self) -> bool:
+        """Whether any of the site's ports that may be on this subnet has a cable here."""
+        ports = (port for node in self.nodes for port in node.ports if port.subnet_id in (None, self.subnet.id))
+        return any(port.guid in self.cabled for port in ports)
+
+    def paths(self) -> dict[int, Sequence[str]]:
+        """The groups above each node. A node on two subnets takes its place from that of its first port."""
         return {
-            node.id: [self.group(name) for name in self.tree.paths[node.name]]
+            node.id: self.tree.paths[node.name]
             for node in self.nodes
-            if node.ports[0].subnet_id == self.subnet.id or node.ports[0].guid in self.cabled
+            if node.ports[0].subnet_id == self.subnet.id or node.ports[0].guid in self.last_cabled
         }
 
     def digest(self) -> str:
-        return hashlib.sha256(f"{self.one_of_several}{self.links_json}{self.nodes_json}".encode()).hexdigest()
+        return hashlib.sha256(f"{self.one_of_several}{self.cables.links}{self.nodes_json}".encode()).hexdigest()
 
-    def site_ports(self) -> dict[str, cabling.Socket]:
+    def site_ports(self) -> dict[str, Socket]:
         sockets = {}
         for node in self.nodes:
             planes = Counter[int]()
@@ -114,19 +142,21 @@ class _Fabric:
                 )
         return sockets
 
-    def describe(self, stored: Row) -> SwitchFabric:
+    def describe(self, stored: Stored) -> SwitchFabric:
         ports = defaultdict(list)
         for port, switch in sorted(self.cabled.items()):
             ports[switch].append(port)
-        switches = sorted(self.tree.switches.values(), key=lambda switch: (switch.tier, natural_order(switch.name)))
+        present = {end.guid for link in self.links for end in (link.a, link.b) if end.is_switch}
+        switches = [switch for switch in self.tree.switches.values() if switch.guid in present]
+        switches.sort(key=lambda switch: (switch.tier, natural_order(switch.name)))
         return SwitchFabric(
             subnet=self.subnet.name,
-            source=stored["source"],
-            changed_at=stored["changed_at"],
+            source=stored.source,
+            changed_at=stored.changed_at,
             links=len(self.links),
             nodes=sum(map(bool, self.tree.paths.values())),
             switches=[
-                Switch(guid=s.guid, name=s.name, tier=TIERS[s.tier], group=self.group(s.group), ports=ports[s.guid])
+                Switch(guid=s.guid, name=s.name, tier=TIERS[s.tier], group=s.group, ports=ports[s.guid])
                 for s in switches
             ],
         )
@@ -166,10 +196,10 @@ class Mapper:
             return False
         if not links_json:
             return False
-        fabric = await _with_ports(readers.database, subnet, links_json)
+        fabric = await _with_ports(readers.database, subnet, Cables(links_json))
         digest = await to_thread(fabric.digest)
         async with readers.database.statements() as db:
-            known = await topology.cabling_digest(db, subnet.id)
+            known = await cabling.digest(db, subnet.id)
         if digest != known:
             await _store(readers.database, fabric, "ufm", digest)
         return True
@@ -179,16 +209,14 @@ async def upload(database: Database, subnet_name: str, text: str) -> SwitchFabri
     """The file stands until UFM reports a change."""
     subnet = await _subnet(database, subnet_name)
     try:
-        links = await to_thread(read_ibnetdiscover, text)
+        links_json = await to_thread(lambda: _serialise(read_ibnetdiscover(text)))
     except DiscoveryError as error:
         raise Rejected("invalid_request", str(error)) from None
-    fabric = await _with_ports(database, subnet, await to_thread(_serialise, links))
-    cabled = await to_thread(
-        lambda: [port for node in fabric.nodes for port in node.ports if port.guid in fabric.cabled]
-    )
-    if not any(port.subnet_id in (None, subnet.id) for port in cabled):
+    fabric = await _with_ports(database, subnet, Cables(links_json))
+    if not await to_thread(fabric.reaches_subnet):
         raise Rejected("invalid_request", f"The file has none of {subnet.name}'s ports. Is it from another fabric?")
     await _store(database, fabric, "ibnetdiscover", None)
+    del fabric  # A large one is not kept in memory twice.
     return await describe(database, subnet.name)
 
 
@@ -199,17 +227,28 @@ async def describe(database: Database, subnet_name: str) -> SwitchFabric:
 
 async def plan_of(database: Database, subnet_name: str) -> str:
     fabric, _ = await _load(database, subnet_name)
-    return await to_thread(lambda: cabling.write_plan(fabric.links, fabric.site_ports()))
+    return await to_thread(lambda: write_plan(fabric.links, fabric.site_ports()))
 
 
 async def check(database: Database, subnet_name: str, plan_text: str) -> CablingReport:
     fabric, _ = await _load(database, subnet_name)
 
+    planned = 0
+
+    def plan() -> Iterator[Cable]:
+        nonlocal planned
+        for cable in read_plan(plan_text):
+            planned += 1
+            yield cable
+
     def compare() -> CablingReport:
-        plan = list(cabling.read_plan(plan_text))
-        faults = cabling.check_cabling(plan, fabric.links, fabric.site_ports())
-        report = {"planned": len(plan), "found": len(fabric.links), "faults": faults}
-        return CablingReport.model_validate(report, from_attributes=True)
+        faults = check_cabling(plan(), fabric.links, fabric.site_ports())
+        return CablingReport(
+            planned=planned,
+            found=len(fabric.links),
+            faults=[CablingFault.model_validate(fault, from_attributes=True) for fault in faults[:MAX_FAULTS_LISTED]],
+            counts=Counter(fault.kind for fault in faults),
+        )
 
     try:
         return await to_thread(compare)
@@ -217,10 +256,25 @@ async def check(database: Database, subnet_name: str, plan_text: str) -> Cabling
         raise Rejected("invalid_request", str(error)) from None
 
 
-def _serialise(links: Sequence[Link]) -> str:
+def _serialise(links: Iterable[Link]) -> str:
+    return _json_lines(map(_fields, links))
+
+
+def _json_lines(rows: Iterable[object]) -> str:
     """A line of JSON for each. One call for them all would hold the interpreter, and so the event loop, for seconds."""
-    rows = ((_END_FIELDS(link.a), _END_FIELDS(link.b), link.width, link.speed) for link in links)
-    return b"\n".join(map(to_json, rows)).decode()
+    return b"\n".join(to_json(row) for row in rows).decode()
+
+
+def _lines(text: str) -> list[str]:
+    return text.split("\n") if text else []
+
+
+def _fields(link: Link) -> tuple[object, ...]:
+    return _END_FIELDS(link.a), _END_FIELDS(link.b), link.width, link.speed
+
+
+def _link(a: list[Any], b: list[Any], width: str, speed: str) -> Link:
+    return Link(LinkEnd(*a), LinkEnd(*b), width, speed)
 
 
 async def _subnet(database: Database, name: str) -> DeviceRecord:
@@ -231,27 +285,32 @@ async def _subnet(database: Database, name: str) -> DeviceRecord:
     return subnet
 
 
-async def _with_ports(database: Database, subnet: DeviceRecord, links_json: str) -> _Fabric:
+async def _with_ports(database: Database, subnet: DeviceRecord, cables: Cables) -> _Fabric:
     async with database.statements() as db:
-        return _Fabric(subnet, links_json, await topology.node_ports(db), len(await devices.with_subnets(db, ())) > 1)
+        return _Fabric(subnet, cables, await topology.node_ports(db), len(await devices.with_subnets(db, ())) > 1)
 
 
-async def _load(database: Database, subnet_name: str) -> tuple[_Fabric, Row]:
+async def _load(database: Database, subnet_name: str) -> tuple[_Fabric, Stored]:
     subnet = await _subnet(database, subnet_name)
     async with database.statements() as db:
-        stored = await topology.cabling(db, subnet.id)
+        stored = await cabling.read(db, subnet.id)
     if stored is None:
         raise Rejected(
             "device_unavailable",
             f"No links of {subnet.name} are known. Wait for UFM, or upload ibnetdiscover's output.",
         )
-    return await _with_ports(database, subnet, stored["links"]), stored
+    return await _with_ports(database, subnet, stored.cables), stored
 
 
 async def _store(database: Database, fabric: _Fabric, source: str, digest: str | None) -> None:
+    async with database.statements() as db:
+        before = await cabling.read(db, fabric.subnet.id)
+    if before:
+        fabric = await to_thread(fabric.after, before)
     paths = await to_thread(fabric.paths)
+    cables = replace(fabric.cables, groups=_GROUPS.dump_json(list(fabric.tree.groups)).decode())
     async with database.transaction() as tx:
-        stored = await topology.set_cabling(tx, fabric.subnet.id, source, fabric.links_json, digest)
+        stored = await cabling.write(tx, fabric.subnet.id, source, cables, digest)
         if stored and (moved := await topology.set_paths(tx, paths)):
             detail = f"The switches above {moved} of its nodes have changed."
             await events.append(tx, [NewEvent("subnet.recabled", detail, device=fabric.subnet.name)])

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from fabricmgr.store.database import Queries, Row, Tx, as_json
-from fabricmgr.store.locks import Lock
+from fabricmgr.store.database import Queries, Row, as_json
 
 # Only a node that is named like a placeholder has its ports looked up.
 _HOST = """n.name, d.name AS rack, d.domain_uuid, n.switches, n.chassis, n.tray,
@@ -58,31 +57,6 @@ async def node_ports(db: Queries) -> str:
         ) nodes WHERE ports IS NOT NULL
     """
     return str(await db.value(sql))
-
-
-async def cabling(db: Queries, subnet_id: int) -> Row | None:
-    return await db.row("SELECT source, changed_at, links FROM cabling WHERE subnet_id = :subnet", subnet=subnet_id)
-
-
-async def cabling_digest(db: Queries, subnet_id: int) -> str | None:
-    digest: str | None = await db.value("SELECT digest FROM cabling WHERE subnet_id = :subnet", subnet=subnet_id)
-    return digest
-
-
-async def set_cabling(tx: Tx, subnet_id: int, source: str, links: str, digest: str | None) -> bool:
-    """False if the subnet has left the site. With no digest, that of UFM's last reading is kept."""
-    await tx.run(f"SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)")
-    changed = await tx.run(
-        """INSERT INTO cabling (subnet_id, source, links, digest)
-        SELECT id, :source, :links, coalesce(:digest, '') FROM devices WHERE id = :subnet
-        ON CONFLICT (subnet_id) DO UPDATE
-        SET source = :source, links = :links, digest = coalesce(:digest, cabling.digest), changed_at = now()""",
-        subnet=subnet_id,
-        source=source,
-        links=links,
-        digest=digest,
-    )
-    return bool(changed)
 
 
 async def set_paths(db: Queries, paths: Mapping[int, Sequence[str]]) -> int:

@@ -1,10 +1,11 @@
 """The event log, by the page or as it grows."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import httpx
+from httpx_sse import EventSource, ServerSentEvent
 
 from fabricmgr.client.base import Connection
 from fabricmgr.client.errors import ClientError, Unreachable
@@ -45,10 +46,10 @@ class Events(Connection):
                 headers = {"Last-Event-ID": None if after is None else str(after)}
                 with closing(self.request("GET", "/events", params=filters, headers=headers, stream=True)) as stream:
                     connected, failures = True, 0
-                    for message in _messages(self._lines(stream)):
-                        after = int(message["id"]) if "id" in message else after
-                        if message.get("data"):
-                            yield Event.model_validate_json(message["data"])
+                    for message in self._messages(stream):
+                        after = int(message.id) if message.id else after
+                        if message.data:
+                            yield Event.model_validate_json(message.data)
             except ClientError as error:
                 if not (connected and is_outage(error)):
                     raise
@@ -57,24 +58,9 @@ class Events(Connection):
                 failures += 1
             time.sleep(min(0.2 * (failures + 1), 5))
 
-    def _lines(self, stream: httpx.Response) -> Iterator[str]:
-        # Not iter_lines(): it also breaks at Unicode's line separators, which an event's text may hold.
-        rest = ""
+    def _messages(self, stream: httpx.Response) -> Iterator[ServerSentEvent]:
+        """Yield each server-sent event. One that was cut short is dropped, and comes again on resuming."""
         try:
-            for chunk in stream.iter_text():
-                *lines, rest = (rest + chunk).split("\n")
-                yield from (line.removesuffix("\r") for line in lines)
+            yield from EventSource(stream).iter_sse()
         except httpx.RequestError as error:
             raise Unreachable(f"The connection to {self.url} was lost: {error}") from error
-
-
-def _messages(lines: Iterable[str]) -> Iterator[dict[str, str]]:
-    """The fields of each server-sent event. One that was cut short is dropped, and comes again on resuming."""
-    fields: dict[str, str] = {}
-    for line in lines:
-        if line:
-            name, _, value = line.partition(":")
-            fields[name] = value.removeprefix(" ")
-        else:
-            yield fields
-            fields = {}

@@ -103,6 +103,14 @@ async def test_following_loses_and_repeats_nothing_across_a_restart(client, rela
     stream.close()
 
 
+async def test_an_event_may_hold_any_line_separator(client, api):
+    reason = "one\u2028two\x85three\r\nfour"
+    ok(await api.post("/cordon", json={"racks": ["rack00"], "reason": reason}))
+    stream = client.follow_events(0, type="maintenance")
+    assert (await asyncio.to_thread(next, stream)).detail.endswith(reason)
+    stream.close()
+
+
 async def test_the_documented_example_runs(api, monkeypatch):
     monkeypatch.setenv("FABRICMGR_URL", api.url)
     monkeypatch.setenv("FABRICMGR_TOKEN", ADMIN_TOKEN)

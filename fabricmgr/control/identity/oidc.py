@@ -1,6 +1,9 @@
 """Sign-in through an OpenID Connect provider: bearer JWTs for the API, and the code flow for the console.
 
 Whatever goes wrong is raised as `Rejected`.
+
+joserfc checks every token. Authlib's OpenID client (1.10) is not used, because it keeps trusting a key that the
+provider has withdrawn, refuses every token if one published key has an unknown curve, and deprecates httpx.
 """
 
 import asyncio

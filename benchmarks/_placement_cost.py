@@ -10,7 +10,7 @@ from functools import partial
 import uvloop
 from rich.table import Table
 
-from fabricmgr.control.operations.placement import Grow
+from fabricmgr.control.operations.placement import grow
 from fabricmgr.domain.devices import Endpoint, Partition
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.domain.placement import choose_racks
@@ -69,7 +69,7 @@ async def measure(database_url: str, controller_address: str) -> dict[str, list[
         await connection.execute("INSERT INTO stale_space VALUES (4), (8)")  # as the last allocation would leave it
         async with database.transaction() as tx:
             with timing("placement with its queries"):
-                await Grow(COUNT)(tx, tenant)
+                await grow(tx, tenant, COUNT)
             racks = await space.racks(tx, tenant.id)
         with timing("the placement function"):
             choose_racks(racks, COUNT)

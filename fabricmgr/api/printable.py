@@ -3,6 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import Response
 
+from fabricmgr.domain.kinds import KINDS
 from fabricmgr.models.evidence import IsolationReport
 
 _TEMPLATES = Environment(
@@ -12,5 +13,5 @@ _HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-in
 
 
 def page(report: IsolationReport) -> Response[str]:
-    html = _TEMPLATES.get_template("isolation-report.html").render(report=report)
+    html = _TEMPLATES.get_template("isolation-report.html").render(report=report, kinds=KINDS)
     return Response(html, media_type="text/html", headers=_HEADERS)

@@ -5,8 +5,8 @@ from litestar import Response
 from fabricmgr.api.call import Call
 from fabricmgr.api.problems import OperationFailed
 from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.models.tenants import Operation
 
 

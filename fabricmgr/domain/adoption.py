@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fabricmgr.domain.devices import DEFAULT_PARTITION, Member, Partition
+from fabricmgr.domain.devices import Member, Partition
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, PKeyPolicy, split_nodes
+from fabricmgr.domain.kinds import PKEY
 from fabricmgr.domain.planner import desired, fence_name, needs_pkey
 
 
@@ -24,17 +25,16 @@ class Sighting:
 
     @property
     def is_pkey(self) -> bool:
-        return self.device.kind == "subnet"
+        return self.device.partitions is PKEY
 
     @property
     def is_default(self) -> bool:
-        return not self.is_pkey and self.partition.number == DEFAULT_PARTITION
+        return self.partition.number == self.device.partitions.factory_default
 
     @property
     def lasting_name(self) -> str | None:
-        """Its name, if we could make it again under that. UFM holds names that its API does not take."""
-        name = self.partition.name
-        return None if self.is_pkey and not re.fullmatch("[A-Za-z0-9_]+", name or "") else name
+        """Its name, if we could make it again under that."""
+        return self.partition.name if self.device.partitions.can_create(self.partition.name) else None
 
     def places(self) -> list[tuple[int, Member]]:
         return [(self.device.id, member) for member in sorted(self.partition.members)]
@@ -76,8 +76,8 @@ class Fabric:
         places = (place for sighting in sightings for place in sighting.places() if place in self._gpu_at)
         return list({gpu.id: gpu for gpu in map(self._gpu_at.__getitem__, places)}.values())
 
-    def strange_members(self, sighting: Sighting) -> list[Member]:
-        """Those that are no GPU or port of the site document."""
+    def unknown_members(self, sighting: Sighting) -> list[Member]:
+        """The members that are no GPU or port of the site document."""
         return [member for device_id, member in sighting.places() if (device_id, member) not in self._gpu_at]
 
     def around(self, gpus: Iterable[Gpu]) -> list[Sighting]:
@@ -98,7 +98,7 @@ class Fabric:
             yield group
 
     def tenant_gpus(self, group: Sequence[Sighting]) -> list[Gpu]:
-        """Those in its NVLink partitions, and the HGX ones that have only a PKey to go by."""
+        """The GPUs in a group's NVLink partitions, and the HGX ones that have only a PKey to go by."""
         in_pkeys = self.gpus_in(each for each in group if each.is_pkey)
         return [*self.gpus_in(each for each in group if not each.is_pkey), *(gpu for gpu in in_pkeys if gpu.hgx)]
 
@@ -141,7 +141,7 @@ class Fabric:
         if not partition.members:
             yield f"{sighting} is empty"
         if not sighting.is_pkey:
-            if nameless := self.strange_members(sighting):
+            if nameless := self.unknown_members(sighting):
                 yield f"{sighting} has GPUs that no node of the site document names: {some(nameless)}"
             return
         if outside := sorted(partition.members - ports):

@@ -1,16 +1,16 @@
-"""Set one reading of a device beside our records. The reconcilers and the live audit both judge by this."""
+"""Compare one reading of a device with our records. The reconcilers and the live audit both judge by this."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
-from fabricmgr.domain.devices import DEFAULT_PARTITION, DefaultPKey, Member, Partition
-from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.devices import DefaultPKey, Member, Partition
+from fabricmgr.domain.inventory import DeviceRecord, Fence, TenantRef
 
 Severity: TypeAlias = Literal["breach", "unverified", "warning"]
 Verdict: TypeAlias = Literal["breached", "unverified", "isolated"]
-Owners: TypeAlias = Mapping[Member, str]
+Owners: TypeAlias = Mapping[Member, TenantRef]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,26 @@ class Finding:
     partition: int | None = None
     intended: tuple[Member, ...] = ()
     observed: tuple[Member, ...] = ()
+    tenant_ids: tuple[int, ...] = ()  # of those that are not deleted; the names in `tenants` are only for people
+
+    @classmethod
+    def about(
+        cls,
+        tenants: Iterable[TenantRef],
+        code: str,
+        severity: Severity,
+        device: str,
+        detail: str,
+        partition: int | None = None,
+        *,
+        intended: Iterable[Member] = (),
+        observed: Iterable[Member] = (),
+    ) -> Self:
+        concerned = sorted(set(tenants))
+        names, ids = tuple(map(str, concerned)), tuple(each.id for each in concerned if not each.deleted)
+        return cls(
+            code, severity, device, names, detail, partition, tuple(sorted(intended)), tuple(sorted(observed)), ids
+        )
 
 
 def verdict(findings: Iterable[Finding]) -> Verdict:
@@ -42,8 +62,7 @@ class Comparison:
 
     @property
     def default_partition(self) -> Partition | None:
-        factory = (each for each in self.foreign if self.device.kind == "rack" and each.number == DEFAULT_PARTITION)
-        return next(factory, None)
+        return next((each for each in self.foreign if each.number == self.device.partitions.factory_default), None)
 
     def suspects(self) -> frozenset[Member]:
         """The members whose owners `findings` needs to know."""
@@ -63,22 +82,20 @@ class Comparison:
             return
         name = self.device.spell(fence.number)
 
-        def finding(code: str, severity: Severity, detail: str, others: Set[str] = frozenset()) -> Finding:
-            tenants, intended = _sorted({fence.tenant, *others}), _sorted(fence.members)
-            return Finding(code, severity, self.device.name, tenants, detail, fence.number, intended, _sorted(observed))
+        def finding(code: str, severity: Severity, detail: str, others: Iterable[TenantRef] = ()) -> Finding:
+            tenants, members = {fence.owner, *others}, {"intended": fence.members, "observed": observed}
+            return Finding.about(tenants, code, severity, self.device.name, detail, fence.number, **members)
 
-        if strangers := observed - fence.tolerated:
-            others = _tenants(strangers, owners)
-            # The strangers' owners are told too, so this leaves out the number, which is not theirs to know.
-            kind = "PKey" if self.device.kind == "subnet" else "partition"
+        if extra := observed - fence.tolerated:
+            # The extra members' owners are told too, so this leaves out the number, which is not theirs to know.
             if fence.retired:
-                detail = f"A deleted {kind} is back, with {self._count(observed)}."
+                detail = f"A deleted {self.device.partitions.noun} is back, with {self._count(observed)}."
             else:
-                detail = f"A tenant's {kind} has {self._count(strangers)} too many."
-            yield finding("late_write" if fence.retired else "extra_member", "breach", detail, others)
+                detail = f"A tenant's {self.device.partitions.noun} has {self._count(extra)} too many."
+            yield finding("late_write" if fence.retired else "extra_member", "breach", detail, _tenants(extra, owners))
         if fence.claimed:
             return  # it is on its way from one set of members to another
-        if leftovers := observed - fence.members - strangers:
+        if leftovers := observed - fence.members - extra:
             yield finding("leftover_member", "warning", f"The {name} still has {self._count(leftovers)} to let go.")
         if seen is None:
             yield finding("partition_missing", "warning", f"The {name} is gone.")
@@ -95,65 +112,64 @@ class Comparison:
         else:
             code = "foreign_partition"
             detail = f"Someone else's {self.device.spell(partition.number)} holds {self._count(caught)} of tenants."
-        tenants = _sorted(_tenants(caught, owners))
-        yield Finding(code, "breach", self.device.name, tenants, detail, partition.number, (), _sorted(caught))
+        yield Finding.about(
+            _tenants(caught, owners), code, "breach", self.device.name, detail, partition.number, observed=caught
+        )
 
     def _judge_shared(self, partition: Partition, owners: Owners) -> Iterator[Finding]:
         tenants = _tenants(partition.members, owners)
         if len(tenants) > 1 and (full := (partition.members - partition.limited) & owners.keys()):
             name = self.device.spell(partition.number)
             detail = f"The shared {name} lets tenants talk to each other. Make their ports limited members."
-            yield Finding(
-                "shared_pkey", "breach", self.device.name, _sorted(tenants), detail, partition.number, (), _sorted(full)
+            yield Finding.about(
+                tenants, "shared_pkey", "breach", self.device.name, detail, partition.number, observed=full
             )
 
     def _count(self, members: Set[Member]) -> str:
-        return f"{len(members)} {'port' if self.device.kind == 'subnet' else 'GPU'}{'s' * (len(members) != 1)}"
+        return f"{len(members)} {self.device.partitions.member}{'s' * (len(members) != 1)}"
 
 
 def compare(
     device: DeviceRecord, fences: Iterable[Fence], partitions: Iterable[Partition], reading_age_s: float
 ) -> Comparison:
     """Pair each partition with its record. The records must have been fetched after the reading."""
-    unclaimed = {partition.number: partition for partition in partitions}
+    unmatched = {partition.number: partition for partition in partitions}
     ours: list[tuple[Fence, Partition | None]] = []
     changed: list[tuple[Fence, Partition | None]] = []
     # A tenant's PKey comes back under its old name, so the live record gets the first look.
     for fence in sorted(fences, key=lambda fence: (fence.retired, -fence.id)):
-        candidate = unclaimed.get(fence.number)
-        seen = unclaimed.pop(fence.number) if candidate and fence.owns(candidate) else None
+        candidate = unmatched.get(fence.number)
+        seen = unmatched.pop(fence.number) if candidate and fence.owns(candidate) else None
         if fence.age_s < reading_age_s:
             changed.append((fence, seen))
         elif seen or not fence.retired or fence.unsettled_until:
             ours.append((fence, seen))
     others: dict[bool, list[Partition]] = defaultdict(list)
-    for number, partition in sorted(unclaimed.items()):
+    for number, partition in sorted(unmatched.items()):
         others[number in device.shared_pkeys].append(partition)
     foreign, shared = others[False], others[True]
-    external = _strangers(ours).union(*(partition.members for partition in foreign))
-    return Comparison(device, ours, changed, foreign, shared, external, unclear=_strangers(changed))
+    external = _extra_members(ours).union(*(partition.members for partition in foreign))
+    return Comparison(device, ours, changed, foreign, shared, external, unclear=_extra_members(changed))
 
 
-def judge_default_pkey(subnet: str, default: DefaultPKey, owners: Owners, everyone: Iterable[str]) -> Iterator[Finding]:
-    """Every port is in the default PKey, so one full member there gets round all the others."""
+def judge_default_pkey(
+    subnet: str, default: DefaultPKey, owners: Owners, everyone: Iterable[TenantRef]
+) -> Iterator[Finding]:
+    """Find full members of the default PKey. Every port is in it, so one full member can reach them all."""
     if default.membership == "full":
         detail = "The default PKey joins all tenants. Set default_membership = limited in UFM's gv.cfg and restart UFM."
-        yield Finding("default_pkey_full", "breach", subnet, _sorted(everyone), detail)
+        yield Finding.about(everyone, "default_pkey_full", "breach", subnet, detail)
     elif full := default.full_members & owners.keys():
         detail = "Tenants' ports are full members of the default PKey, and can reach every port. Make them limited."
-        yield Finding("default_pkey_full", "breach", subnet, _sorted(everyone), detail, observed=_sorted(full))
+        yield Finding.about(everyone, "default_pkey_full", "breach", subnet, detail, observed=full)
     elif default.membership is None:
         detail = "UFM does not report the default PKey's membership. It does from version 6.19."
-        yield Finding("default_pkey_unknown", "unverified", subnet, _sorted(everyone), detail)
+        yield Finding.about(everyone, "default_pkey_unknown", "unverified", subnet, detail)
 
 
-def _strangers(pairs: Iterable[tuple[Fence, Partition | None]]) -> frozenset[Member]:
+def _extra_members(pairs: Iterable[tuple[Fence, Partition | None]]) -> frozenset[Member]:
     return frozenset(member for fence, seen in pairs if seen for member in seen.members - fence.tolerated)
 
 
-def _tenants(members: Iterable[Member], owners: Owners) -> set[str]:
+def _tenants(members: Iterable[Member], owners: Owners) -> set[TenantRef]:
     return {owners[member] for member in members if member in owners}
-
-
-def _sorted(things: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(things))

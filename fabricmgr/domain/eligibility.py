@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord, split_nodes
+from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER, DeviceRecord, Gpu, Obstacle, TenantRecord, split_nodes
+
+_OBSTACLES: dict[Obstacle, str] = {
+    "foreign_partition": "is in an NVLink partition that is not ours",
+    "foreign_pkey": "has a port in a PKey that is not ours (list it under `shared_pkeys` if it belongs there)",
+    "cordoned": "is cordoned ({gpu.cordon})",
+    "unhealthy": "is not healthy ({gpu.health})",
+    "view_only": "is in a rack that is view-only",
+    "rack_down": "is in a rack that cannot be read",
+    "paused": "is in a rack to which writes are paused",
+}
 
 
 def check_writable(
@@ -26,7 +36,7 @@ def check_writable(
 
 
 def check_watched(subnets: Iterable[DeviceRecord], stale_after_s: float) -> None:
-    """UFM lets a port into any number of PKeys. Only its reconciler's reading tells us that a port is in no other."""
+    """Refuse a subnet with no recent reading. UFM lets a port into many PKeys, and only a reading shows that."""
     for subnet in subnets:
         if (subnet.reading_age_s or 0) > stale_after_s:
             raise Rejected(
@@ -47,24 +57,18 @@ def check_available(tenant: TenantRecord, joining: Iterable[Gpu]) -> None:
 def _why_unavailable(gpu: Gpu, tenant: TenantRecord) -> str | None:
     if gpu.holder_id not in (None, tenant.id):
         return f"belongs to {gpu.holder}" if gpu.committed else f"is held for a change to {gpu.holder}"
-    if gpu.external:
-        return "is in an NVLink partition that is not ours"
-    if any(port.external for port in gpu.ports):
-        return "has a port in a PKey that is not ours (list it under `shared_pkeys` if it belongs there)"
-    if gpu.cordon is not None:
-        return f"is cordoned ({gpu.cordon})"
-    if gpu.health != "healthy":
-        return f"is not healthy ({gpu.health})"
-    return None
+    return gpu.obstacle and _OBSTACLES[gpu.obstacle].format(gpu=gpu)
 
 
-def check_quota(tenant: TenantRecord, before: int, after: int) -> None:
+def check_quota(tenant: TenantRecord, counted_before: int, after: int, unwiped: int) -> None:
+    """GPUs that await a wipe count against the limit, or a tenant could take a whole site out of use by releasing."""
     # A tenant above a limit that was lowered may still shrink or swap.
-    if tenant.gpu_limit is not None and after > max(tenant.gpu_limit, before):
+    if tenant.gpu_limit is not None and after + unwiped > max(tenant.gpu_limit, counted_before):
+        waiting = f", with {unwiped} more that await a wipe," if unwiped else ""
         raise Rejected(
             "quota_exceeded",
-            f"{tenant.name} would have {after} GPUs and its limit is {tenant.gpu_limit}. "
-            "Ask for fewer, or have the limit raised.",
+            f"{tenant.name} would have {after} GPUs{waiting} and its limit is {tenant.gpu_limit}. "
+            f"Ask for fewer, {'wait for the wipe, ' if unwiped else ''}or have the limit raised.",
         )
 
 
@@ -85,6 +89,11 @@ def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -
                 raise Rejected("no_ports", f"Two UFMs list port {port.guid} of {gpu}. Check the subnets' addresses.")
             if port.external:
                 raise Rejected("gpu_unavailable", f"Port {port.guid} of {gpu} is in another PKey. Take it out first.")
+
+
+def controller_warnings(racks: Iterable[DeviceRecord]) -> Iterator[str]:
+    if unhealthy := [rack.name for rack in racks if rack.health in UNHEALTHY_CONTROLLER]:
+        yield f"The controller of {some(unhealthy)} reports itself unhealthy, so the fence there cannot be verified."
 
 
 def warnings(

@@ -7,12 +7,20 @@ from datetime import datetime
 from typing import Literal, TypeAlias
 
 from fabricmgr.domain.devices import Member, Partition
+from fabricmgr.domain.kinds import KINDS, PartitionKind
 
 PKeyPolicy: TypeAlias = Literal["spanning", "always"]
 Mode: TypeAlias = Literal["manage", "observe"]
 DeviceKind: TypeAlias = Literal["rack", "subnet"]
 DeviceState: TypeAlias = Literal["connecting", "ready", "unavailable"]
 GpuState: TypeAlias = Literal["free", "allocated", "held", "external", "unavailable"]
+Obstacle: TypeAlias = Literal[
+    "foreign_partition", "foreign_pkey", "cordoned", "unhealthy", "view_only", "rack_down", "paused"
+]
+"""Why a GPU cannot be given to a tenant, apart from another one having it."""
+
+UNHEALTHY_CONTROLLER = ("unhealthy", "unhealthy_db_corrupted")
+"""The healths in which a controller's own account of its rack cannot be relied on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +42,18 @@ class DeviceRecord:
     max_partitions: int
     shared_pkeys: Sequence[int]
     reading_age_s: float | None = None
+    health: str | None = None  # what a controller says of itself
+
+    @property
+    def partitions(self) -> PartitionKind:
+        return KINDS[self.kind]
 
     def partition_id(self, number: int) -> int | str:
-        return hex(number) if self.kind == "subnet" else number
+        return self.partitions.id(number)
 
     def spell(self, number: int) -> str:
         """A partition of this device, as people say it."""
-        return f"{'PKey' if self.kind == 'subnet' else 'partition'} {self.partition_id(number)}"
+        return f"{self.partitions.noun} {self.partition_id(number)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,18 +80,32 @@ class Gpu:
     holder_id: int | None = None
     holder: str | None = None
     committed: bool = False  # its holder has it, as opposed to it being kept from others for now
+    awaiting_wipe: bool = False
+    obstacle: Obstacle | None = None
 
     def __str__(self) -> str:
         return f"{self.node}:{self.index}"
 
     def belongs_to(self, tenant_id: int) -> bool:
-        """False for one that is only held for that tenant."""
+        """Whether the tenant has this GPU, as opposed to it only being held for that tenant."""
         return self.committed and self.holder_id == tenant_id
 
     def places(self) -> list[tuple[int, Member]]:
         """Each device that can fence this GPU, with what that device calls it."""
         places = [(port.subnet_id, port.guid) for port in self.ports if port.subnet_id is not None]
         return [(self.rack_id, self.location), *places] if self.location else places
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class TenantRef:
+    """A tenant, living or deleted. Only the id identifies it, since a new tenant can take a deleted one's name."""
+
+    name: str
+    id: int
+    deleted: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} (deleted)" if self.deleted else self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +115,10 @@ class TenantRecord:
     pkey_policy: PKeyPolicy | None  # None follows the site
     gpu_limit: int | None
     revision: int
+
+    @property
+    def ref(self) -> TenantRef:
+        return TenantRef(self.name, self.id)
 
     @property
     def etag(self) -> str:
@@ -106,28 +137,34 @@ class Fence:
     name: str
     multicast_limit: int = 0
     members: frozenset[Member] = frozenset()  # what the tenant's committed GPUs call for
-    footprint: frozenset[Member] = frozenset()  # those, and whatever our own writes may have left there
+    possible_members: frozenset[Member] = frozenset()  # those, and whatever our own writes may have left
     unsettled_until: datetime | None = None  # until when a write may land; cleared by a clean reading after it
     settles_in_s: float | None = None
     unnamed: bool = False  # adopted under a name that we could not give it again
     retired: bool = False  # deleted, and remembered so that a very late write is recognised
     claimed: bool = False
-    owed: bool = False  # a rollback is waiting for it
+    rollback_waits: bool = False  # an operation's rollback is not complete until it reads clean
     age_s: float = 0  # since this record last changed
     health: str = "healthy"
     error: str | None = None
+    tenant_deleted: bool = False
+
+    @property
+    def owner(self) -> TenantRef:
+        return TenantRef(self.tenant, self.tenant_id, self.tenant_deleted)
 
     @property
     def due(self) -> bool:
-        """No write can land any more, so one clean reading settles it."""
+        """Whether the time for late writes has passed, so that one clean reading settles it."""
         return self.settles_in_s is not None and self.settles_in_s <= 0
 
     @property
     def tolerated(self) -> frozenset[Member]:
         """Members that are no breach: the tenant has them, or they are held from everyone else."""
-        return self.footprint if self.unsettled_until and not self.retired else self.members
+        return self.possible_members if self.unsettled_until and not self.retired else self.members
 
     def owns(self, partition: Partition) -> bool:
+        """Whether a partition that was read is the one that this records."""
         if partition.number != self.number:
             return False
         if partition.name == self.name:
@@ -135,7 +172,7 @@ class Fence:
         if partition.name is not None and not self.unnamed:
             return False
         # With no name to go by, what we put in it has to identify it.
-        ours = partition.members & self.footprint
+        ours = partition.members & self.possible_members
         return bool(ours) and (bool(self.members) or ours == partition.members)
 
 

@@ -12,7 +12,7 @@ from fabricmgr.domain.inventory import Gpu, PKeyPolicy
 
 
 def needs_pkey(gpus: Collection[Gpu], policy: PKeyPolicy) -> bool:
-    """NVLink ends at a rack, or at the node in an HGX group. Beyond it only InfiniBand joins GPUs."""
+    """Whether these GPUs need a PKey. NVLink ends at a rack, or at the node in an HGX group."""
     islands = {gpu.node if gpu.hgx else gpu.rack_id for gpu in gpus}
     return len(islands) > (0 if policy == "always" else 1)
 
@@ -31,9 +31,9 @@ def desired(gpus: Collection[Gpu], policy: PKeyPolicy) -> Mapping[int, frozenset
 @dataclass(frozen=True, slots=True)
 class Target:
     members: frozenset[Member]
-    excused: Set[Member] = frozenset()  # vanished, or in another partition: welcome to stay, but never added
-    owed: Set[Member] = frozenset()  # excused, but a rollback is not complete without them
-    doubted: Set[Member] = frozenset()  # ports that UFM does not list: excused if it refuses them
+    never_add: Set[Member] = frozenset()  # These are missing, or in another partition. They may stay if they are in.
+    must_return: Set[Member] = frozenset()  # A rollback is not complete without these, though they cannot be added.
+    unlisted: Set[Member] = frozenset()  # The device does not list these, so they are dropped if it refuses them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ def diff(target: Target, observed: Partition | None, removal_limit: int | None =
     """The writes that turn what was read into the target. Removals come first, since they close a breach."""
     if observed and observed.members and observed.members == target.members and not observed.misflagged:
         return []
-    required = target.members.difference(target.excused)
+    required = target.members.difference(target.never_add)
     if observed is None:
         return [Write("create", required)] if required else []
     if not target.members:

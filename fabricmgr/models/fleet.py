@@ -72,6 +72,11 @@ class Gpu(Output):
     health: str
     tenant: str | None
     state: str = Field(description="free, allocated, held, external or unavailable.")
+    obstacle: str | None = Field(
+        None,
+        description="Why a GPU that no tenant has cannot be given: foreign_partition, foreign_pkey, cordoned, "
+        "unhealthy, view_only, rack_down or paused.",
+    )
     held_for: str | None = Field(description="The tenant whose change keeps a held GPU out of the pool.")
     awaiting_wipe: bool
     cordon: str | None

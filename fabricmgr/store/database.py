@@ -5,7 +5,7 @@ them through SQLAlchemy too would take a large share of its CPU time.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
@@ -16,7 +16,9 @@ from sqlalchemy import make_url, text
 
 from fabricmgr.domain.errors import Rejected
 
+T = TypeVar("T")
 Row: TypeAlias = Mapping[Any, Any]
+"""Only for use within `store`, whose functions return typed values."""
 
 CONNECTION_ERRORS = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 # SQLSTATE classes that say "not now" and nothing about the statement: connection, rollback, resources, shutdown.
@@ -57,6 +59,13 @@ class Queries:
 
     async def row(self, sql: str, /, **parameters: object) -> Row | None:
         return next(iter(await self.rows(sql, **parameters)), None)
+
+    async def all(self, kind: Callable[..., T], sql: str, /, **parameters: object) -> list[T]:
+        """Build a `kind` from each row, whose columns are named after its fields."""
+        return [kind(**row) for row in await self._connection.fetch(*self.bind(sql, parameters))]
+
+    async def first(self, kind: Callable[..., T], sql: str, /, **parameters: object) -> T | None:
+        return next(iter(await self.all(kind, sql, **parameters)), None)
 
     async def values(self, sql: str, /, **parameters: object) -> Sequence[Any]:
         return [row[0] for row in await self._connection.fetch(*self.bind(sql, parameters))]

@@ -26,16 +26,16 @@ def leave_ports_behind():
         return [each for each in writes if each.verb in ("create", "add") or not min(each.members).startswith("0x")]
 
     converge.diff = reconciler.diff = diff
-    audit._strangers = lambda _: frozenset()  # or we would notice them, and not hand their GPUs out
+    audit._extra_members = lambda _: frozenset()  # or we would notice them, and not hand their GPUs out
 
 
 @breaks("removed what is kept")
 def rebuild_to_grow():
-    def target(leg, phase):
-        sound = sound_target(leg, phase)
-        return replace(sound, members=leg.after - leg.before) if phase == "add" else sound
+    def target(change, phase):
+        sound = sound_target(change, phase)
+        return replace(sound, members=change.after - change.before) if phase == "add" else sound
 
-    sound_target, saga.Leg.target = saga.Leg.target, target
+    sound_target, saga.PartitionChange.target = saga.PartitionChange.target, target
 
 
 @breaks("acknowledged change lost")

@@ -10,17 +10,17 @@ members = st.frozensets(st.sampled_from("abcdefgh"))
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(members, members, st.none() | members, members, st.integers(1, 3))
-def test_the_writes_reach_the_target_and_never_touch_a_member_that_is_right(wanted, excused, held, misflagged, limit):
+def test_the_writes_reach_the_target_and_never_touch_a_member_that_is_right(wanted, never_add, held, misflagged, limit):
     observed = None if held is None else Partition(1, "x", held, misflagged & held)
     now = held
-    for write in diff(Target(wanted, excused), observed, limit):
+    for write in diff(Target(wanted, never_add), observed, limit):
         if write.verb in ("create", "add"):
-            assert write.members and write.members <= wanted - excused - ((held or set()) - misflagged)
+            assert write.members and write.members <= wanted - never_add - ((held or set()) - misflagged)
             now = (now or frozenset()) | write.members
         else:
             assert write.members.isdisjoint(wanted) and (write.verb == "delete" or 0 < len(write.members) <= limit)
             now = None if write.verb == "delete" else now - write.members
-    assert wanted - excused <= (now or set()) <= wanted
+    assert wanted - never_add <= (now or set()) <= wanted
     assert wanted or now is None
 
 

@@ -12,13 +12,13 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.api.ones import views, wire
 from fabricmgr.api.ones.wire import Fault, Json, success
 from fabricmgr.api.problems import OperationFailed
-from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations import changes, coordinator, tenancy
+from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import validated
-from fabricmgr.models.tenants import NewTenant, Operation, Selector
+from fabricmgr.models.tenants import Allocation, NewTenant, Operation, Selector
 from fabricmgr.store.paging import Paging
 
 ALL = "/fabrics/{fabric:str}/tenants"
@@ -53,17 +53,17 @@ async def get_tenant(request: Call, name: FromPath[str]) -> Json:
 @delete(ONE, opt=needs(Right.OPERATE), status_code=200)
 async def delete_tenant(request: Call, name: FromPath[str]) -> Response[Json]:
     validated(wire.Write, await request.json() if await request.body() else {})
-    return await _run(request, tenancy.deletion(name, force=False))
+    return await _run(request, changes.delete(name, force=False))
 
 
 @patch(ONE, opt=needs(Right.OPERATE))
 async def change_servers(request: Call, name: FromPath[str], data: JSONBody[wire.Servers]) -> Response[Json]:
-    return await _run(request, _change(name, data.operation, data.selectors()))
+    return await _run(request, _change(request, name, data.operation, data.selectors()))
 
 
 @post(f"{ONE}/gpus", opt=needs(Right.OPERATE), status_code=200)
 async def change_gpus(request: Call, fabric: FromPath[str], name: FromPath[str], data: JSONBody[wire.Gpus]) -> Json:
-    change = _change(name, data.operation, data.selectors())
+    change = _change(request, name, data.operation, data.selectors())
     operation = await coordinator.submit(request.plane.fencing, request.caller, change)
     if operation.state != "succeeded":
         raise OperationFailed(operation)
@@ -106,8 +106,8 @@ async def get_operation(request: Call, id: FromPath[UUID]) -> Json:
     return views.operation(plane, creation)
 
 
-def _change(tenant: str, operation: Literal["ADD", "DELETE"], gpus: list[Selector]) -> Change:
-    return Change("allocate", tenant, add=gpus) if operation == "ADD" else Change("release", tenant, remove=gpus)
+def _change(request: Call, tenant: str, operation: Literal["ADD", "DELETE"], gpus: list[Selector]) -> Change:
+    return (changes.allocate if operation == "ADD" else changes.release)(request.caller, tenant, Allocation(gpus=gpus))
 
 
 def _is_async(request: Call) -> bool:

@@ -7,7 +7,7 @@ from fabricmgr.api import replies
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.openapi import CHANGE_RESPONSES
 from fabricmgr.api.params import Abandon, Asked
-from fabricmgr.control.operations import replacement
+from fabricmgr.control.operations import changes
 from fabricmgr.control.recovery import differences
 from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
@@ -57,4 +57,4 @@ async def replace_tray(
     request: Call, name: FromPath[str], data: JSONBody[Replacement], options: Asked, abandon: Abandon = None
 ) -> Response[Operation]:
     """Swap the tenant's GPUs on one tray for a spare's, in one operation, and cordon that tray."""
-    return await replies.run(request, replacement.change(request.caller, name, data, abandon or ()), options)
+    return await replies.run(request, changes.replace_tray(name, data, abandon), options)

@@ -10,8 +10,7 @@ from fabricmgr.api import replies
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.openapi import CHANGE_RESPONSES
 from fabricmgr.api.params import Abandon, Asked, IfMatch, Paged
-from fabricmgr.control.operations import placement, tenancy
-from fabricmgr.control.operations.planning import Change
+from fabricmgr.control.operations import changes, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Page
 from fabricmgr.models.tenants import Allocation, GpuSet, NewTenant, Operation, Resize, Tenant, TenantPatch
@@ -65,7 +64,7 @@ async def delete_tenant(
     abandon: Abandon = None,
 ) -> Response[Operation | None]:
     """Delete a tenant and end its tokens. 200 answers a dry run."""
-    reply = await replies.run(request, tenancy.deletion(name, force=force, abandon=abandon), options)
+    reply = await replies.run(request, changes.delete(name, force=force, abandon=abandon), options)
     if reply.content.state == "succeeded":
         return Response(None, status_code=204)
     return Response(reply.content, status_code=reply.status_code, headers=reply.headers)
@@ -76,12 +75,7 @@ async def allocate(
     request: Call, name: FromPath[str], data: JSONBody[Allocation], options: Asked
 ) -> Response[Operation]:
     """Give the tenant more GPUs, by name or by count."""
-    if data.count:
-        return await replies.run(
-            request, Change("allocate", name, choose=placement.Grow(data.count, data.segment)), options
-        )
-    request.caller.require(Right.OPERATE)
-    return await replies.run(request, Change("allocate", name, add=data.gpus or ()), options)
+    return await replies.run(request, changes.allocate(request.caller, name, data), options)
 
 
 @post(f"{ONE}/release", opt=needs(Right.RESIZE), tags=TAGS, status_code=200, responses=CHANGE_RESPONSES)
@@ -89,11 +83,7 @@ async def release(
     request: Call, name: FromPath[str], data: JSONBody[Resize], options: Asked, abandon: Abandon = None
 ) -> Response[Operation]:
     """Take GPUs back, by name or by count."""
-    if data.gpus or abandon:
-        request.caller.require(Right.OPERATE)
-    choose = placement.Shrink(data.count) if data.count else None
-    change = Change("release", name, remove=data.gpus or (), choose=choose, abandon=abandon or ())
-    return await replies.run(request, change, options)
+    return await replies.run(request, changes.release(request.caller, name, data, abandon), options)
 
 
 @put(f"{ONE}/gpus", opt=needs(Right.OPERATE), tags=TAGS, responses=CHANGE_RESPONSES)
@@ -101,4 +91,4 @@ async def set_gpus(
     request: Call, name: FromPath[str], data: JSONBody[GpuSet], options: Asked, abandon: Abandon = None
 ) -> Response[Operation]:
     """Give the tenant exactly these GPUs, adding and removing in one operation."""
-    return await replies.run(request, Change("set", name, add=data.gpus, only=True, abandon=abandon or ()), options)
+    return await replies.run(request, changes.set_gpus(name, data, abandon), options)

@@ -12,7 +12,7 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Finding, verdict
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
-from fabricmgr.domain.inventory import DeviceRecord, Gpu
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRef
 from fabricmgr.models.fleet import Audit
 from fabricmgr.store.database import Queries
 from fabricmgr.store.fencing import partitions
@@ -38,11 +38,11 @@ async def live(readers: Readers, caller: Caller, tenant_name: str | None = None)
     findings = [finding for each in await asyncio.gather(*readings) for finding in each]
     for row in shared:
         detail = "Tenants share a host, which the fabric cannot divide."
-        findings.append(Finding("shared_node", "warning", row["rack"], tuple(row["tenants"]), detail))
+        findings.append(Finding.about(row.tenants, "shared_node", "warning", row.rack, detail))
     if tenant:
-        findings = [finding for finding in findings if tenant.name in finding.tenants]
-    if caller.tenant:
-        findings = [for_tenant(finding, caller.tenant) for finding in findings]
+        findings = [finding for finding in findings if tenant.id in finding.tenant_ids]
+    if tenant and caller.tenant:
+        findings = [for_tenant(finding, tenant.ref) for finding in findings]
     return _audit(findings, started, [device.name for device in readable])
 
 
@@ -91,7 +91,7 @@ async def _findings(readers: Readers, device: DeviceRecord) -> Sequence[Finding]
         pending = {number: fence for number, fence in pending.items() if number not in judged}
     for number, fence in pending.items():
         detail = f"The {device.spell(number)} kept changing while it was read. Audit again."
-        findings.append(Finding("changing", "unverified", device.name, (fence.tenant,), detail, number))
+        findings.append(Finding.about([fence.owner], "changing", "unverified", device.name, detail, number))
     return findings
 
 
@@ -104,14 +104,14 @@ async def reading(readers: Readers, device: DeviceRecord) -> Inspection:
     return inspection
 
 
-def _unreadable(device: str, concerned: Sequence[str], why: str) -> Finding:
-    return Finding("unreadable", "unverified", device, tuple(concerned), f"It cannot be read: {why}")
+def _unreadable(device: str, concerned: Sequence[TenantRef], why: str) -> Finding:
+    return Finding.about(concerned, "unreadable", "unverified", device, f"It cannot be read: {why}")
 
 
-def for_tenant(finding: Finding, tenant: str) -> Finding:
-    """Members and numbers can be another tenant's, and a device's error can say anything."""
+def for_tenant(finding: Finding, tenant: TenantRef) -> Finding:
+    """A finding as one tenant may see it. Members and numbers can be another's, and an error can say anything."""
     detail = "It cannot be read." if finding.code == "unreadable" else finding.detail
-    return Finding(finding.code, finding.severity, finding.device, (tenant,), detail)
+    return Finding.about([tenant], finding.code, finding.severity, finding.device, detail)
 
 
 def _audit(findings: Sequence[Finding], at: datetime | None, names: list[str]) -> Audit:

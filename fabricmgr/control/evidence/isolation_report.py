@@ -45,14 +45,14 @@ async def _report(readers: Readers, caller: Caller, name: str) -> IsolationRepor
     findings = [finding for _, each in results for finding in each]
 
     for row in shared:
-        detail = f"It shares {row['nodes']} of its hosts with another tenant, and the fabric cannot divide a host."
-        findings.append(Finding("shared_node", "warning", row["rack"], (tenant.name,), detail))
+        detail = f"It shares {row.nodes} of its hosts with another tenant, and the fabric cannot divide a host."
+        findings.append(Finding.about([tenant.ref], "shared_node", "warning", row.rack, detail))
     if unlisted := [gpu for gpu in gpus if not gpu.ports or any(port.subnet_id is None for port in gpu.ports)]:
         detail = f"No InfiniBand port is known for {len(unlisted)} of its GPUs, so none was examined for them."
-        findings.append(Finding("ports_unknown", "warning", "", (tenant.name,), detail))
+        findings.append(Finding.about([tenant.ref], "ports_unknown", "warning", "", detail))
     async with readers.database.statements() as db:
         if await tenants.find(db, name) != tenant:
-            findings.append(Finding("changing", "unverified", "", (tenant.name,), _CHANGING))
+            findings.append(Finding.about([tenant.ref], "changing", "unverified", "", _CHANGING))
     return IsolationReport(
         tenant=tenant.name,
         tenant_id=tenant.id,
@@ -76,15 +76,15 @@ async def _read(
     try:
         inspection = await audit.reading(readers, device)
     except DeviceError:  # its words could name anyone
-        return reported, [Finding("unreadable", "unverified", device.name, (tenant.name,), "It cannot be read.")]
+        return reported, [Finding.about([tenant.ref], "unreadable", "unverified", device.name, "It cannot be read.")]
 
     comparison = inspection.comparison
-    findings = [audit.for_tenant(each, tenant.name) for each in inspection.findings if tenant.name in each.tenants]
+    findings = [audit.for_tenant(each, tenant.ref) for each in inspection.findings if tenant.id in each.tenant_ids]
     mine = [(fence, seen) for fence, seen in comparison.ours if fence.tenant_id == tenant.id]
     # Another tenant's partition that got no verdict matters only if it holds something of this one's.
     unjudged = (f.tenant_id == tenant.id or (seen and seen.members & own.keys()) for f, seen in comparison.changed)
     if any(unjudged) or any(fence.claimed for fence, _ in mine):
-        findings.append(Finding("changing", "unverified", device.name, (tenant.name,), _CHANGING))
+        findings.append(Finding.about([tenant.ref], "changing", "unverified", device.name, _CHANGING))
     fence, seen = next(((fence, seen) for fence, seen in mine if fence.members), (None, None))
     observed = seen.members if seen else frozenset()
     reported.read_at = datetime.now(UTC)

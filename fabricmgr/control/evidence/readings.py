@@ -25,12 +25,12 @@ class Inspection:
 
     @property
     def doubtful(self) -> bool:
-        """It lists nothing where we expect something, and has only just started."""
+        """Whether the device has only just started, and lists nothing where we expect something."""
         return not self.trusted and any(fence.members for fence, _ in self.comparison.ours)
 
 
 async def inspect(readers: Readers, device: DeviceRecord) -> Inspection:
-    """Raises a `DeviceError` if it cannot be read."""
+    """Read a device and compare it with our records. Raises a `DeviceError` if it cannot be read."""
     default = await readers.subnet_manager(device).default_pkey() if device.kind == "subnet" else None
     started = time.monotonic()
     listing = await readers.device(device).partitions()
@@ -54,7 +54,7 @@ async def _judge_subnet(db: Queries, subnet: DeviceRecord, default: DefaultPKey,
     if default.membership != "limited" or default.full_members & owners.keys():
         findings += audit.judge_default_pkey(subnet.name, default, owners, await allocations.tenants_on(db, subnet))
     if repeated := await hardware.repeated_ports(db, subnet.id):
-        tenants = tuple(sorted(set((await allocations.owners(db, subnet, repeated)).values())))
+        tenants = (await allocations.owners(db, subnet, repeated)).values()
         detail = f"Another UFM lists {len(repeated)} of its ports too. Check that the subnets' addresses differ."
-        findings.append(Finding("port_conflict", "unverified", subnet.name, tenants, detail, observed=tuple(repeated)))
+        findings.append(Finding.about(tenants, "port_conflict", "unverified", subnet.name, detail, observed=repeated))
     return findings

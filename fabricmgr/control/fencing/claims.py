@@ -98,7 +98,7 @@ class Fencing:
 
 
 async def settle(
-    tx: Tx, tenant_id: int, outcomes: Sequence[Outcome], *, owed: bool = True, steps: Sequence[Step] = ()
+    tx: Tx, tenant_id: int, outcomes: Sequence[Outcome], *, rollback_waits: bool = True, steps: Sequence[Step] = ()
 ) -> list[NewEvent]:
     """Record how partitions were left. That ends holds, completes rollbacks and wakes reconcilers."""
     if outcomes:
@@ -106,6 +106,6 @@ async def settle(
     await allocations.let_go(tx, tenant_id, [outcome.id for outcome in outcomes if outcome.settled])
     await replicas.notify(tx, [device_topic(each.device_id) for each in outcomes if each.error or not each.settled])
     clean = [outcome.id for outcome in outcomes if outcome.clean]
-    if not (owed and clean):
+    if not (rollback_waits and clean):
         return []
     return [events.about(operation) for operation in await operations.stop_waiting(tx, tenant_id, clean, steps)]

@@ -40,16 +40,16 @@ class Converger:
     def __init__(
         self, settings: Settings, connections: Connections, device: DeviceRecord, fence: Fence, term: Term
     ) -> None:
-        """`fence` is the record from before the claim, with its footprint widened to all that may be written."""
+        """`fence` is the record from before the claim, with all that may be written among its possible members."""
         self.device = device
         self.fence = fence
         self.tried = False  # a write may have reached the device
         self.written: list[Write] = []
-        self.strangers: set[Member] = set()
+        self.extra_members: set[Member] = set()
         self._settings, self._connections, self._term = settings, connections, term
         self._deadline = 0.0
         self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
-        self._doubts_confirmed = False
+        self._unlisted_refused = False
         self._unseen_since = 0.0
         self._unseen_deadline = 0.0
         self._lost_deadline: float | None = None  # of the last write that may land whatever is read
@@ -89,11 +89,11 @@ class Converger:
         return Outcome(self.fence.id, self.device.id, members, clean, settled, earlier, lands_in_s, error)
 
     async def _attempt(self, target: Target) -> None:
-        if self._doubts_confirmed:
-            target = replace(target, excused=target.excused | target.doubted)
+        if self._unlisted_refused:
+            target = replace(target, never_add=target.never_add | target.unlisted)
         listing, observed = await self._read()
         if self._unseen and time.monotonic() > self._unseen_since + self._settings.device_timeout_s / 2:
-            self._lose(self._unseen_deadline)  # write again; that settles nothing about the attempt before
+            self._may_land_until(self._unseen_deadline)  # write again; that settles nothing about the attempt before
             self._unseen.clear()
         if not self._unseen and (writes := diff(target, observed, self._driver.removal_limit)):
             for write in writes:
@@ -102,14 +102,14 @@ class Converger:
                     await self._write(write, observed)
                 except Refused as refusal:
                     # Some UFMs refuse a whole call for one port that they do not know.
-                    if write.verb in ("create", "add") and not write.members.isdisjoint(target.doubted):
-                        self._doubts_confirmed = True
+                    if write.verb in ("create", "add") and not write.members.isdisjoint(target.unlisted):
+                        self._unlisted_refused = True
                         raise Temporary(str(refusal)) from None
                     raise
             listing, observed = await self._read()
         if self._unseen or diff(target, observed):
             raise Temporary(f"it accepted a change to {self.device.spell(self.fence.number)} that does not show")
-        if lacking := (target.members & target.owed) - (observed.members if observed else frozenset()):
+        if lacking := (target.members & target.must_return) - (observed.members if observed else frozenset()):
             raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
 
     async def _read(self) -> tuple[Listing, Partition | None]:
@@ -124,7 +124,7 @@ class Converger:
             raise Temporary(STARTING)
         observed = next(filter(self.fence.owns, listing.partitions), None)
         self._unseen = [write for write in self._unseen if not write.shows_in(observed)]
-        self.strangers |= observed.members - self.fence.footprint if observed else set()
+        self.extra_members |= observed.members - self.fence.possible_members if observed else set()
         return listing, observed
 
     def _check_room(self, write: Write, listing: Listing) -> None:
@@ -164,7 +164,7 @@ class Converger:
         except (Refused, Temporary):
             raise
         except BaseException:  # no answer, a deadline, or a fault in the driver
-            self._lose(self._deadline)
+            self._may_land_until(self._deadline)
             raise
         self.written.append(write)
         self._unseen.append(write)
@@ -177,7 +177,7 @@ class Converger:
                 raise Unreachable("the step ran out of time")
             return await call()
 
-    def _lose(self, deadline: float) -> None:
+    def _may_land_until(self, deadline: float) -> None:
         self._lost_deadline = max(deadline, self._lost_deadline or 0)
 
     @property

@@ -1,13 +1,15 @@
 """The database's side of a change: book it before any device is written to, and record what came of it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fabricmgr.control.fencing.claims import Claim
+from fabricmgr.control.operations import rewiring
 from fabricmgr.control.operations.planning import Plan
 from fabricmgr.domain.errors import Contended, Rejected, some
-from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.kinds import NVLINK, PKEY
 from fabricmgr.domain.planner import fence_name, multicast_share
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events.events import NewEvent
@@ -24,8 +26,8 @@ async def book(tx: Tx, plan: Plan, claim: Claim | None) -> Mapping[int, Fence]:
     fences = {}
     for device_id, target in plan.targets.items():
         fence = standing[device_id]
-        footprint = target if fence.retired and not fence.unsettled_until else target | fence.footprint
-        fences[device_id] = replace(fence, footprint=footprint, retired=False)
+        possible = target if fence.retired and not fence.unsettled_until else target | fence.possible_members
+        fences[device_id] = replace(fence, possible_members=possible, retired=False)
     if claim:
         await claim.take(tx, fences.values())
     elif fences:
@@ -47,25 +49,34 @@ async def book(tx: Tx, plan: Plan, claim: Claim | None) -> Mapping[int, Fence]:
 
 
 async def _new_fences(tx: Tx, plan: Plan) -> Mapping[int, Fence]:
-    tenant = plan.tenant
+    """Give a number and a name to each partition that the tenant does not have yet."""
     devices = [plan.devices[device_id] for device_id in plan.targets if device_id not in plan.fences]
-    new = []
-    if racks := [device for device in devices if device.kind == "rack"]:
-        vacancies = await numbers.rack_vacancies(tx, [rack.id for rack in racks])
-        for rack in racks:
-            room = vacancies[rack.id]
-            if room["number"] is None or 0 < rack.max_partitions <= room["partitions"]:
-                raise Rejected("no_capacity", f"{rack.name} has as many partitions as its controller allows.")
-            size, pool = len(plan.targets[rack.id]), rack.multicast_groups
-            groups = multicast_share(size, room["gpus"], pool, pool - room["multicast"], rack.multicast_limit)
-            new.append(Fence(0, rack.id, tenant.id, tenant.name, room["number"], fence_name(tenant.name), groups))
-    if subnets := [device for device in devices if device.kind == "subnet"]:
-        pkey = await numbers.pkey_of(tx, tenant.id) or await numbers.book_pkey(tx, tenant.id, fence_name(tenant.name))
-        if pkey is None:
-            raise Rejected("no_capacity", "Every PKey that the subnets allow is taken. Widen `pkey_range`.")
-        new += [Fence(0, subnet.id, tenant.id, tenant.name, pkey["number"], pkey["name"]) for subnet in subnets]
+    new: list[Fence] = []
+    for kind, number in ((NVLINK, _number_partitions), (PKEY, _number_pkey)):
+        if alike := [device for device in devices if device.partitions is kind]:
+            new += await number(tx, plan, alike)
     ids = await partitions.insert(tx, new) if new else {}
     return {fence.device_id: replace(fence, id=ids[fence.device_id]) for fence in new}
+
+
+async def _number_partitions(tx: Tx, plan: Plan, racks: Sequence[DeviceRecord]) -> list[Fence]:
+    tenant, vacancies, new = plan.tenant, await numbers.rack_vacancies(tx, [rack.id for rack in racks]), []
+    for rack in racks:
+        room = vacancies[rack.id]
+        if room.number is None or 0 < rack.max_partitions <= room.partitions:
+            raise Rejected("no_capacity", f"{rack.name} has as many partitions as its controller allows.")
+        size, pool = len(plan.targets[rack.id]), rack.multicast_groups
+        groups = multicast_share(size, room.gpus, pool, pool - room.multicast, rack.multicast_limit)
+        new.append(Fence(0, rack.id, tenant.id, tenant.name, room.number, fence_name(tenant.name), groups))
+    return new
+
+
+async def _number_pkey(tx: Tx, plan: Plan, subnets: Sequence[DeviceRecord]) -> list[Fence]:
+    tenant = plan.tenant
+    pkey = await numbers.pkey_of(tx, tenant.id) or await numbers.book_pkey(tx, tenant.id, fence_name(tenant.name))
+    if pkey is None:
+        raise Rejected("no_capacity", "Every PKey that the subnets allow is taken. Widen `pkey_range`.")
+    return [Fence(0, subnet.id, tenant.id, tenant.name, pkey.number, pkey.name) for subnet in subnets]
 
 
 async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
@@ -75,8 +86,8 @@ async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
         await allocations.commit(tx, plan.joining, plan.leaving)
     if plan.joining or plan.leaving or plan.change.patch or plan.change.rewire:
         await tenants.update(tx, tenant.id, plan.change.patch)
-    if plan.change.on_commit:
-        await plan.change.on_commit(tx)
+    if plan.change.rewire:
+        await rewiring.store(tx, plan.change.rewire, actor)
     if not plan.change.delete:
         return []
     await tenants.delete(tx, tenant.id)

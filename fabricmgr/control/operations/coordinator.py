@@ -1,26 +1,24 @@
 """Take a request for a change: recognise a repeat, reserve what it needs, and start its saga."""
 
 import asyncio
-import hashlib
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import structlog
 
 from fabricmgr.control.fencing.claims import Claim, Fencing
-from fabricmgr.control.operations import booking, planning
-from fabricmgr.control.operations.planning import Change
+from fabricmgr.control.operations import booking, idempotency, planning
+from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.saga import Saga
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh, visible
-from fabricmgr.domain.errors import Contended, Rejected
+from fabricmgr.domain.errors import Contended
 from fabricmgr.models.tenants import NodeGpus, Operation
-from fabricmgr.store.database import Queries
 from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.operations.operations import Origin
 
@@ -37,7 +35,7 @@ class Options:
 
 
 async def submit(fencing: Fencing, caller: Caller, change: Change, options: Options | None = None) -> Operation:
-    """Raises `Rejected` if nothing was tried. The operation carries on whether or not anyone waits for it."""
+    """Run a change, whether or not anyone waits for it. Raises `Rejected` if nothing was tried."""
     options = options or Options()
     with ExitStack() as claims:
 
@@ -64,15 +62,15 @@ async def _run(saga: Saga, claim: ExitStack) -> Operation:
 async def _reserve(
     replica: Replica, caller: Caller, change: Change, options: Options, claim: Claim
 ) -> Saga | Operation:
-    """One transaction. Returns a saga to run, or an operation that needs none: planned, repeated, or already done."""
+    """Plan and book in one transaction. Returns a saga, or an operation that needs none: a dry run or a repeat."""
     origin = _origin(caller, change, options)
-    async with replica.database.transaction(by_index=not change.choose) as tx:
+    async with replica.database.transaction(by_index=not change.needs_placement) as tx:
         found = await tenants.lock(tx, change.tenant)
-        if earlier := await _repeat_of(tx, origin):
+        if earlier := await idempotency.earlier_run(tx, origin, change):
             return earlier
         tenant = visible(caller, change.tenant, found)
         check_fresh(options.if_match, tenant.etag, tenant.name)
-        plan = await planning.plan(replica, tx, tenant, change)
+        plan = await planning.plan(replica, tx, tenant, change, caller.name)
         writes = bool(plan.targets.keys() - plan.deferred)
         fences = await booking.book(tx, plan, claim if writes else None)
         operation = Operation(
@@ -94,25 +92,11 @@ async def _reserve(
             return operation
         claimed = [fence.id for fence in fences.values()]
         if not await operations.insert(tx, operation, origin, len(plan.after), claim.id if writes else None, claimed):
-            raise _key_conflict()
+            raise idempotency.conflict()
         return saga if writes else await saga.conclude(tx)
 
 
 def _origin(caller: Caller, change: Change, options: Options) -> Origin:
     if options.idempotency_key is None or options.dry_run:
         return Origin(caller.key)
-    request = repr(replace(change, tenant=change.tenant.lower()))
-    return Origin(caller.key, options.idempotency_key, hashlib.sha256(request.encode()).hexdigest())
-
-
-async def _repeat_of(db: Queries, origin: Origin) -> Operation | None:
-    if origin.idempotency_key is None or (earlier := await operations.with_key(db, origin)) is None:
-        return None
-    operation, fingerprint = earlier
-    if fingerprint != origin.fingerprint:
-        raise _key_conflict()
-    return operation
-
-
-def _key_conflict() -> Rejected:
-    return Rejected("idempotency_conflict", "This Idempotency-Key was used for a different request. Use a new key.")
+    return Origin(caller.key, options.idempotency_key, change.fingerprint())

@@ -1,8 +1,5 @@
 """Choose GPUs for a request that gives only a count, and say how much room is left."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from fabricmgr.domain import eligibility, placement
 from fabricmgr.domain.errors import Contended, Rejected
 from fabricmgr.domain.inventory import TenantRecord, by_node
@@ -15,51 +12,40 @@ from fabricmgr.store.operations import allocations, space
 from fabricmgr.store.site import devices, maintenance
 
 
-@dataclass(frozen=True, slots=True)
-class Grow:
-    """A `planning.Chooser`. The placement lock lasts until the GPUs are reserved, so no two requests pick the same."""
+async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None = None) -> list[Selector]:
+    """Choose GPUs to add. The placement lock lasts until they are reserved, so no two requests pick the same."""
+    if tenant.gpu_limit is not None:  # before anything is said of the site's room
+        has, unwiped = await space.counted_against(tx, tenant.id)
+        eligibility.check_quota(tenant, has + unwiped, has + count, unwiped)
+    racks = await _racks(tx, tenant.id)
+    try:
+        shares = placement.choose_racks(racks, count, segment)
+    except BadCount as error:
+        raise Rejected("invalid_request", str(error)) from None
+    except NoCapacity as error:
+        await _check_not_paused(tx)
+        raise Rejected("no_capacity", str(error)) from None
 
-    count: int
-    segment: int | None = None
-
-    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
-        if tenant.gpu_limit is not None:  # before anything is said of the site's room
-            has = await space.gpus_of(tx, tenant.id)
-            eligibility.check_quota(tenant, has, has + self.count)
-        racks = await _racks(tx, tenant.id)
-        try:
-            shares = placement.choose_racks(racks, self.count, self.segment)
-        except BadCount as error:
-            raise Rejected("invalid_request", str(error)) from None
-        except NoCapacity as error:
-            await _check_not_paused(tx)
-            raise Rejected("no_capacity", str(error)) from None
-
-        trays = await space.trays(tx, shares, tenant.id)
-        chosen: dict[str, list[int]] = {}
-        try:
-            for rack in (rack for rack in racks if rack.name in shares):
-                chosen |= placement.choose_gpus(trays[rack.name], shares[rack.name], rack.tray_gpus)
-        except NoCapacity as error:  # a request by name, or a fault, came between the count and the list
-            raise Contended("no_capacity", str(error)) from None
-        return [Selector(node=node, indices=indices) for node, indices in chosen.items()], []
+    trays = await space.trays(tx, shares, tenant.id)
+    chosen: dict[str, list[int]] = {}
+    try:
+        for rack in (rack for rack in racks if rack.name in shares):
+            chosen |= placement.choose_gpus(trays[rack.name], shares[rack.name], rack.tray_gpus)
+    except NoCapacity as error:  # a request by name, or a fault, came between the count and the list
+        raise Contended("no_capacity", str(error)) from None
+    return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
 
 
-@dataclass(frozen=True, slots=True)
-class Shrink:
-    """A `planning.Chooser`."""
-
-    count: int
-
-    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
-        own = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
-        racks = await devices.with_subnets(tx, {gpu.rack_id for gpu in own})
-        down = {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}
-        try:
-            leaving = placement.choose_release(own, self.count, down)
-        except BadCount as error:
-            raise Rejected("invalid_request", str(error)) from None
-        return [], [Selector(node=node, indices=sorted(indices)) for node, indices in by_node(leaving).items()]
+async def shrink(tx: Tx, tenant: TenantRecord, count: int) -> list[Selector]:
+    """Choose GPUs to release, on racks that can be written to if possible."""
+    own = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
+    racks = await devices.with_subnets(tx, {gpu.rack_id for gpu in own})
+    down = {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}
+    try:
+        leaving = placement.choose_release(own, count, down)
+    except BadCount as error:
+        raise Rejected("invalid_request", str(error)) from None
+    return [Selector(node=node, indices=sorted(indices)) for node, indices in by_node(leaving).items()]
 
 
 async def capacity(database: Database) -> Capacity:

@@ -1,15 +1,17 @@
-"""Turn a request into a plan: which GPUs move, which partitions change, and whether that is allowed. Writes nothing."""
+"""Turn a request into a plan: which GPUs move, which partitions change, and whether that is allowed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 
+from fabricmgr.control.operations import placement, replacement, rewiring
+from fabricmgr.control.operations.changes import Change, NewPorts
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import eligibility
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Contended, Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Port, TenantRecord
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
+from fabricmgr.domain.kinds import Membership
 from fabricmgr.domain.planner import desired, needs_pkey
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
@@ -17,27 +19,6 @@ from fabricmgr.store.database import Queries, Tx
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations, tenants
 from fabricmgr.store.site import devices
-
-Chooser: TypeAlias = Callable[[Tx, TenantRecord], Awaitable[tuple[Sequence[Selector], Sequence[Selector]]]]
-"""Picks the GPUs to add and to remove, inside the reserving transaction. Its repr must say what was asked for."""
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """One requested change to one tenant."""
-
-    kind: str
-    tenant: str
-    add: Sequence[Selector] = ()
-    remove: Sequence[Selector] = ()
-    only: bool = False  # whatever `add` does not name is removed
-    choose: Chooser | None = None
-    patch: Mapping[str, Any] = field(default_factory=dict)  # the tenant's fields, set as the change commits
-    # New ports for the tenant's GPUs, by node and index. The caller has seen them in UFM, and stores them `on_commit`.
-    rewire: Mapping[tuple[str, int], Sequence[Port]] = field(default_factory=dict)
-    on_commit: Callable[[Tx], Awaitable[None]] | None = field(default=None, repr=False)
-    delete: bool = False
-    abandon: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,37 +34,36 @@ class Plan:
     deferred: Set[int]  # the devices that are left to their reconcilers
     warnings: Sequence[str]
 
-    def odd_members(self, device_id: int) -> tuple[frozenset[Member], frozenset[Member]]:
-        """The tenant's members on a device that are in someone else's partition, and those that it no longer lists."""
-        gpus = [*self.after, *self.leaving]
-        if self.devices[device_id].kind == "subnet":
-            members = [(port.guid, port.external, not port.listed_by) for gpu in gpus for port in gpu.ports]
-        else:
-            members = [(g.location or "", g.external, g.health == "missing") for g in gpus if g.rack_id == device_id]
-        return frozenset(m for m, external, _ in members if external), frozenset(m for m, _, gone in members if gone)
+    def memberships(self, device: DeviceRecord) -> list[Membership]:
+        """What stands for the tenant's GPUs on a device, those that are leaving included."""
+        return [each for gpu in (*self.after, *self.leaving) for each in device.partitions.members_of(gpu, device.id)]
 
 
-async def plan(replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, *, defer: bool = False) -> Plan:
-    """The tenant must be locked. With `defer`, every device is left to its reconciler."""
-    site = await tenants.circumstances(tx, tenant.id)
-    if site["running"]:
-        raise Rejected(
-            "tenant_busy", f"Operation {site['running']} is changing {tenant.name}. Retry when it has ended."
-        )
-    add, remove = await change.choose(tx, tenant) if change.choose else (change.add, change.remove)
-    if add and not site["share_nodes"]:
+async def plan(
+    replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, actor: str, *, defer: bool = False
+) -> Plan:
+    """Plan a change to a tenant that is locked. With `defer`, every device is left to its reconciler."""
+    site = await tenants.policies(tx, tenant.id)
+    if site.running:
+        raise Rejected("tenant_busy", f"Operation {site.running} is changing {tenant.name}. Retry when it has ended.")
+    add, remove = await _choose(tx, tenant, change, actor)
+    if add and not site.share_nodes:
         await locks.take(tx, locks.Lock.RACK, set((await allocations.racks_of(tx, [s.node for s in add])).values()))
     known = await allocations.gpus_near(tx, tenant.id, [selector.node for selector in (*add, *remove)])
     before = {gpu.id: gpu for gpu in known if gpu.belongs_to(tenant.id)}
+    if change.only_if_empty and before:
+        raise Rejected(
+            "tenant_not_empty", f"{tenant.name} has {len(before)} GPUs. Release them, or force the deletion."
+        )
     wanted = await _resolve(tx, add, known)
     dropped = await _resolve(tx, remove, known)
     _check_own(tenant, remove, list(dropped.values()))
     after = wanted if change.only else {id_: gpu for id_, gpu in before.items() if id_ not in dropped} | wanted
     joining = [gpu for gpu in after.values() if gpu.id not in before]
     leaving = [gpu for gpu in before.values() if gpu.id not in after]
-    kept = await _rewired(tx, tenant, change, list(after.values()))
+    kept = await _rewired(tx, tenant, change.rewire, list(after.values()))
 
-    policy = change.patch.get("pkey_policy", tenant.pkey_policy) or site["pkey_policy"]
+    policy = change.patch.get("pkey_policy", tenant.pkey_policy) or site.pkey_policy
     fences = await partitions.of_tenant(tx, tenant.id)
     members = desired(kept, policy)
     targets = {
@@ -102,8 +82,11 @@ async def plan(replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, *
     eligibility.check_whole_nodes(known, kept)
     eligibility.check_writable((records[rack] for rack in sorted(racks)), deferred, may_abandon=not joining)
     eligibility.check_available(tenant, joining)
-    eligibility.check_quota(tenant, len(before), len(after))
-    if not site["share_nodes"]:
+    unwiped = {gpu.id for gpu in known if gpu.awaiting_wipe and gpu.holder_id == tenant.id}
+    # A failed tray is not the tenant's choice, so its limit does not stand in the way of a replacement.
+    to_wipe = {gpu.id for gpu in leaving} if site.require_wipe and not change.replacement else set()
+    eligibility.check_quota(tenant, len(before.keys() | unwiped), len(after), len((unwiped | to_wipe) - after.keys()))
+    if not site.share_nodes:
         _check_alone(tenant, joining, known)
     if with_pkey and not subnets:
         raise Rejected("no_subnet", f"{tenant.name} would need a PKey, and the site document lists no subnet.")
@@ -119,6 +102,7 @@ async def plan(replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, *
         raise Contended("device_unavailable", f"{tenant.name}'s share of {some(repairing)} is being repaired. Retry.")
 
     warnings = [
+        *eligibility.controller_warnings(records[rack] for rack in sorted({gpu.rack_id for gpu in joining})),
         *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & targets.keys())),
         *(
             f"{records[rack].name} was not written to. Its GPUs are held until it reads clean or leaves the site."
@@ -126,6 +110,19 @@ async def plan(replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, *
         ),
     ]
     return Plan(change, tenant, kept, joining, leaving, records, fences, targets, deferred, warnings)
+
+
+async def _choose(
+    tx: Tx, tenant: TenantRecord, change: Change, actor: str
+) -> tuple[Sequence[Selector], Sequence[Selector]]:
+    """The GPUs to add and to remove."""
+    if change.grow:
+        return await placement.grow(tx, tenant, change.grow, change.segment), ()
+    if change.shrink:
+        return (), await placement.shrink(tx, tenant, change.shrink)
+    if change.replacement:
+        return await replacement.choose(tx, tenant, change.replacement, actor)
+    return change.add, change.remove
 
 
 async def _resolve(db: Queries, selectors: Sequence[Selector], known: Sequence[Gpu]) -> dict[int, Gpu]:
@@ -150,17 +147,13 @@ async def _resolve(db: Queries, selectors: Sequence[Selector], known: Sequence[G
     return {gpu.id: gpu for gpu in chosen}
 
 
-async def _rewired(tx: Tx, tenant: TenantRecord, change: Change, kept: list[Gpu]) -> list[Gpu]:
-    if not change.rewire:
+async def _rewired(tx: Tx, tenant: TenantRecord, new: NewPorts | None, kept: list[Gpu]) -> list[Gpu]:
+    if not new:
         return kept
-    if change.rewire.keys() - {(gpu.node, gpu.index) for gpu in kept}:
+    await rewiring.check(tx, new, tenant.id)
+    if new.ports.keys() - {gpu.index for gpu in kept if gpu.node == new.node}:
         raise Rejected("site_conflict", f"{tenant.name}'s GPUs changed while their ports were being checked. Retry.")
-    # The new ports have no rows yet, so no constraint keeps two tenants from taking the same one.
-    await locks.take(tx, locks.Lock.PKEYS)
-    guids = [port.guid for ports in change.rewire.values() for port in ports]
-    if taken := await partitions.spoken_for(tx, guids, tenant.id):
-        raise Rejected("site_conflict", f"Port {some(taken)} is, or may still be, in another tenant's PKey.")
-    return [replace(gpu, ports=change.rewire.get((gpu.node, gpu.index), gpu.ports)) for gpu in kept]
+    return [replace(gpu, ports=new.ports.get(gpu.index, gpu.ports)) if gpu.node == new.node else gpu for gpu in kept]
 
 
 def _check_own(tenant: TenantRecord, remove: Sequence[Selector], dropped: Sequence[Gpu]) -> None:

@@ -1,12 +1,9 @@
 """Swap a tenant's failed tray for a spare."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.control.operations.selectors import named_gpus
 from fabricmgr.domain import placement
-from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import Gpu, TenantRecord
 from fabricmgr.models.maintenance import Replacement, Uncordon
@@ -18,37 +15,31 @@ from fabricmgr.store.operations import space
 from fabricmgr.store.site import devices, maintenance
 
 
-def change(caller: Caller, tenant: str, request: Replacement, abandon: Sequence[str] = ()) -> Change:
-    return Change("replace", tenant, choose=_Spare(request, caller), abandon=abandon)
+async def choose(
+    tx: Tx, tenant: TenantRecord, request: Replacement, actor: str
+) -> tuple[list[Selector], list[Selector]]:
+    """The GPUs to add and to remove. The failed tray is cordoned now, and stays so whatever follows."""
+    tray = [Selector(node=request.node)]
+    failed = [gpu for gpu in await named_gpus(tx, tray) if gpu.belongs_to(tenant.id)]
+    if not failed:
+        raise Rejected("gpu_unavailable", f"{tenant.name} has no GPU on {request.node}: nothing to replace.")
+    await locks.take(tx, locks.Lock.PLACEMENT)
+    await maintenance.cordon_nodes(tx, [request.node], request.reason)
+    await events.append(tx, [events.about_cordon(actor, Uncordon(gpus=tray), request.reason)])
+    indices = [gpu.index for gpu in failed]
+    leaving = [Selector(node=request.node, indices=indices)]
+    if not request.spare:
+        return await _choose_spare(tx, tenant, failed), leaving
+    spare = [Selector(node=request.spare, indices=indices)]
+    if own := [str(gpu) for gpu in await named_gpus(tx, spare) if gpu.belongs_to(tenant.id)]:
+        raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
+    return spare, leaving
 
 
-@dataclass(frozen=True, slots=True)
-class _Spare:
-    """A `planning.Chooser`. The failed tray is cordoned with the reservation, and stays so whatever follows."""
-
-    request: Replacement
-    caller: Caller = field(repr=False)
-
-    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[Sequence[Selector], Sequence[Selector]]:
-        tray = [Selector(node=self.request.node)]
-        failed = [gpu for gpu in await named_gpus(tx, tray) if gpu.belongs_to(tenant.id)]
-        if not failed:
-            raise Rejected("gpu_unavailable", f"{tenant.name} has no GPU on {self.request.node}: nothing to replace.")
-        await locks.take(tx, locks.Lock.PLACEMENT)
-        await maintenance.cordon_nodes(tx, [self.request.node], self.request.reason)
-        await events.append(tx, [events.about_cordon(self.caller.name, Uncordon(gpus=tray), self.request.reason)])
-        indices = [gpu.index for gpu in failed]
-        leaving = [Selector(node=self.request.node, indices=indices)]
-        if not self.request.spare:
-            return await _free_like(tx, tenant, failed), leaving
-        spare = [Selector(node=self.request.spare, indices=indices)]
-        if own := [str(gpu) for gpu in await named_gpus(tx, spare) if gpu.belongs_to(tenant.id)]:
-            raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
-        return spare, leaving
-
-
-async def _free_like(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
-    """In the same rack, else in another of the tenant's, else in the fullest rack that has room."""
+async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
+    """Choose a spare. Prefer the failed tray's rack, which keeps the NVLink domain; then another of the tenant's
+    racks; then the fullest rack that has room.
+    """
     await space.recount(tx)
     racks, record = await space.racks(tx, tenant.id), await devices.get(tx, failed[0].rack_id)
     home = next(rack for rack in racks if record and rack.name == record.name)

@@ -1,6 +1,6 @@
 """One operation, from its reservation to its end.
 
-    reserve   one transaction: take the GPUs, claim the partitions, mark them unsettled   (coordinator.py)
+    reserve   one transaction: take the GPUs, claim the partitions, record that writes may land
     add       all devices at once, up to before | after
     remove    all devices at once, down to after
     commit    one transaction: only now is anything released
@@ -30,6 +30,7 @@ from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.devices import DeviceError, Member
 from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.kinds import Membership
 from fabricmgr.domain.planner import Target
 from fabricmgr.models.tenants import Failure, Operation, Phase, Step
 from fabricmgr.store.database import DatabaseUnavailable, Tx
@@ -42,24 +43,25 @@ _PROGRESS_S = 0.3
 
 
 @dataclass(slots=True)
-class Leg:
-    """The operation's business with one partition."""
+class PartitionChange:
+    """What the operation does to one partition."""
 
     converger: Converger
     before: frozenset[Member]
     after: frozenset[Member]
-    external: frozenset[Member]
-    vanished: frozenset[Member]
+    memberships: Sequence[Membership]  # of all the tenant's GPUs on that device
     steps: dict[Phase, Step]
     reached: frozenset[Member] | None = None  # what it was last read back as, with no write since
     error: str | None = None
 
     def target(self, phase: Phase) -> Target:
         members = {"add": self.before | self.after, "remove": self.after, "rollback": self.before}[phase]
-        owed = self.external & (self.before - self.after) if phase == "rollback" else frozenset()
-        if self.converger.device.kind == "subnet":  # a port that is merely down can be missing from UFM's list
-            return Target(members, self.external, owed, doubted=self.vanished)
-        return Target(members, self.external | self.vanished, owed)
+        external = {each.member for each in self.memberships if each.external}
+        missing = {each.member for each in self.memberships if each.missing}
+        must_return = external & (self.before - self.after) if phase == "rollback" else frozenset()
+        if self.converger.device.partitions.accepts_missing:
+            return Target(members, external, must_return, unlisted=missing)
+        return Target(members, external | missing, must_return)
 
 
 class Saga:
@@ -68,10 +70,12 @@ class Saga:
     ) -> None:
         self.operation = operation
         self._replica, self._plan, self._claim = replica, plan, claim
-        self._legs = [self._leg(fence) for fence in fences.values()]
-        operation.steps = [leg.steps[phase] for phase in ("add", "remove") for leg in self._legs if phase in leg.steps]
+        self._changes = [self._change(fence) for fence in fences.values()]
+        operation.steps = [
+            change.steps[phase] for phase in ("add", "remove") for change in self._changes if phase in change.steps
+        ]
 
-    def _leg(self, fence: Fence) -> Leg:
+    def _change(self, fence: Fence) -> PartitionChange:
         device, before, after = self._plan.devices[fence.device_id], fence.members, self._plan.targets[fence.device_id]
         steps: dict[Phase, Step] = {}
         if after - before:
@@ -81,10 +85,12 @@ class Saga:
         if device.id in self._plan.deferred:
             for step in steps.values():
                 step.state = "deferred"
-        return Leg(self._claim.converger(device, fence), before, after, *self._plan.odd_members(device.id), steps)
+        return PartitionChange(
+            self._claim.converger(device, fence), before, after, self._plan.memberships(device), steps
+        )
 
     async def run(self) -> Operation:
-        """Returns the operation as it stands once it has ended or cannot end yet."""
+        """Write to the devices and record the outcome. Returns once the operation has ended, or cannot end yet."""
         ended = asyncio.Event()
         self._replica.work.start(self._publish_progress(ended))
         try:
@@ -101,45 +107,47 @@ class Saga:
         return self.operation.model_copy(update={"state": "running", "ended_at": None})
 
     async def _step(self, phase: Phase) -> None:
-        legs = [leg for leg in self._legs if phase in leg.steps and leg.steps[phase].state == "pending"]
-        if not legs or (self.operation.error and phase != "rollback"):
+        changes = [
+            change for change in self._changes if phase in change.steps and change.steps[phase].state == "pending"
+        ]
+        if not changes or (self.operation.error and phase != "rollback"):
             return
         try:
             deadline = await self._claim.next_step()
         except (Lapsed, DatabaseUnavailable):
             self.operation.error = self.operation.error or Failure(code="interrupted", detail=f"Stopped: {Lapsed()}.")
             return
-        # Each leg catches its own failure, so that no write in flight is ever cancelled.
-        await asyncio.gather(*(self._converge(leg, phase, deadline) for leg in legs))
+        # Each change catches its own failure, so that no write in flight is ever cancelled.
+        await asyncio.gather(*(self._converge(change, phase, deadline) for change in changes))
 
-    async def _converge(self, leg: Leg, phase: Phase, deadline: float) -> None:
-        undoing, device, target = phase == "rollback", leg.converger.device.name, leg.target(phase)
-        leg.reached = None
+    async def _converge(self, change: PartitionChange, phase: Phase, deadline: float) -> None:
+        undoing, device, target = phase == "rollback", change.converger.device.name, change.target(phase)
+        change.reached = None
         try:
-            with timed(leg.steps[phase]):
-                await leg.converger.converge(
+            with timed(change.steps[phase]):
+                await change.converger.converge(
                     target,
                     deadline,
                     insist=undoing,
                     give_up=lambda: not undoing and self.operation.error is not None,
                 )
-            leg.reached, leg.error = target.members, None
-            leg.converger.expect_echo()
+            change.reached, change.error = target.members, None
+            change.converger.expect_echo()
         except Exception as error:
             log.warning("step failed", device=device, phase=phase, error=str(error), exc_info=not _expected(error))
-            leg.error = str(error)
+            change.error = str(error)
             code = "interrupted" if isinstance(error, Lapsed) else "device_failed"
             self.operation.error = self.operation.error or Failure(
                 code=code, detail=f"{device}: {error}", device=device
             )
 
     def _plan_rollback(self) -> None:
-        for leg in self._legs:
-            if leg.converger.tried:
-                device, fence = leg.converger.device, leg.converger.fence
-                furthest = leg.reached if leg.reached is not None else leg.after
-                leg.steps["rollback"] = new_step(device, fence, "rollback", furthest, leg.before)
-                self.operation.steps.append(leg.steps["rollback"])
+        for change in self._changes:
+            if change.converger.tried:
+                device, fence = change.converger.device, change.converger.fence
+                furthest = change.reached if change.reached is not None else change.after
+                change.steps["rollback"] = new_step(device, fence, "rollback", furthest, change.before)
+                self.operation.steps.append(change.steps["rollback"])
 
     async def _conclude_if_claimed(self, tx: Tx) -> Operation:
         if await self._claim.close(tx, self._plan.tenant.id):
@@ -151,12 +159,12 @@ class Saga:
         """Commit, or record the rollback as far as it got."""
         operation, plan, failed = self.operation, self._plan, self.operation.error is not None
         outcomes, waiting = [], []
-        for leg in self._legs:
-            members = leg.before if failed else leg.after
-            clean = leg.reached == members
-            outcomes.append(leg.converger.outcome(members, clean=clean, error=leg.error))
-            if failed and leg.converger.tried and not clean:
-                waiting.append(leg.converger)
+        for change in self._changes:
+            members = change.before if failed else change.after
+            clean = change.reached == members
+            outcomes.append(change.converger.outcome(members, clean=clean, error=change.error))
+            if failed and change.converger.tried and not clean:
+                waiting.append(change.converger)
         for step in operation.steps:
             step.state = "skipped" if step.state == "pending" else step.state
         operation.state = "rolling_back" if waiting else "rolled_back" if failed else "succeeded"
@@ -164,7 +172,9 @@ class Saga:
         operation.waiting_for = sorted(converger.device.name for converger in waiting)
 
         news = [] if failed else await booking.commit(tx, plan, operation.actor)
-        news += await settle(tx, plan.tenant.id, outcomes, owed=any(f.owed for f in plan.fences.values()))
+        news += await settle(
+            tx, plan.tenant.id, outcomes, rollback_waits=any(f.rollback_waits for f in plan.fences.values())
+        )
         news = [*self._breaches(), events.about(operation), *news]
         await operations.end(tx, operation, [converger.fence.id for converger in waiting], news)
         return operation
@@ -173,14 +183,14 @@ class Saga:
         return [
             NewEvent(
                 "breach.extra_member",
-                f"The {each.device.spell(each.fence.number)} had {len(each.strangers)} members too many.",
+                f"The {each.device.spell(each.fence.number)} had {len(each.extra_members)} members too many.",
                 "error",
                 each.fence.tenant_id,
                 each.device.name,
                 data={"operation": self.operation.id},
             )
-            for each in (leg.converger for leg in self._legs)
-            if each.strangers
+            for each in (change.converger for change in self._changes)
+            if each.extra_members
         ]
 
     async def _publish_progress(self, ended: asyncio.Event) -> None:

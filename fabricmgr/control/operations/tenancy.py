@@ -3,9 +3,8 @@
 from uuid import UUID
 
 from fabricmgr.control.fencing.claims import Fencing
-from fabricmgr.control.operations import coordinator
+from fabricmgr.control.operations import changes, coordinator
 from fabricmgr.control.operations.coordinator import Options
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh, visible
@@ -13,11 +12,11 @@ from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import OperationFilters
-from fabricmgr.models.tenants import NewTenant, Operation, Selector, Tenant, TenantPatch
+from fabricmgr.models.tenants import NewTenant, Operation, Tenant, TenantPatch
 from fabricmgr.store.database import Database, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.operations import allocations, operations, tenants
+from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.paging import Paging
 
 _HIDDEN = "The device reported an error. Your operator can see it."
@@ -55,7 +54,7 @@ async def get(replica: Replica, caller: Caller, name: str) -> Tenant:
 async def update(
     fencing: Fencing, caller: Caller, name: str, patch: TenantPatch, if_match: str | None
 ) -> Operation | None:
-    """A new PKey policy can make or remove a PKey, so it runs as an operation, which is returned."""
+    """Change a tenant's fields. A new PKey policy can make or remove a PKey, so it runs as an operation."""
     fields = patch.model_dump(exclude_unset=True)
     async with fencing.database.transaction() as tx:
         tenant = visible(caller, name, await tenants.lock(tx, name))
@@ -65,23 +64,7 @@ async def update(
             detail = f"{tenant.name}'s {', '.join(fields) or 'record'} changed."
             await events.append(tx, [NewEvent("tenant.updated", detail, tenant_id=tenant.id, actor=caller.name)])
             return None
-    return await coordinator.submit(fencing, caller, Change("policy", name, patch=fields), Options(if_match=if_match))
-
-
-class _OnlyIfEmpty:
-    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[list[Selector], list[Selector]]:
-        near = await allocations.gpus_near(tx, tenant.id)
-        if count := sum(gpu.belongs_to(tenant.id) for gpu in near):
-            raise Rejected("tenant_not_empty", f"{tenant.name} has {count} GPUs. Release them, or force the deletion.")
-        return [], []
-
-    def __repr__(self) -> str:
-        return "only if empty"
-
-
-def deletion(name: str, *, force: bool, abandon: list[str] | None = None) -> Change:
-    choose = None if force else _OnlyIfEmpty()
-    return Change("delete", name, only=True, delete=True, choose=choose, abandon=abandon or ())
+    return await coordinator.submit(fencing, caller, changes.set_policy(name, patch), Options(if_match=if_match))
 
 
 async def operation(database: Database, caller: Caller, operation_id: UUID) -> Operation:
@@ -99,7 +82,7 @@ async def history(database: Database, caller: Caller, paging: Paging, filters: O
 
 
 def as_seen_by(caller: Caller, operation: Operation) -> Operation:
-    """A device's error can say anything, so a tenant is told only that there was one."""
+    """An operation as the caller may see it. A device's error can say anything, so a tenant is not shown it."""
     if not caller.tenant or not operation.error:
         return operation
     steps = [step.model_copy(update={"error": step.error and _HIDDEN}) for step in operation.steps]

@@ -153,7 +153,7 @@ class Reconciler:
     def _start_repairs(self, inspection: Inspection, alarm: asyncio.Event, *, writable: bool) -> float:
         comparison, now = inspection.comparison, time.monotonic()
         external = comparison.external
-        excused = external | comparison.unclear | self._reporter.vanished
+        never_add = external | comparison.unclear | self._reporter.vanished
         waits = [_LOOK_AGAIN_S] if comparison.changed else []
         unresolved = {fence.id for fence, _ in comparison.changed}
         for fence, seen in comparison.ours:
@@ -161,8 +161,8 @@ class Reconciler:
                 unresolved.add(fence.id)
                 waits.append(_LOOK_AGAIN_S)
                 continue
-            drifted = bool(diff(Target(fence.members, excused), seen))
-            if not (writable if drifted else fence.due or fence.owed or fence.error):
+            drifted = bool(diff(Target(fence.members, never_add), seen))
+            if not (writable if drifted else fence.due or fence.rollback_waits or fence.error):
                 waits += [fence.settles_in_s] if fence.settles_in_s and not fence.due else []
                 continue
             unresolved.add(fence.id)
@@ -172,7 +172,7 @@ class Reconciler:
             elif not trouble.running:
                 trouble.running = True
                 members = seen.members if seen else frozenset()
-                job = repair.Job(fence, members, excused, external - members, trouble.noticed_at, trouble.failures)
+                job = repair.Job(fence, members, never_add, external - members, trouble.noticed_at, trouble.failures)
                 self._replica.work.start(self._repair(job, trouble, alarm))
         self._troubles = {key: each for key, each in self._troubles.items() if key in unresolved or each.running}
         return min(waits, default=self._replica.settings.resync_s)

@@ -1,6 +1,6 @@
 """Store what a reconciler learns of its device, when it differs from what is stored, and log each change."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 
 import structlog
@@ -17,7 +17,6 @@ from fabricmgr.store.database import Row, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions
-from fabricmgr.store.operations import tenants
 from fabricmgr.store.site import devices
 from fabricmgr.store.site.devices import Report
 
@@ -39,7 +38,7 @@ class Reporter:
         self._report: Report | None = None
 
     async def hardware(self, survey: RackSurvey | SubnetSurvey) -> bool:
-        """Whether it differs from the last."""
+        """Store a survey of the hardware. Returns whether it differs from the last."""
         if survey is self._survey or survey == self._survey:
             return False
         self._survey = None
@@ -73,17 +72,19 @@ class Reporter:
             for each in comparison.foreign
         ]
         report = Report(state, findings, foreign, comparison.external | still_external)
-        ailing = [(fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health]
-        if report == self._report and not ailing:
+        health_changes = [
+            (fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health
+        ]
+        if report == self._report and not health_changes:
             return
         self._report = None  # should the commit's answer be lost, we no longer know what is stored
         async with self._as_owner() as (tx, stored):
             await devices.set_report(tx, device, report)
-            news = await self._news_of(tx, findings)
+            news = list(self._events_for(findings))
             if state == "ready" and stored["state"] != "ready":
                 log.info("device ready")
                 news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
-            for fence, health in ailing:
+            for fence, health in health_changes:
                 await partitions.set_health(tx, fence.id, health)
                 detail = f"The {device.spell(fence.number)} is {health.replace('_', ' ')}."
                 severity: Severity = "info" if health == "healthy" else "warning"
@@ -100,29 +101,23 @@ class Reporter:
         if before != "unavailable":
             log.warning("device unavailable", error=error)
 
-    async def _news_of(self, tx: Tx, findings: Sequence[Finding]) -> list[NewEvent]:
+    def _events_for(self, findings: Sequence[Finding]) -> Iterator[NewEvent]:
         """An event for each tenant that a finding newly concerns."""
-        told = {(each.code, each.partition, name) for each in self._findings for name in each.tenants or ("",)}
-        news = []
+        told = {(each.code, each.partition, who) for each in self._findings for who in each.tenant_ids or (None,)}
         for finding in findings:
-            for name in finding.tenants or ("",):
-                if (finding.code, finding.partition, name) in told:
+            for tenant_id in finding.tenant_ids or (None,):
+                if (finding.code, finding.partition, tenant_id) in told:
                     continue
                 log.warning(
-                    "finding", code=finding.code, tenant=name, detail=finding.detail, observed=finding.observed[:20]
+                    "finding",
+                    code=finding.code,
+                    tenants=finding.tenants,
+                    detail=finding.detail,
+                    observed=finding.observed[:20],
                 )
                 breach = finding.severity == "breach"
-                tenant = await tenants.find(tx, name)
-                news.append(
-                    NewEvent(
-                        f"{'breach' if breach else 'drift'}.{finding.code}",
-                        finding.detail,
-                        "error" if breach else "warning",
-                        tenant.id if tenant else None,
-                        finding.device,
-                    )
-                )
-        return news
+                event_type = f"{'breach' if breach else 'drift'}.{finding.code}"
+                yield NewEvent(event_type, finding.detail, "error" if breach else "warning", tenant_id, finding.device)
 
     @asynccontextmanager
     async def _as_owner(self) -> AsyncIterator[tuple[Tx, Row]]:

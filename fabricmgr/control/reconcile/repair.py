@@ -33,14 +33,14 @@ _REFUSALS_UNTIL_STUCK = 3
 class Job:
     fence: Fence
     seen: frozenset[Member]
-    excused: Set[Member]
+    never_add: Set[Member]
     blocked: Set[Member]  # its members that sit in other partitions
     noticed_at: float
     failures: int
 
 
 async def repair(fencing: Fencing, job: Job) -> bool:
-    """Whether the partition is now as committed. Record and device are both read again once it is claimed."""
+    """Claim the partition, read its record and device again, and converge. Returns whether it is now as committed."""
     with fencing.claim() as claim:
         converger = await _claim(fencing.database, job.fence, claim)
         if converger is None:
@@ -51,7 +51,9 @@ async def repair(fencing: Fencing, job: Job) -> bool:
         error = None
         try:
             with timed(step):
-                target = Target(fence.members, job.excused, owed=job.blocked if fence.owed else frozenset())
+                target = Target(
+                    fence.members, job.never_add, must_return=job.blocked if fence.rollback_waits else frozenset()
+                )
                 await converger.converge(
                     target, await claim.next_step(), insist=True, give_up=lambda: time.monotonic() > patient_until
                 )
@@ -63,7 +65,7 @@ async def repair(fencing: Fencing, job: Job) -> bool:
             if not await claim.close(tx, fence.tenant_id):
                 return False
             outcome = converger.outcome(fence.members, clean=not error, error=step.error)
-            news = await settle(tx, fence.tenant_id, [outcome], owed=fence.owed, steps=[step])
+            news = await settle(tx, fence.tenant_id, [outcome], rollback_waits=fence.rollback_waits, steps=[step])
             if isinstance(error, Refused) and job.failures + 1 >= _REFUSALS_UNTIL_STUCK:
                 news += map(events.about, await operations.set_stuck(tx, fence.tenant_id, fence.id, step))
             if converger.written and not error:
@@ -95,8 +97,8 @@ def _repaired(converger: Converger, job: Job) -> NewEvent:
 
 
 async def remove_default_partition(fencing: Fencing, rack: DeviceRecord, default: Partition) -> None:
-    """It has no record and needs no claim: deleting it twice, or late, harms nothing."""
-    fence = Fence(0, rack.id, 0, "", default.number, default.name or "", footprint=default.members)
+    """Delete the factory default partition. It has no record to claim: deleting it twice, or late, harms nothing."""
+    fence = Fence(0, rack.id, 0, "", default.number, default.name or "", possible_members=default.members)
     with fencing.claim() as claim:
         converger = claim.converger(rack, replace(fence, members=default.members))
         await converger.converge(Target(frozenset()), time.monotonic() + fencing.settings.device_timeout_s, insist=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from fabricmgr.control.fencing.claims import Claim, Fencing, settle
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.operations import tenancy
-from fabricmgr.control.recovery.differences import Case, Sides, compare
+from fabricmgr.control.recovery.differences import SiteSides, TenantSides, compare
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.site import adoption
@@ -47,83 +47,83 @@ async def _decide(fencing: Fencing, caller: Caller, decision: Decision, dry_run:
             if await maintenance.site_paused(tx) is None and not fencing.settings.own_pause:
                 raise Rejected("undecided", "A side can only be taken while the site is paused. Pause it first.")
             found = await compare(tx, reading)
-            if set(revisions) != {case.tenant for case in found.cases.values() if case.tenant}:
+            if set(revisions) != {sides.tenant for sides in found.tenants.values() if sides.tenant}:
                 raise Rejected("tenant_busy", "A tenant changed while the fabric was being read. Look again.")
-            cases = await _chosen(tx, found, decision.tenants)
-            result = Decided(tenants=[found.difference(case) for case in cases], dry_run=dry_run)
-            legs = []
+            tenants = await _chosen(tx, found, decision.tenants)
+            result = Decided(tenants=[found.difference(sides) for sides in tenants], dry_run=dry_run)
+            jobs = []
             if decision.side == "fabric":
-                await _follow_fabric(tx, caller, found, cases)
+                await _follow_fabric(tx, caller, found, tenants)
             else:
-                legs = await _claim_for_database(fencing.replica, tx, claim, found, cases)
-            await events.append(tx, [_news(caller, decision, case) for case in cases])
+                jobs = await _claim_for_database(fencing.replica, tx, claim, found, tenants)
+            await events.append(tx, [_news(caller, decision, sides) for sides in tenants])
             if dry_run:
                 await tx.rollback()
                 return result
-        if legs:
-            await _impose(fencing.database, claim, legs)
+        if jobs:
+            await _impose(fencing.database, claim, jobs)
     return result
 
 
-async def _chosen(db: Queries, found: Sides, names: Sequence[str]) -> list[Case]:
+async def _chosen(db: Queries, found: SiteSides, names: Sequence[str]) -> list[TenantSides]:
     """Those of the named tenants that differ."""
-    if unknown := [name for name in names if name.lower() not in found.cases]:
+    if unknown := [name for name in names if name.lower() not in found.tenants]:
         raise Rejected("not_found", f"Neither the database nor the fabric has a tenant called {some(unknown)}.")
-    cases = [found.cases[name] for name in sorted({name.lower() for name in names})]
-    if unseen := [why for case in cases for why in found.unseen(case)]:
+    tenants = [found.tenants[name] for name in sorted({name.lower() for name in names})]
+    if unseen := [why for sides in tenants for why in found.unseen(sides)]:
         raise Rejected("device_unavailable", f"{some(dict.fromkeys(unseen))}. Nothing was changed.")
-    cases = [case for case in cases if any(found.details(case))]
-    if moving := await records.in_motion(db, [each for case in cases for each in case.tenant_ids()]):
+    tenants = [sides for sides in tenants if any(found.details(sides))]
+    if moving := await records.in_motion(db, [each for sides in tenants for each in sides.tenant_ids()]):
         raise Rejected("tenant_busy", f"A write for {some(moving)} may still land. Retry when it has settled.")
-    return cases
+    return tenants
 
 
-async def _follow_fabric(tx: Tx, caller: Caller, found: Sides, cases: Sequence[Case]) -> None:
-    names = {case.name for case in cases}
-    for case in cases:
-        if obstacles := list(found.fabric.obstacles(case.group)):
-            raise Rejected("not_adoptable", f"{case.name} cannot stay as the fabric has it: {some(obstacles)}.")
-        if rivals := sorted(found.scene.rivals(case.group) - names):
-            detail = f"The database gives part of what {case.name} has on the fabric to {some(rivals)}"
+async def _follow_fabric(tx: Tx, caller: Caller, found: SiteSides, tenants: Sequence[TenantSides]) -> None:
+    names = {sides.name for sides in tenants}
+    for sides in tenants:
+        if obstacles := list(found.fabric.obstacles(sides.group)):
+            raise Rejected("not_adoptable", f"{sides.name} cannot stay as the fabric has it: {some(obstacles)}.")
+        if rivals := sorted(found.scene.rivals(sides.group) - names):
+            detail = f"The database gives part of what {sides.name} has on the fabric to {some(rivals)}"
             raise Rejected("undecided", f"{detail}. Take the fabric's side for them together.")
-    for tenant_id in (each for case in cases for each in case.tenant_ids()):
+    for tenant_id in (each for sides in tenants for each in sides.tenant_ids()):
         ended = await operations.stop_waiting(tx, tenant_id, await records.clear(tx, tenant_id))
         await events.append(tx, [events.about(operation) for operation in ended])
-    for case in cases:
-        case.tenant = case.tenant or await tenancy.create_in(tx, caller, NewTenant(name=case.name))
-        await adoption.record(tx, caller, "recover", case.tenant, found.scene, case.group, case.gpus)
-        await records.hold_for_wipe(tx, case.tenant.id, case.gpus)
+    for sides in tenants:
+        sides.tenant = sides.tenant or await tenancy.create_in(tx, caller, NewTenant(name=sides.name))
+        await adoption.record(tx, caller, "recover", sides.tenant, found.scene, sides.group, sides.gpus)
+        await records.hold_for_wipe(tx, sides.tenant.id, sides.gpus)
 
 
 @dataclass(slots=True)
-class _Leg:
+class _Restoring:
     converger: Converger
-    vanished: set[Member]
+    missing: set[Member]
     clean: bool = False
     error: str | None = None
 
 
 async def _claim_for_database(
-    replica: Replica, tx: Tx, claim: Claim, found: Sides, cases: Sequence[Case]
-) -> list[_Leg]:
-    chosen = {sighting for case in cases for sighting in case.group}
-    fences: list[tuple[Fence, Case]] = []
-    for case in cases:
-        if blocking := [each for each in found.occupiers(case) if each not in chosen]:
+    replica: Replica, tx: Tx, claim: Claim, found: SiteSides, tenants: Sequence[TenantSides]
+) -> list[_Restoring]:
+    chosen = {sighting for sides in tenants for sighting in sides.group}
+    fences: list[tuple[Fence, TenantSides]] = []
+    for sides in tenants:
+        if blocking := [each for each in found.occupiers(sides) if each not in chosen]:
             where = some(dict.fromkeys(found.owners.get(each) or str(each) for each in blocking))
-            detail = f"On the fabric, GPUs that the database gives {case.name} are with {where}"
+            detail = f"On the fabric, GPUs that the database gives {sides.name} are with {where}"
             raise Rejected("undecided", f"{detail}. Take the database's side for them together, or free those GPUs.")
-        ids = {fence.id for fence in case.fences} | {each.fence.id for each in case.group if each.fence}
-        holder = case.tenant.id if case.tenant else None
-        if strays := [each for each in case.group if not each.fence]:
-            if unknown := [str(each) for each in strays if found.fabric.strange_members(each)]:
+        ids = {fence.id for fence in sides.fences} | {each.fence.id for each in sides.group if each.fence}
+        holder = sides.tenant.id if sides.tenant else None
+        if strays := [each for each in sides.group if not each.fence]:
+            if unknown := [str(each) for each in strays if found.fabric.unknown_members(each)]:
                 detail = f"{some(unknown)} has members that the site document lacks, and is not ours to delete"
                 raise Rejected("undecided", f"{detail}. Bring the site up to date, or delete it on its device.")
-            holder, condemned = await records.condemn(tx, case.name, strays)
+            holder, condemned = await records.condemn(tx, sides.name, strays)
             ids.update(condemned)
         if holder:
-            await records.hold_for_wipe(tx, holder, found.fabric.gpus_in(case.group))
-        fences += [(fence, case) for each in sorted(ids) if (fence := await partitions.get(tx, each))]
+            await records.hold_for_wipe(tx, holder, found.fabric.gpus_in(sides.group))
+        fences += [(fence, sides) for each in sorted(ids) if (fence := await partitions.get(tx, each))]
     if not fences:
         return []
 
@@ -134,39 +134,40 @@ async def _claim_for_database(
     eligibility.check_writable(devices.values())
     await claim.take(tx, [fence for fence, _ in fences])
     return [
-        _Leg(claim.converger(devices[fence.device_id], fence), case.vanished(fence.device_id)) for fence, case in fences
+        _Restoring(claim.converger(devices[fence.device_id], fence), sides.missing(fence.device_id))
+        for fence, sides in fences
     ]
 
 
-async def _impose(database: Database, claim: Claim, legs: Sequence[_Leg]) -> None:
+async def _impose(database: Database, claim: Claim, jobs: Sequence[_Restoring]) -> None:
     """Remove everywhere before adding anywhere: a GPU must not be back with one tenant while its port is another's."""
     with suppress(Lapsed):
         for adding in (False, True):
             deadline = await claim.next_step()
-            await asyncio.gather(*(_converge(leg, deadline, adding=adding) for leg in legs))
-            if any(leg.error for leg in legs):
+            await asyncio.gather(*(_converge(job, deadline, adding=adding) for job in jobs))
+            if any(job.error for job in jobs):
                 break
     async with database.transaction() as tx:
         await site.lock(tx)
-        if await claim.close(tx, legs[0].converger.fence.tenant_id):
-            for leg in legs:
-                fence = leg.converger.fence
-                outcome = leg.converger.outcome(fence.members, clean=leg.clean, error=leg.error)
+        if await claim.close(tx, jobs[0].converger.fence.tenant_id):
+            for job in jobs:
+                fence = job.converger.fence
+                outcome = job.converger.outcome(fence.members, clean=job.clean, error=job.error)
                 await events.append(tx, await settle(tx, fence.tenant_id, [outcome]))
-    if not all(leg.clean for leg in legs):
-        why = some(f"{leg.converger.device.name}: {leg.error}" for leg in legs if leg.error) or str(Lapsed())
+    if not all(job.clean for job in jobs):
+        why = some(f"{job.converger.device.name}: {job.error}" for job in jobs if job.error) or str(Lapsed())
         raise Rejected("undecided", f"The database's side was taken only in part ({why}). Take it again to finish.")
 
 
-async def _converge(leg: _Leg, deadline: float, *, adding: bool) -> None:
-    members = leg.converger.fence.members
+async def _converge(job: _Restoring, deadline: float, *, adding: bool) -> None:
+    members = job.converger.fence.members
     try:
-        await leg.converger.converge(Target(members, leg.vanished if adding else members), deadline, insist=True)
-        leg.clean = adding
+        await job.converger.converge(Target(members, job.missing if adding else members), deadline, insist=True)
+        job.clean = adding
     except (DeviceError, Lapsed) as error:
-        leg.error = str(error)
+        job.error = str(error)
 
 
-def _news(caller: Caller, decision: Decision, case: Case) -> NewEvent:
-    detail = f"The {decision.side}'s side was taken for {case.name}."
-    return NewEvent("recovery.decided", detail, "warning", case.tenant.id if case.tenant else None, actor=caller.name)
+def _news(caller: Caller, decision: Decision, sides: TenantSides) -> NewEvent:
+    detail = f"The {decision.side}'s side was taken for {sides.name}."
+    return NewEvent("recovery.decided", detail, "warning", sides.tenant.id if sides.tenant else None, actor=caller.name)

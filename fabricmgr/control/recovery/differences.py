@@ -23,8 +23,8 @@ from fabricmgr.store.site import maintenance
 
 
 @dataclass(slots=True)
-class Case:
-    """Both sides of one tenant."""
+class TenantSides:
+    """What the database and the fabric each say of one tenant."""
 
     name: str
     tenant: TenantRecord | None = None
@@ -33,36 +33,36 @@ class Case:
     group: list[Sighting] = field(default_factory=list)
 
     def tenant_ids(self) -> set[int]:
-        """Its own, and those of deleted namesakes whose partitions are still there."""
+        """The tenant's own id, and those of deleted namesakes whose partitions are still there."""
         return {each.fence.tenant_id for each in self.group if each.fence} | (
             {self.tenant.id} if self.tenant else set()
         )
 
-    def vanished(self, device_id: int) -> set[Member]:
+    def missing(self, device_id: int) -> set[Member]:
         gpus = (gpu for gpu in self.gpus if gpu.rack_id == device_id and gpu.health == "missing")
         return {gpu.location for gpu in gpus if gpu.location}
 
 
-class Sides:
-    """The case of every tenant that either side has."""
+class SiteSides:
+    """Compare each tenant in the database with what the fabric holds for it."""
 
     def __init__(
         self, scene: Scene, living: Sequence[TenantRecord], fences: Sequence[Fence], names: Mapping[int, str]
     ) -> None:
         self.scene, self.fabric = scene, scene.fabric
-        self.cases = {tenant.name.lower(): Case(tenant.name, tenant) for tenant in living}
+        self.tenants = {tenant.name.lower(): TenantSides(tenant.name, tenant) for tenant in living}
         for gpu in scene.gpus:
             if gpu.committed and gpu.holder:
-                self.cases[gpu.holder.lower()].gpus.append(gpu)
+                self.tenants[gpu.holder.lower()].gpus.append(gpu)
         for fence in fences:
             if fence.members:
-                self.cases[names[fence.tenant_id].lower()].fences.append(fence)
+                self.tenants[names[fence.tenant_id].lower()].fences.append(fence)
         self.owners = self._attribute(living, names)
         for sighting, name in self.owners.items():
-            self.cases.setdefault(name.lower(), Case(name)).group.append(sighting)
+            self.tenants.setdefault(name.lower(), TenantSides(name)).group.append(sighting)
 
     def _attribute(self, living: Sequence[TenantRecord], names: Mapping[int, str]) -> dict[Sighting, str]:
-        """By our record, else by the name that we gave it since, else by the GPUs of a PKey that has no name."""
+        """Name the tenant of each partition: by our record, else by the partition's name, else by its GPUs."""
         by_stem = defaultdict(list)
         for tenant in living:
             by_stem[stem_of_tenant(tenant.name)].append(tenant.name)
@@ -80,51 +80,51 @@ class Sides:
                     owners[each] = name
         return owners
 
-    def details(self, case: Case) -> Iterator[str]:
-        seen = {each.fence.id: each for each in case.group if each.fence}
-        for fence in case.fences:
+    def details(self, sides: TenantSides) -> Iterator[str]:
+        seen = {each.fence.id: each for each in sides.group if each.fence}
+        for fence in sides.fences:
             device, sighting = self.fabric.devices[fence.device_id], seen.get(fence.id)
             if device.id in self.fabric.unreadable:
                 continue
             if sighting is None:
-                if fence.members - case.vanished(device.id):
+                if fence.members - sides.missing(device.id):
                     yield f"{device.spell(fence.number)} of {device.name} is gone"
                 continue
             if extra := sighting.partition.members - fence.members:
                 yield f"{sighting} has {len(extra)} more members"
-            if lacking := fence.members - sighting.partition.members - case.vanished(device.id):
+            if lacking := fence.members - sighting.partition.members - sides.missing(device.id):
                 yield f"{sighting} lacks {len(lacking)} members"
             if sighting.partition.misflagged:
                 yield f"{sighting} has ports with other flags"
-        yield from (f"{each} is not in the database" for each in case.group if not (each.fence and each.fence.members))
+        yield from (f"{each} is not in the database" for each in sides.group if not (each.fence and each.fence.members))
 
-    def occupiers(self, case: Case) -> list[Sighting]:
+    def occupiers(self, sides: TenantSides) -> list[Sighting]:
         """Others' partitions that hold what the database gives this tenant."""
-        return [each for each in self.fabric.around(case.gpus) if each not in case.group]
+        return [each for each in self.fabric.around(sides.gpus) if each not in sides.group]
 
-    def unseen(self, case: Case) -> list[str]:
-        return list(self.fabric.unseen([*case.gpus, *self.fabric.gpus_in(case.group)]))
+    def unseen(self, sides: TenantSides) -> list[str]:
+        return list(self.fabric.unseen([*sides.gpus, *self.fabric.gpus_in(sides.group)]))
 
-    def difference(self, case: Case) -> Difference:
-        on_fabric = self.fabric.tenant_gpus(case.group)
-        had, has = {gpu.id for gpu in case.gpus}, {gpu.id for gpu in on_fabric}
-        others = self.scene.rivals(case.group) | {self.owners[s] for s in self.occupiers(case) if s in self.owners}
-        read = (gpu for gpu in case.gpus if gpu.rack_id not in self.fabric.unreadable)
+    def difference(self, sides: TenantSides) -> Difference:
+        on_fabric = self.fabric.tenant_gpus(sides.group)
+        had, has = {gpu.id for gpu in sides.gpus}, {gpu.id for gpu in on_fabric}
+        others = self.scene.rivals(sides.group) | {self.owners[s] for s in self.occupiers(sides) if s in self.owners}
+        read = (gpu for gpu in sides.gpus if gpu.rack_id not in self.fabric.unreadable)
         return Difference(
-            tenant=case.name,
-            known=case.tenant is not None,
+            tenant=sides.name,
+            known=sides.tenant is not None,
             only_in_database=NodeGpus.of(gpu for gpu in read if gpu.id not in has),
             only_on_fabric=NodeGpus.of(gpu for gpu in on_fabric if gpu.id not in had),
-            details=list(self.details(case)),
-            obstacles=self.unseen(case) or list(self.fabric.obstacles(case.group)),
-            entangled_with=sorted(others - {case.name}),
+            details=list(self.details(sides)),
+            obstacles=self.unseen(sides) or list(self.fabric.obstacles(sides.group)),
+            entangled_with=sorted(others - {sides.name}),
         )
 
 
-async def compare(tx: Tx, reading: Reading) -> Sides:
+async def compare(tx: Tx, reading: Reading) -> SiteSides:
     scene = await Scene.of(tx, reading, and_allocated=True)
     fences = [fence for device in reading.devices for fence in await partitions.on_device(tx, device.id, [])]
-    return Sides(scene, await records.living(tx), fences, await records.tenant_names(tx))
+    return SiteSides(scene, await records.living(tx), fences, await records.tenant_names(tx))
 
 
 async def find(readers: Readers) -> Differences:
@@ -134,7 +134,7 @@ async def find(readers: Readers) -> Differences:
         found, paused = await compare(tx, reading), await maintenance.site_paused(tx)
     return Differences(
         paused=paused or readers.settings.own_pause,
-        tenants=[found.difference(case) for _, case in sorted(found.cases.items()) if any(found.details(case))],
+        tenants=[found.difference(sides) for _, sides in sorted(found.tenants.items()) if any(found.details(sides))],
         foreign=[adoption.described(each) for each in reading.sightings if each not in found.owners],
         unreadable=reading.failures(),
     )

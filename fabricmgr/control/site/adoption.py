@@ -64,7 +64,7 @@ class Scene:
 
 
 def _number(sighting: Sighting) -> tuple[int | None, int]:
-    return None if sighting.is_pkey else sighting.device.id, sighting.partition.number
+    return sighting.device.id if sighting.device.partitions.numbered_per_device else None, sighting.partition.number
 
 
 async def read(readers: Readers, racks: Collection[str] | None = None) -> Reading:

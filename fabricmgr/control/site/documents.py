@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from fabricmgr.control.fencing.claims import settle
 from fabricmgr.control.fencing.drivers import schemes
-from fabricmgr.control.operations import booking, planning
+from fabricmgr.control.operations import booking, changes, planning
+from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import DEVICES, EVENTS
 from fabricmgr.control.replica.tasks import nap
@@ -54,19 +55,19 @@ async def apply(
         stored, etag = await site.document(tx)
         check_fresh(if_match, etag, "The site")
         diff = await asyncio.to_thread(lambda: SiteDiff(Site.model_validate_json(stored), document))
-        changes = list(diff.describe())
+        described = list(diff.describe())
         result = SiteResult(
-            changes=changes, warnings=list(_warnings(diff)), newly_managed=diff.newly_managed(), dry_run=dry_run
+            changes=described, warnings=list(_warnings(diff)), newly_managed=diff.newly_managed(), dry_run=dry_run
         )
         if document == diff.old.site:
             return result, etag
         ours = await site.partitions_on(tx, [*diff.removed_devices, *diff.put_devices])
         await _check_conflicts(tx, diff, ours, {name.lower() for name in readdress})
-        await _write(replica, tx, diff, ours)
+        await _write(replica, tx, diff, ours, caller.name)
         if dry_run:
             await tx.rollback()
             return result, etag
-        news = NewEvent("site.applied", f"The site changed: {some(changes) or 'its order only'}.", actor=caller.name)
+        news = NewEvent("site.applied", f"The site changed: {some(described) or 'its order only'}.", actor=caller.name)
         await events.append(tx, [news])
         await replicas.notify(tx, [DEVICES])
         etag = await site.etag(tx)
@@ -144,7 +145,7 @@ async def _check_conflicts(db: Queries, diff: SiteDiff, ours: Sequence[Row], rea
         raise Rejected("site_conflict", f"Nothing was changed: {some(dict.fromkeys(faults))}.")
 
 
-async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[Row]) -> None:
+async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[Row], actor: str) -> None:
     new = diff.new
     # New ports are only found by reading the subnets again, which a new revision brings about.
     reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes]
@@ -163,11 +164,11 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[Row]) 
     await hardware.forget_identity(tx, [ids[name] for name in moved])
     await _release_departed(tx, [row for row in ours if row["device"] not in diff.kept])
     if "pkey_policy" in diff.settings:
-        await _follow_policy(replica, tx)
+        await _follow_policy(replica, tx, actor)
 
 
 async def _release_departed(tx: Tx, departed: Sequence[Row]) -> None:
-    """Nothing can wait any longer for a device that has left the site."""
+    """End the rollbacks and holds that were waiting for a device that is no longer in the site."""
     by_tenant = defaultdict(list)
     for row in departed:
         by_tenant[row["tenant_id"]].append(row["id"])
@@ -176,18 +177,18 @@ async def _release_departed(tx: Tx, departed: Sequence[Row]) -> None:
         await events.append(tx, [*map(events.about, await operations.stop_waiting(tx, tenant_id, partition_ids))])
 
 
-async def _follow_policy(replica: Replica, tx: Tx) -> None:
+async def _follow_policy(replica: Replica, tx: Tx, actor: str) -> None:
     """Commit the PKeys that the new policy makes or ends. The subnets' reconcilers then write them."""
     for tenant in await tenants.following_site_policy(tx):
         try:
-            await commit_unwritten(replica, tx, tenant, planning.Change("policy", tenant.name))
+            await commit_unwritten(replica, tx, tenant, changes.set_policy(tenant.name), actor)
         except Rejected as error:
             raise Rejected("site_conflict", f"pkey_policy cannot change for {tenant.name}: {error.detail}") from None
 
 
-async def commit_unwritten(replica: Replica, tx: Tx, tenant: TenantRecord, change: planning.Change) -> None:
+async def commit_unwritten(replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, actor: str) -> None:
     """Record the partitions that a change calls for, and leave the devices to their reconcilers. No GPU may move."""
-    plan = await planning.plan(replica, tx, tenant, change, defer=True)
+    plan = await planning.plan(replica, tx, tenant, change, actor, defer=True)
     fences = await booking.book(tx, plan, None)
     outcomes = [
         Outcome(fence.id, device_id, plan.targets[device_id], False, False, fence.unsettled_until)
@@ -197,7 +198,7 @@ async def commit_unwritten(replica: Replica, tx: Tx, tenant: TenantRecord, chang
 
 
 async def await_first_readings(replica: Replica) -> None:
-    """A courtesy to the caller, whose next request is likely to need the devices."""
+    """Wait briefly for changed devices to be read, since the caller's next request is likely to need them."""
     with suppress(TimeoutError, DatabaseUnavailable), replica.signals.alarm(EVENTS) as alarm:
         async with asyncio.timeout(_FIRST_READING_S):
             while True:

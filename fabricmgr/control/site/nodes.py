@@ -3,36 +3,29 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from fabricmgr.control.evidence.readings import inspect
 from fabricmgr.control.fencing.claims import Fencing
 from fabricmgr.control.fencing.readers import Readers
-from fabricmgr.control.operations import coordinator
+from fabricmgr.control.operations import changes, coordinator, rewiring
+from fabricmgr.control.operations.changes import NewPorts
 from fabricmgr.control.operations.coordinator import Options
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.control.replica.signals import DEVICES
 from fabricmgr.control.site import documents
 from fabricmgr.domain import onboarding
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh, visible
 from fabricmgr.domain.devices import DeviceError, PortReading
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRecord
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port
 from fabricmgr.models.base import validated
 from fabricmgr.models.maintenance import RESTORED, NodeResult
 from fabricmgr.models.site import Node, Rack, Site
-from fabricmgr.models.tenants import Operation, Selector
-from fabricmgr.store import locks
-from fabricmgr.store.database import Database, Tx
-from fabricmgr.store.events import events
-from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.fencing import partitions
+from fabricmgr.models.tenants import Operation
+from fabricmgr.store.database import Database
 from fabricmgr.store.operations import tenants
-from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import devices, maintenance, nodes
 from fabricmgr.store.site import site as stored
 
@@ -98,109 +91,61 @@ async def _rewire(fencing: Fencing, caller: Caller, node: Node, gpus: Sequence[G
             raise Rejected("no_ports", f"No UFM lists port {some(unseen)} of {gpu}. Check its GUID and cable.")
         ports = [had.get(guid) or Port(guid, subnet_of.get(guid)) for guid in guids]
         by_owner[gpu.holder if gpu.committed else None][gpu.index] = ports
-    parts = {owner: _NewPorts(node.name, ports, caller.name) for owner, ports in by_owner.items()}
+    parts = {owner: NewPorts(node.name, ports) for owner, ports in by_owner.items()}
     spare = parts.pop(None, None)
-    changes = [
-        Change(
-            "rewire",
-            tenant,
-            choose=part,
-            rewire={(node.name, index): ports for index, ports in part.ports.items()},
-            on_commit=part.store,
-        )
-        for tenant, part in parts.items()
-        if tenant
-    ]
-    if await _noted_after_restore(fencing.replica, caller, changes, spare, dry_run=dry_run):
+    owned = {tenant: part for tenant, part in parts.items() if tenant}
+    requests = [changes.rewire(tenant, part) for tenant, part in owned.items()]
+    if await _recorded_after_restore(fencing.replica, caller, owned, spare, dry_run=dry_run):
         return []
     # Try every part before doing any, so that only a device's failure can leave a shared tray half changed.
-    operations = [await coordinator.submit(fencing, caller, change, Options(dry_run=True)) for change in changes]
-    for change, planned in zip(changes, operations, strict=True):
+    operations = [await coordinator.submit(fencing, caller, change, Options(dry_run=True)) for change in requests]
+    for change, planned in zip(requests, operations, strict=True):
         if any(step.phase == "add" for step in planned.steps):
             await _check_in_no_other_pkey(fencing.readers, planned.tenant_id, parts[change.tenant].guids)
-    await _store_spare(fencing.database, spare, dry_run=True)
+    await _store_spare(fencing.database, spare, caller.name, dry_run=True)
     if dry_run:
         return operations
     operations = []
-    for change in changes:
+    for change in requests:
         operations.append(await coordinator.submit(fencing, caller, change))
         if operations[-1].state != "succeeded":
             return operations
-    await _store_spare(fencing.database, spare, dry_run=False)
+    await _store_spare(fencing.database, spare, caller.name, dry_run=False)
     await documents.await_first_readings(fencing.replica)
     return operations
 
 
-@dataclass(frozen=True, slots=True)
-class _NewPorts:
-    """For one owner's GPUs on a node. As a `planning.Chooser` it chooses nothing, and checks in the reservation."""
-
-    node: str
-    ports: Mapping[int, Sequence[Port]]
-    actor: str
-
-    @property
-    def guids(self) -> list[str]:
-        return [port.guid for ports in self.ports.values() for port in ports]
-
-    async def __call__(self, tx: Tx, tenant: TenantRecord) -> tuple[list[Selector], list[Selector]]:
-        await self.check(tx, tenant.id)
-        return [], []
-
-    async def check(self, tx: Tx, tenant_id: int | None) -> None:
-        await locks.take(tx, locks.Lock.PKEYS)
-        for row in await nodes.places_of(tx, self.guids):
-            if row["node"] != self.node or row["index"] not in self.ports:
-                raise Rejected("site_conflict", f"Port {row['guid']} is {row['node']}:{row['index']}'s. Free it first.")
-        if taken := await partitions.spoken_for(tx, self.guids, tenant_id):
-            raise Rejected("site_conflict", f"Port {some(taken)} is, or may still be, in another tenant's PKey.")
-
-    async def store(self, tx: Tx) -> None:
-        await nodes.set_ports(tx, self.node, self.ports)
-        await stored.assign_subnets(tx)
-        detail = f"The site changed: new ports for {self.node}:{','.join(map(str, self.ports))}."
-        await events.append(tx, [NewEvent("site.applied", detail, actor=self.actor)])
-        await replicas.notify(tx, [DEVICES])
-
-    async def store_unowned(self, tx: Tx) -> None:
-        if await nodes.in_use(tx, self.node, self.ports):
-            raise Rejected("site_conflict", f"GPUs of {self.node} are changing hands. Retry when they have settled.")
-        await self.check(tx, None)
-        await self.store(tx)
-
-
-async def _noted_after_restore(
-    replica: Replica, caller: Caller, changes: Sequence[Change], spare: _NewPorts | None, *, dry_run: bool
+async def _recorded_after_restore(
+    replica: Replica, caller: Caller, owned: Mapping[str, NewPorts], spare: NewPorts | None, *, dry_run: bool
 ) -> bool:
-    """A tray swapped since the backup must be known before a side is taken, and until then nothing is written."""
+    """After a restore, record new ports without writing: they must be known before a side is taken."""
     async with replica.database.transaction() as tx:
         await stored.lock(tx)
         if await maintenance.site_paused(tx) != RESTORED:
             return False
-        for change in changes:
-            tenant = visible(caller, change.tenant, await tenants.lock(tx, change.tenant))
-            await documents.commit_unwritten(replica, tx, tenant, change)
-            if change.on_commit:
-                await change.on_commit(tx)
+        for name, part in owned.items():
+            tenant = visible(caller, name, await tenants.lock(tx, name))
+            await documents.commit_unwritten(replica, tx, tenant, changes.rewire(name, part), caller.name)
+            await rewiring.store(tx, part, caller.name)
         if spare:
-            await spare.store_unowned(tx)
+            await rewiring.store_unowned(tx, spare, caller.name)
         if dry_run:
             await tx.rollback()
     await documents.await_first_readings(replica)
     return True
 
 
-async def _store_spare(database: Database, spare: _NewPorts | None, *, dry_run: bool) -> None:
+async def _store_spare(database: Database, spare: NewPorts | None, actor: str, *, dry_run: bool) -> None:
     if spare:
         async with database.transaction() as tx:
             await stored.lock(tx)
-            await spare.store_unowned(tx)
+            await rewiring.store_unowned(tx, spare, actor)
             if dry_run:
                 await tx.rollback()
 
 
 async def _check_in_no_other_pkey(readers: Readers, tenant_id: int, guids: Collection[str]) -> None:
-    """UFM would let them into a second one, and a reconciler cannot mark a port as external before the site has it."""
+    """Refuse ports that are in another PKey. UFM would allow it, and no reconciler watches them yet."""
     for subnet, inspection in await _ask_subnets(readers.database, partial(inspect, readers)):
         found = inspection.comparison
         others = (seen for fence, seen in (*found.ours, *found.changed) if seen and fence.tenant_id != tenant_id)

@@ -6,17 +6,9 @@ from fabricmgr.models.base import Page
 from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Gpu, Rack, RackDetail, Subnet
 from fabricmgr.store.database import Queries, matching
+from fabricmgr.store.operations.availability import GPU_STATE, GPUS, OBSTACLE
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.site.devices import PAUSED
-
-# Whoever needs a GPU's state selects GPU_STATE from GPUS.
-GPUS = """gpus g JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id
-    LEFT JOIN allocations a ON a.gpu_id = g.id"""
-GPU_STATE = """CASE WHEN a.committed THEN 'allocated'
-    WHEN a.gpu_id IS NOT NULL THEN 'held'
-    WHEN g.external OR g.id IN (SELECT gpu_id FROM ports WHERE external) THEN 'external'
-    WHEN g.health <> 'healthy' OR coalesce(g.cordon, n.cordon, r.cordon) IS NOT NULL THEN 'unavailable'
-    ELSE 'free' END"""
 
 _DEVICE = f"""d.name, d.address, d.mode, d.state, d.error, d.observed_at, d.next_attempt_at, d.version, d.warnings,
     {PAUSED} AS paused"""
@@ -87,6 +79,7 @@ async def gpus(db: Queries, paging: Paging, filters: GpuFilters, tenant_id: int 
             (SELECT name FROM tenants WHERE id = g.tenant_id AND g.state = 'held') AS held_for
         FROM (SELECT g.id, CAST(g.node_id AS bigint) * 100 + g.index AS position, n.name AS node, g.index,
                 r.name AS rack, g.uid, g.location, g.health, a.tenant_id, {GPU_STATE} AS state,
+                CASE WHEN a.gpu_id IS NULL THEN {OBSTACLE} END AS obstacle,
                 coalesce(a.awaiting_wipe, false) AS awaiting_wipe, coalesce(g.cordon, n.cordon, r.cordon) AS cordon
             FROM {GPUS} WHERE {where} ORDER BY g.node_id, g.index LIMIT :fetch) g
         ORDER BY position""",

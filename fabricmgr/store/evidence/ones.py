@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fabricmgr.store.database import Queries, Row
-from fabricmgr.store.evidence.fleet import GPU_STATE, GPUS
+from fabricmgr.store.operations.availability import GPU_STATE, GPUS
 
 
 async def rack_count(db: Queries) -> int:
@@ -11,10 +11,9 @@ async def rack_count(db: Queries) -> int:
 
 
 async def free_nodes(db: Queries) -> Sequence[str]:
-    """Wholly free, on a rack that takes writes."""
+    """The nodes all of whose GPUs are free."""
     return await db.values(
         f"""SELECT n.name FROM {GPUS}
-        WHERE r.mode = 'manage' AND r.state = 'ready' AND coalesce((SELECT paused FROM site), r.paused) IS NULL
         GROUP BY n.id HAVING bool_and({GPU_STATE} = 'free') ORDER BY n.name COLLATE "C" """
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fabricmgr.domain.overview import DeviceSummary, Hit, Holder
 from fabricmgr.store.database import Queries, Row, matching
-from fabricmgr.store.evidence.fleet import GPU_STATE, GPUS
+from fabricmgr.store.operations.availability import GPU_STATE, GPUS
 from fabricmgr.store.site.devices import PAUSED
 
 # rack9 comes before rack10.

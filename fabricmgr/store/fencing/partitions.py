@@ -10,16 +10,15 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import Fence
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 
-# Findings name their tenants, and a deleted one's must not be laid at the door of a new one with its name.
-_FENCE = """SELECT p.id, p.device_id, p.tenant_id,
-    (SELECT concat(name, CASE WHEN deleted_at IS NOT NULL THEN ' (deleted)' END) FROM tenants WHERE id = p.tenant_id)
-        AS tenant,
+# The column `footprint` holds `Fence.possible_members`.
+_FENCE = """SELECT p.id, p.device_id, p.tenant_id, (SELECT name FROM tenants WHERE id = p.tenant_id) AS tenant,
+    (SELECT deleted_at IS NOT NULL FROM tenants WHERE id = p.tenant_id) AS tenant_deleted,
     p.number, p.name, p.unnamed, p.multicast_limit, array_to_string(p.members, E'\\n') AS members,
-    array_to_string(nullif(p.footprint, p.members), E'\\n') AS footprint, p.unsettled_until,
+    array_to_string(nullif(p.footprint, p.members), E'\\n') AS possible_members, p.unsettled_until,
     CAST(extract(epoch FROM p.unsettled_until - clock_timestamp()) AS float8) AS settles_in_s,
     p.retired_at IS NOT NULL AS retired, p.claim_id IS NOT NULL AS claimed,
     EXISTS (SELECT FROM operations o WHERE o.tenant_id = p.tenant_id AND o.state IN ('rolling_back', 'stuck')
-        AND p.id = ANY(o.waiting_on)) AS owed,
+        AND p.id = ANY(o.waiting_on)) AS rollback_waits,
     CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error"""
 
 
@@ -30,8 +29,8 @@ def _members(lines: str) -> frozenset[Member]:
 
 def _fence(row: Row) -> Fence:
     members = _members(row["members"])
-    footprint = members if row["footprint"] is None else _members(row["footprint"])
-    return Fence(**{**row, "members": members, "footprint": footprint})
+    possible = members if row["possible_members"] is None else _members(row["possible_members"])
+    return Fence(**{**row, "members": members, "possible_members": possible})
 
 
 async def get(db: Queries, partition_id: int) -> Fence | None:
@@ -103,13 +102,13 @@ async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_
         WHERE p.id = f.id AND p.id = ANY(:ids)""",
         claim=claim_id,
         ids=[fence.id for fence in fences],
-        fences=as_json([{"id": f.id, "footprint": sorted(f.footprint), "retired": f.retired} for f in fences]),
+        fences=as_json([{"id": f.id, "footprint": sorted(f.possible_members), "retired": f.retired} for f in fences]),
         lands_in_s=lands_in_s,
     )
 
 
 async def extend(db: Queries, claim_id: UUID, lands_in_s: float) -> bool:
-    """Make room for another step's writes. False if the claim has been lost."""
+    """Extend the time until which a write under this claim may land. False if the claim has been lost."""
     changed = await db.run(
         """UPDATE partitions
         SET unsettled_until = greatest(unsettled_until, clock_timestamp() + make_interval(secs => :lands_in_s))
@@ -129,12 +128,13 @@ class Outcome:
     members: Set[Member]
     clean: bool  # it was read back as `members`
     settled: bool  # and no write can still land
-    earlier: datetime | None  # its mark from before the claim
+    earlier: datetime | None  # its `unsettled_until` from before the claim
     lands_in_s: float | None = None  # for a write under this claim that went unanswered or unseen
     error: str | None = None
 
 
 async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
+    """Store each partition's committed members, and settle or retire it if no write can still land."""
     await tx.run(
         """UPDATE partitions p SET changed_at = clock_timestamp(), error = o.error, members = sorted.members,
             verified_at = CASE WHEN o.clean THEN now() ELSE p.verified_at END,

@@ -1,22 +1,40 @@
 """Who has each GPU, and which GPUs are held from everyone else."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from fabricmgr.domain.devices import Member
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port
-from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRef
+from fabricmgr.domain.kinds import NVLINK, PKEY, PartitionKind
+from fabricmgr.store.database import Queries, Tx, as_json, matching
+from fabricmgr.store.operations.availability import GPUS, OBSTACLE
+
+
+class MemberTable(NamedTuple):
+    """Where the members of a kind of partition are stored: a table, and three of its columns."""
+
+    table: str
+    device: str
+    member: str
+    gpu: str
+
+
+MEMBERS: Mapping[PartitionKind, MemberTable] = {
+    NVLINK: MemberTable("gpus", "rack_id", "location", "id"),
+    PKEY: MemberTable("ports", "subnet_id", "guid", "gpu_id"),
+}
 
 
 async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) -> list[Gpu]:
     """Every GPU of the named nodes, and of the nodes that the tenant is on."""
     rows = await db.rows(
-        """SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.health, g.external,
-            coalesce(g.cordon, n.cordon, (SELECT cordon FROM devices WHERE id = g.rack_id)) AS cordon,
+        f"""SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.health, g.external,
+            coalesce(g.cordon, n.cordon, r.cordon) AS cordon, {OBSTACLE} AS obstacle,
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
-            coalesce(a.committed, false) AS committed,
+            coalesce(a.committed, false) AS committed, coalesce(a.awaiting_wipe, false) AS awaiting_wipe,
             (SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by))
                 ORDER BY position), '[]') FROM ports WHERE gpu_id = g.id) AS ports
-        FROM nodes n JOIN gpus g ON g.node_id = n.id LEFT JOIN allocations a ON a.gpu_id = g.id
+        FROM {GPUS}
         WHERE n.id = ANY(ARRAY(
             SELECT id FROM nodes WHERE lower(name) = ANY(:nodes)
             UNION SELECT (SELECT node_id FROM gpus WHERE id = gpu_id) FROM allocations WHERE tenant_id = :tenant))
@@ -73,49 +91,50 @@ async def let_go(tx: Tx, tenant_id: int, settled: Collection[int] = ()) -> None:
     )
 
 
-async def owners(db: Queries, device: DeviceRecord, members: Collection[Member]) -> Mapping[Member, str]:
+async def owners(db: Queries, device: DeviceRecord, members: Collection[Member]) -> Mapping[Member, TenantRef]:
     """The tenant that has each of these GPUs or ports, if any."""
     if not members:
         return {}
-    source = (
-        "SELECT id AS gpu_id, location AS member FROM gpus WHERE rack_id = :device AND location = ANY(:members)"
-        if device.kind == "rack"
-        else "SELECT gpu_id, guid AS member FROM ports WHERE subnet_id = :device AND guid = ANY(:members)"
-    )
+    m = MEMBERS[device.partitions]
     rows = await db.rows(
-        f"""SELECT member, t.name FROM ({source}) m JOIN allocations a USING (gpu_id)
-        JOIN tenants t ON t.id = a.tenant_id WHERE a.committed""",
+        f"""SELECT m.{m.member} AS member, t.name, t.id FROM {m.table} m JOIN allocations a ON a.gpu_id = m.{m.gpu}
+        JOIN tenants t ON t.id = a.tenant_id
+        WHERE a.committed AND m.{m.device} = :device AND m.{m.member} = ANY(:members)""",
         device=device.id,
         members=list(members),
     )
-    return {row["member"]: row["name"] for row in rows}
+    return {row["member"]: TenantRef(row["name"], row["id"]) for row in rows}
 
 
-async def tenants_on(db: Queries, device: DeviceRecord) -> Sequence[str]:
+async def tenants_on(db: Queries, device: DeviceRecord) -> Sequence[TenantRef]:
     """The tenants with a GPU in this rack, or a port on this subnet."""
-    source = (
-        "SELECT id FROM gpus WHERE rack_id = :device"
-        if device.kind == "rack"
-        else "SELECT gpu_id FROM ports WHERE subnet_id = :device"
-    )
-    return await db.values(
-        f"""SELECT name FROM tenants
-        WHERE id IN (SELECT tenant_id FROM allocations WHERE committed AND gpu_id IN ({source})) ORDER BY name""",
+    m = MEMBERS[device.partitions]
+    return await db.all(
+        TenantRef,
+        f"""SELECT name, id FROM tenants WHERE id IN (SELECT tenant_id FROM allocations
+            WHERE committed AND gpu_id IN (SELECT {m.gpu} FROM {m.table} WHERE {m.device} = :device)) ORDER BY name""",
         device=device.id,
     )
 
 
-async def shared_nodes(db: Queries, tenant_id: int | None = None) -> Sequence[Row]:
+class SharedNodes(NamedTuple):
+    rack: str
+    tenants: Sequence[TenantRef]
+    nodes: int
+
+
+async def shared_nodes(db: Queries, tenant_id: int | None = None) -> list[SharedNodes]:
     """For each rack, the tenants that share a host with another, and on how many nodes."""
     own = "g.node_id IN (SELECT node_id FROM gpus JOIN allocations ON gpu_id = id WHERE tenant_id = :tenant)"
-    return await db.rows(
+    rows = await db.rows(
         f"""WITH shared AS (
             SELECT g.rack_id, g.node_id, array_agg(a.tenant_id) AS tenant_ids
             FROM allocations a JOIN gpus g ON g.id = a.gpu_id
             WHERE a.committed AND {matching({"tenant": own}, tenant=tenant_id)}
             GROUP BY g.rack_id, g.node_id HAVING min(a.tenant_id) <> max(a.tenant_id))
-        SELECT d.name AS rack, array_agg(DISTINCT t.name) AS tenants, count(DISTINCT s.node_id) AS nodes
+        SELECT d.name AS rack, jsonb_object_agg(t.name, t.id) AS tenants, count(DISTINCT s.node_id) AS nodes
         FROM shared s JOIN devices d ON d.id = s.rack_id JOIN tenants t ON t.id = ANY(s.tenant_ids)
         WHERE coalesce(:tenant = ANY(s.tenant_ids), true) GROUP BY d.name ORDER BY d.name""",
         tenant=tenant_id,
     )
+    return [SharedNodes(r["rack"], [TenantRef(*each) for each in r["tenants"].items()], r["nodes"]) for r in rows]

@@ -1,15 +1,31 @@
 """Choose partition numbers and PKeys: one that was never used if there is any, else the one that has rested longest."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from fabricmgr.store import locks
-from fabricmgr.store.database import Queries, Row, Tx
+from fabricmgr.store.database import Queries, Tx
 
 
-async def rack_vacancies(tx: Tx, rack_ids: Collection[int]) -> Mapping[int, Row]:
-    """For each rack: a `number` to use, its `gpus`, and the `partitions` and `multicast` groups that are booked."""
+class Vacancy(NamedTuple):
+    """A number that is free on a rack, beside the rack's size and what is booked there."""
+
+    id: int
+    number: int | None
+    gpus: int
+    partitions: int
+    multicast: int
+
+
+class PKey(NamedTuple):
+    number: int
+    name: str
+
+
+async def rack_vacancies(tx: Tx, rack_ids: Collection[int]) -> Mapping[int, Vacancy]:
     await locks.take(tx, locks.Lock.RACK, rack_ids)
-    rows = await tx.rows(
+    rows = await tx.all(
+        Vacancy,
         """SELECT d.id, (SELECT count(*) FROM gpus WHERE rack_id = d.id) AS gpus,
             ours.partitions + theirs.partitions AS partitions, ours.multicast + theirs.multicast AS multicast,
             coalesce(
@@ -29,17 +45,18 @@ async def rack_vacancies(tx: Tx, rack_ids: Collection[int]) -> Mapping[int, Row]
         WHERE d.id = ANY(:racks)""",
         racks=list(rack_ids),
     )
-    return {row["id"]: row for row in rows}
+    return {row.id: row for row in rows}
 
 
-async def pkey_of(db: Queries, tenant_id: int) -> Row | None:
-    return await db.row("SELECT number, name FROM pkeys WHERE tenant_id = :tenant", tenant=tenant_id)
+async def pkey_of(db: Queries, tenant_id: int) -> PKey | None:
+    return await db.first(PKey, "SELECT number, name FROM pkeys WHERE tenant_id = :tenant", tenant=tenant_id)
 
 
-async def book_pkey(tx: Tx, tenant_id: int, name: str) -> Row | None:
-    """One number that suits every subnet. A deleted tenant's is reused only once all its partitions have settled."""
+async def book_pkey(tx: Tx, tenant_id: int, name: str) -> PKey | None:
+    """Book one number that suits every subnet. A deleted tenant's is reused only once its partitions have settled."""
     await locks.take(tx, locks.Lock.PKEYS)
-    return await tx.row(
+    return await tx.first(
+        PKey,
         """WITH span AS (SELECT max(pkey_low) AS low, min(pkey_high) AS high FROM devices WHERE kind = 'subnet'),
         taken AS (
             SELECT unnest(shared_pkeys) AS number FROM devices WHERE kind = 'subnet'

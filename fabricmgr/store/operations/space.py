@@ -4,15 +4,17 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import TypeAdapter
 
+from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.domain.placement import RackSpace, Tray
 from fabricmgr.store.database import Queries, Tx
-from fabricmgr.store.site.devices import PAUSED
+from fabricmgr.store.operations.availability import GPU_OBSTACLE, RACK_OBSTACLE
 
 # `OFFSET 0` holds the planner to index look-ups, even on a site so new that it has no statistics.
-# The trays of :racks, each with the GPUs that :tenant could be given. Ports must be up wherever a UFM knows the rack.
-_TRAYS = """
+# The trays of :racks, each with the GPUs that a count may choose for :tenant. That is less than can be given by name:
+# it leaves out trays that another tenant is on, and ports that are down wherever a UFM knows the rack.
+_TRAYS = f"""
     SELECT n.rack_id, n.name, n.chassis, n.tray, n.switches, f.fabric, t.gpus, t.own,
-        CASE WHEN n.cordon IS NULL AND NOT t.shared THEN coalesce(t.usable, '{}') ELSE '{}' END AS usable
+        CASE WHEN NOT t.shared THEN coalesce(t.usable, '{{}}') ELSE '{{}}' END AS usable
     FROM unnest(CAST(:racks AS int[])) rack
     CROSS JOIN LATERAL (
         SELECT CAST(array_agg(DISTINCT p.subnet_id) AS text) AS fabric
@@ -26,10 +28,10 @@ _TRAYS = """
             coalesce(bool_or(holder <> :tenant), false) AS shared,
             array_agg(index) FILTER (WHERE holder IS NULL AND sound AND coalesce(linked, f.fabric IS NULL)) AS usable
         FROM (
-            SELECT index, health = 'healthy' AND NOT external AND cordon IS NULL AS sound,
+            SELECT index, {GPU_OBSTACLE} IS NULL AS sound,
                 (SELECT tenant_id FROM allocations WHERE gpu_id = g.id) AS holder,
                 (
-                    SELECT bool_and(coalesce(up, f.fabric IS NULL) AND NOT external AND cardinality(listed_by) < 2)
+                    SELECT bool_and(coalesce(up, f.fabric IS NULL) AND cardinality(listed_by) < 2)
                     FROM ports WHERE gpu_id = g.id
                 ) AS linked
             FROM gpus g WHERE node_id = n.id OFFSET 0
@@ -57,7 +59,7 @@ NOBODY = 0
 
 
 async def recount(tx: Tx) -> None:
-    """The caller holds the placement lock. A change that commits meanwhile keeps its note for the next call."""
+    """Count the racks that have changed, under the placement lock. One that changes meanwhile is counted next time."""
     stale = await tx.values("""
         WITH noted AS (DELETE FROM stale_space RETURNING rack_id),
             forgotten AS (DELETE FROM rack_space WHERE rack_id IN (SELECT rack_id FROM noted))
@@ -68,7 +70,7 @@ async def recount(tx: Tx) -> None:
 
 
 async def racks(db: Queries, tenant_id: int) -> list[RackSpace]:
-    """As of the last `recount`. The tenant's own racks are counted afresh, since it may fill its own split trays."""
+    """Each rack's room as of the last `recount`. The tenant's own are counted afresh: it may fill its split trays."""
     own = await db.values(
         """
         SELECT DISTINCT (SELECT rack_id FROM gpus WHERE id = gpu_id) FROM allocations
@@ -89,12 +91,13 @@ async def racks(db: Queries, tenant_id: int) -> list[RackSpace]:
         FROM ({counts}) counts
         CROSS JOIN LATERAL (
             SELECT name, address,
-                CAST(mode = 'manage' AND state = 'ready' AND coalesce({PAUSED}, cordon) IS NULL AS int) AS open
-            FROM devices d WHERE id = rack_id OFFSET 0
+                CAST({RACK_OBSTACLE} IS NULL AND coalesce(health <> ALL(:unhealthy), true) AS int) AS open
+            FROM devices r WHERE id = rack_id OFFSET 0
         ) d
         WHERE open = 1 OR rack_id = ANY(:racks)
         """,
         racks=own,
+        unhealthy=UNHEALTHY_CONTROLLER,
         tenant=tenant_id,
     )
     return _RACK_SPACES.validate_json(rows)
@@ -111,5 +114,11 @@ async def trays(db: Queries, rack_names: Collection[str], tenant_id: int) -> Map
     return by_rack
 
 
-async def gpus_of(db: Queries, tenant_id: int) -> int:
-    return int(await db.value("SELECT count(*) FROM allocations WHERE tenant_id = :id AND committed", id=tenant_id))
+async def counted_against(db: Queries, tenant_id: int) -> tuple[int, int]:
+    """How many GPUs count against a tenant's limit: those that it has, and those that it left and that await a wipe."""
+    rows = await db.rows(
+        """SELECT count(*) FILTER (WHERE committed) AS has, count(*) FILTER (WHERE awaiting_wipe) AS unwiped
+        FROM allocations WHERE tenant_id = :id""",
+        id=tenant_id,
+    )
+    return rows[0]["has"], rows[0]["unwiped"]

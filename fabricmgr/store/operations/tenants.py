@@ -1,13 +1,13 @@
 """Tenants."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from fabricmgr.domain.inventory import TenantRecord
+from fabricmgr.domain.inventory import PKeyPolicy, TenantRecord
 from fabricmgr.models.base import Page
 from fabricmgr.models.tenants import NewTenant, Tenant
-from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
+from fabricmgr.store.database import Queries, Tx, as_json, matching
 from fabricmgr.store.locks import Lock
 from fabricmgr.store.paging import Paging
 
@@ -28,14 +28,14 @@ async def create(db: Queries, tenant: NewTenant) -> int | None:
 
 
 async def find(db: Queries, name: str) -> TenantRecord | None:
-    row = await db.row(f"SELECT {_RECORD} FROM tenants WHERE {_NAMED}", name=name)
-    return TenantRecord(**row) if row else None
+    return await db.first(TenantRecord, f"SELECT {_RECORD} FROM tenants WHERE {_NAMED}", name=name)
 
 
 async def lock(tx: Tx, name: str) -> TenantRecord | None:
     """Keep the site as it is, and everyone else off this tenant, until the transaction ends."""
-    row = await tx.row(f"SELECT {_RECORD} FROM tenants WHERE {_SITE_LOCKED} AND {_NAMED} FOR NO KEY UPDATE", name=name)
-    return TenantRecord(**row) if row else None
+    return await tx.first(
+        TenantRecord, f"SELECT {_RECORD} FROM tenants WHERE {_SITE_LOCKED} AND {_NAMED} FOR NO KEY UPDATE", name=name
+    )
 
 
 async def lock_id(tx: Tx, tenant_id: int) -> None:
@@ -48,10 +48,18 @@ async def lock_and_close_claim(tx: Tx, tenant_id: int, claim: UUID) -> bool:
     return await tx.run(f"DELETE FROM claims WHERE EXISTS ({_LOCK_ID}) AND id = :claim", id=tenant_id, claim=claim) == 1
 
 
-async def circumstances(db: Queries, tenant_id: int) -> Row:
-    """The site's policies, and the id of the tenant's `running` operation."""
-    rows = await db.rows(
-        """SELECT pkey_policy, share_nodes,
+class Policies(NamedTuple):
+    pkey_policy: PKeyPolicy
+    share_nodes: bool
+    require_wipe: bool
+    running: UUID | None
+
+
+async def policies(db: Queries, tenant_id: int) -> Policies:
+    """The site's policies and, to save a statement, the id of the tenant's running operation."""
+    rows = await db.all(
+        Policies,
+        """SELECT pkey_policy, share_nodes, require_wipe,
             (SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running') AS running
         FROM site""",
         tenant=tenant_id,
@@ -79,11 +87,15 @@ async def delete(db: Queries, tenant_id: int) -> None:
 
 
 async def following_site_policy(db: Queries) -> Sequence[TenantRecord]:
-    rows = await db.rows(
-        f"""SELECT {_RECORD} FROM tenants t WHERE pkey_policy IS NULL AND deleted_at IS NULL
-            AND EXISTS (SELECT FROM allocations WHERE tenant_id = t.id) ORDER BY id"""
+    """The tenants with GPUs whose PKey hangs on the site's policy, or may once a change of their own policy commits."""
+    return await db.all(
+        TenantRecord,
+        f"""SELECT {_RECORD} FROM tenants t WHERE deleted_at IS NULL
+            AND EXISTS (SELECT FROM allocations WHERE tenant_id = t.id)
+            AND (pkey_policy IS NULL
+                OR EXISTS (SELECT FROM operations WHERE tenant_id = t.id AND state = 'running' AND kind = 'policy'))
+        ORDER BY id""",
     )
-    return [TenantRecord(**row) for row in rows]
 
 
 async def page(

@@ -12,6 +12,7 @@ from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.operations.allocations import MEMBERS
 
 PAUSED = "coalesce((SELECT paused FROM site), d.paused)"
 _DERIVED = {"paused": PAUSED, "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)"}
@@ -77,9 +78,7 @@ async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
         findings=as_json(report.findings),
         foreign=as_json(report.foreign),
     )
-    table, device_key, member = (
-        ("gpus", "rack_id", "location") if device.kind == "rack" else ("ports", "subnet_id", "guid")
-    )
+    table, device_key, member, _ = MEMBERS[device.partitions]
     await tx.run(
         f"""WITH cleared AS (
             UPDATE {table} SET external = false WHERE {device_key} = :id AND external

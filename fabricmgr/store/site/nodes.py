@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from fabricmgr.domain.inventory import Gpu, Port
-from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.operations import allocations, space
 
 
@@ -11,13 +11,14 @@ async def gpus(db: Queries, names: Collection[str]) -> list[Gpu]:
     return await allocations.gpus_near(db, space.NOBODY, names)
 
 
-async def places_of(db: Queries, guids: Collection[str]) -> Sequence[Row]:
-    """The `node` and `index` of each `guid` that the site has."""
-    return await db.rows(
+async def places_of(db: Queries, guids: Collection[str]) -> list[tuple[str, str, int]]:
+    """The GUID, node and GPU index of each of these ports that the site has."""
+    rows = await db.rows(
         """SELECT guid, n.name AS node, g.index FROM ports p JOIN gpus g ON g.id = p.gpu_id
         JOIN nodes n ON n.id = g.node_id WHERE guid = ANY(:guids) ORDER BY guid""",
         guids=list(guids),
     )
+    return [(row["guid"], row["node"], row["index"]) for row in rows]
 
 
 async def in_use(db: Queries, node: str, indices: Collection[int]) -> bool:

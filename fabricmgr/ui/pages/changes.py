@@ -8,13 +8,14 @@ from pydantic import BaseModel, Field
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control.evidence import overview
-from fabricmgr.control.operations import coordinator, placement, tenancy
+from fabricmgr.control.operations import changes, coordinator, tenancy
+from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.placement import MAX_SEGMENT
 from fabricmgr.models.base import Name, Text
+from fabricmgr.models.tenants import Allocation
 from fabricmgr.ui import elevation, forms, selection
 from fabricmgr.ui.render import go, html, page
 
@@ -91,11 +92,8 @@ async def run(request: Call) -> Response[str]:
 def _change(request: Call, wish: Wish) -> Change:
     if not wish.tenant or bool(wish.gpus) == bool(wish.count):
         raise Rejected("invalid_request", "Choose a tenant, and either name the GPUs or give a count.")
-    if wish.gpus or wish.abandon:
-        request.caller.require(Right.OPERATE)
-    named = selection.parse(wish.gpus) if wish.gpus else []
+    named = selection.parse(wish.gpus) if wish.gpus else None
+    asked = forms.checked(Allocation, gpus=named, count=wish.count, segment=wish.count and wish.segment)
     if wish.kind == "allocate":
-        grow = placement.Grow(wish.count, wish.segment) if wish.count else None
-        return Change("allocate", wish.tenant, add=named, choose=grow)
-    shrink = placement.Shrink(wish.count) if wish.count else None
-    return Change("release", wish.tenant, remove=named, choose=shrink, abandon=[wish.abandon] if wish.abandon else ())
+        return changes.allocate(request.caller, wish.tenant, asked)
+    return changes.release(request.caller, wish.tenant, asked, [wish.abandon] if wish.abandon else None)

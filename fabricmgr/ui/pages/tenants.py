@@ -12,9 +12,8 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.control.evidence import overview, topology
 from fabricmgr.control.identity import tokens
-from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.coordinator import Options
-from fabricmgr.control.operations.planning import Change
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
@@ -84,7 +83,7 @@ async def edit_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     fields = edit.model_dump(exclude={"etag"}) | {"labels": _read_labels(edit.labels, tenant)}
     patch, seal = forms.checked(TenantPatch, **fields), forms.seal(edit)
     if patch.pkey_policy != tenant.pkey_policy and not await forms.confirmed(request, seal):
-        change = Change("policy", name, patch=fields)
+        change = changes.set_policy(name, patch)
         plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=edit.etag))
         moved, action = await selection.moved(plane, plan), "Save, with this policy"
         return html(request, "parts/plan.html", plan=plan, moved=moved, action=action, seal=seal, note=None, fields={})
@@ -124,7 +123,7 @@ async def download_topology(request: Call, name: FromPath[str], format: FromPath
 @get(f"{ONE}/delete", opt=needs(Right.OPERATE))
 async def deletion_page(request: Call, name: FromPath[str]) -> Response[str]:
     tenant = await tenancy.get(request.plane.replica, request.caller, name)
-    change = tenancy.deletion(name, force=True)
+    change = changes.delete(name, force=True)
     plan = await coordinator.submit(request.plane.fencing, request.caller, change, Options(dry_run=True))
     moved = await selection.moved(request.plane, plan)
     return await page(request, "tenant_delete.html", tenant=tenant, plan=plan, moved=moved, key=uuid4())
@@ -136,7 +135,7 @@ async def delete_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     if asked.typed and asked.typed.lower() != name.lower():
         raise Rejected("invalid_request", f"That is not this tenant's name. Type {name} to delete it.")
     options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
-    change = tenancy.deletion(name, force=bool(asked.typed))
+    change = changes.delete(name, force=bool(asked.typed))
     return go(
         request, f"/operations/{(await coordinator.submit(request.plane.fencing, request.caller, change, options)).id}"
     )

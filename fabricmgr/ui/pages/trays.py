@@ -8,7 +8,7 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control.operations import coordinator, replacement, tenancy
+from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.control.site import maintenance, nodes
 from fabricmgr.domain.access import Right
@@ -53,12 +53,10 @@ async def replace_tray(request: Call, name: FromPath[str]) -> Response[str]:
         planned = await forms.form(request, Planned)
         asked.spare = asked.spare or planned.chosen
         options = Options(wait=False, idempotency_key=planned.key, if_match=planned.etag)
-        started = await coordinator.submit(
-            plane.fencing, caller, replacement.change(caller, name, asked, abandon), options
-        )
+        started = await coordinator.submit(plane.fencing, caller, changes.replace_tray(name, asked, abandon), options)
         return go(request, f"/operations/{started.id}")
     tenant = await tenancy.get(plane.replica, caller, name)
-    change = replacement.change(caller, name, asked, abandon)
+    change = changes.replace_tray(name, asked, abandon)
     plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=tenant.etag))
     # A named spare gives the same indices as the failed tray, so other choices cannot be held to.
     alike = [each.indices for each in plan.added] == [each.indices for each in plan.removed]

@@ -1,0 +1,92 @@
+"""Turn a request into a `Change`. The API, the console and the ONES routes all come through here."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from fabricmgr.domain.access import Caller, Right
+from fabricmgr.domain.inventory import Port
+from fabricmgr.models.maintenance import Replacement
+from fabricmgr.models.tenants import Allocation, GpuSet, Resize, Selector, TenantPatch
+
+
+@dataclass(frozen=True, slots=True)
+class NewPorts:
+    """New ports for some GPUs of a node, by index. Whoever asks for them has seen them in UFM."""
+
+    node: str
+    ports: Mapping[int, Sequence[Port]]
+
+    @property
+    def guids(self) -> list[str]:
+        return [port.guid for ports in self.ports.values() for port in ports]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One requested change to one tenant."""
+
+    kind: str
+    tenant: str
+    add: Sequence[Selector] = ()
+    remove: Sequence[Selector] = ()
+    only: bool = False  # whatever `add` does not name is removed
+    grow: int | None = None
+    segment: int | None = None
+    shrink: int | None = None
+    replacement: Replacement | None = None
+    patch: Mapping[str, Any] = field(default_factory=dict)  # the tenant's fields, set as the change commits
+    rewire: NewPorts | None = None
+    delete: bool = False
+    only_if_empty: bool = False
+    abandon: Sequence[str] = ()
+
+    @property
+    def needs_placement(self) -> bool:
+        return bool(self.grow or self.shrink or self.replacement)
+
+    def fingerprint(self) -> str:
+        """Identify the request, to recognise a repeat. Defaults are left out, so a new field changes no fingerprint."""
+        fields = _CHANGE.dump_python(replace(self, tenant=self.tenant.lower()), mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+_CHANGE = TypeAdapter(Change)
+
+
+def allocate(caller: Caller, tenant: str, request: Allocation) -> Change:
+    """A tenant's own admin may give a count. Naming GPUs is for operators."""
+    if request.gpus:
+        caller.require(Right.OPERATE)
+    return Change("allocate", tenant, add=request.gpus or (), grow=request.count, segment=request.segment)
+
+
+def release(caller: Caller, tenant: str, request: Resize, abandon: Sequence[str] | None = None) -> Change:
+    if request.gpus or abandon:
+        caller.require(Right.OPERATE)
+    return Change("release", tenant, remove=request.gpus or (), shrink=request.count, abandon=abandon or ())
+
+
+def set_gpus(tenant: str, request: GpuSet, abandon: Sequence[str] | None = None) -> Change:
+    return Change("set", tenant, add=request.gpus or (), only=True, abandon=abandon or ())
+
+
+def replace_tray(tenant: str, request: Replacement, abandon: Sequence[str] | None = None) -> Change:
+    return Change("replace", tenant, replacement=request, abandon=abandon or ())
+
+
+def set_policy(tenant: str, patch: TenantPatch | None = None) -> Change:
+    """Without a patch, this brings a tenant's partitions in line with the policy that it already has."""
+    return Change("policy", tenant, patch=patch.model_dump(exclude_unset=True) if patch else {})
+
+
+def rewire(tenant: str, ports: NewPorts) -> Change:
+    return Change("rewire", tenant, rewire=ports)
+
+
+def delete(tenant: str, *, force: bool, abandon: Sequence[str] | None = None) -> Change:
+    return Change("delete", tenant, only=True, delete=True, only_if_empty=not force, abandon=abandon or ())

@@ -1,0 +1,23 @@
+"""Whether a GPU can be given, and why not. Allocation by name, placement and every count of free GPUs ask here.
+
+The rule is SQL because it is asked of 100,000 GPUs at once. It speaks of a GPU `g`, its node `n`, its rack `r` and its
+allocation `a`, as `GPUS` joins them. `domain.eligibility` has the words for each obstacle.
+"""
+
+GPUS = """gpus g JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id
+    LEFT JOIN allocations a ON a.gpu_id = g.id"""
+
+# The rule has two halves, since placement caches the first for each rack and asks the second afresh.
+GPU_OBSTACLE = """CASE WHEN g.external THEN 'foreign_partition'
+    WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external) THEN 'foreign_pkey'
+    WHEN coalesce(g.cordon, n.cordon) IS NOT NULL THEN 'cordoned'
+    WHEN g.health <> 'healthy' THEN 'unhealthy' END"""
+RACK_OBSTACLE = """CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
+    WHEN r.mode <> 'manage' THEN 'view_only'
+    WHEN r.state <> 'ready' THEN 'rack_down'
+    WHEN coalesce((SELECT paused FROM site), r.paused) IS NOT NULL THEN 'paused' END"""
+OBSTACLE = f"coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE})"
+
+GPU_STATE = f"""CASE WHEN a.committed THEN 'allocated' WHEN a.gpu_id IS NOT NULL THEN 'held'
+    ELSE CASE coalesce({OBSTACLE}, '') WHEN '' THEN 'free'
+        WHEN 'foreign_partition' THEN 'external' WHEN 'foreign_pkey' THEN 'external' ELSE 'unavailable' END END"""

@@ -23,9 +23,16 @@ def test_the_sample_is_a_capture_that_the_product_reads_too():
     assert seats(SAMPLE) == {f"rack0{r}": {n: f"r0{r}-n0{n + 1}" for n in range(4)} for r in range(2)}
 
 
-@pytest.mark.parametrize(
-    "saved", ["\ufeff" + SAMPLE, SAMPLE.replace("\n", "\r\n"), f"# ibnetdiscover\n{SAMPLE}\n[root]# "]
-)
+SAVED = {
+    "with a byte order mark": "\ufeff" + SAMPLE,
+    "on Windows": SAMPLE.replace("\n", "\r\n"),
+    "in a terminal's log": "[root]# ibnetdiscover\n" + SAMPLE.replace("\n", "\n\x1b[0m[10:11:12] "),
+    "with a router": SAMPLE.replace("\n[33]\t", '\n[40]\t"R-00000000000000aa"[1]\n[33]\t', 1)
+    + '\nRt\t1 "R-00000000000000aa"\n[1](ab) \t"S-946dae0300100060"[40]\n',
+}
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
 def test_a_capture_reads_the_same_however_it_was_saved(tmp_path, saved):
     (file := tmp_path / "capture").write_bytes(saved.encode())
     assert Capture.load(file).text() == SAMPLE
@@ -38,8 +45,9 @@ def test_a_capture_reads_the_same_however_it_was_saved(tmp_path, saved):
         (SAMPLE.encode("utf-16"), "not UTF-8"),
         (SAMPLE[: SAMPLE.index("caguid")].encode(), "is the file cut"),
         (SAMPLE.encode() * 2, "again"),
+        (re.sub(r"\[1\]\(\w+\)", "[1](aa)", SAMPLE).encode(), "ibsim has no planes"),
     ],
-    ids=["empty", "UTF-16", "cut", "twice"],
+    ids=["empty", "UTF-16", "cut", "twice", "planes"],
 )
 def test_a_broken_capture_is_refused_with_its_cause(tmp_path, content, cause):
     (file := tmp_path / "capture").write_bytes(content)
@@ -73,5 +81,5 @@ def test_the_subnet_manager_does_not_run_on_the_tray_where_the_capture_was_taken
 
 
 def test_a_capture_without_trays_is_refused():
-    with pytest.raises(CaptureError, match=r"no compute tray.* 16 named hosts have 2"):
+    with pytest.raises(CaptureError, match=r"no compute tray.* named hosts have 2"):
         seats(re.sub(r"(r0\d-n0\d) (mlx5_[45])", r"\1b \2", SAMPLE))

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-_NODE = re.compile(r'(Switch|Ca)\s+(\d{1,3})\s+"[SH]-([0-9a-fA-F]{16})"\s*(?:#\s*"(.*)")?')
+_MARGIN = r'[^"#]{0,200}?'  # A terminal's log may put a timestamp or a pager's prompt before each line.
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_NODE = re.compile(_MARGIN + r'(Switch|Ca|Rt)\s+(\d{1,3})\s+"[SHR]-([0-9a-fA-F]{16})"\s*(?:#\s*"(.*)")?')
 _PORT = re.compile(
-    r'\[(\d{1,3})\](?:\[ext \d+\])?\s*(?:\(([0-9a-fA-F]{1,16})\))?\s*"([SH])-([0-9a-fA-F]{16})"\[(\d{1,3})\]'
+    _MARGIN + r'\[(\d{1,3})\](?:\[ext \d+\])?\s*(?:\(([0-9a-fA-F]{1,16})\))?\s*"([SHR])-([0-9a-fA-F]{16})"\[(\d{1,3})\]'
 )
 _RATE = re.compile(r"\b(\d{1,2}x)([A-Z]+\d*)\b[^\"]*$")
 _ORIGIN = re.compile(r"# Initiated from node ([0-9a-fA-F]{16})")
@@ -87,21 +89,7 @@ class Capture:
     def parse(cls, text: str) -> Self:
         if "\0" in text:
             raise CaptureError("it is not UTF-8 text; save it as that")
-        units: dict[str, Unit] = {}
-        cables: list[tuple[int, Socket, str, int]] = []
-        unit = None
-        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-            if node := _NODE.match(line):
-                unit = Unit(node[1] == "Switch", int(node[3], 16), (node[4] or "").strip(), int(node[2]))
-                if units.setdefault(unit.id, unit) is not unit:
-                    raise CaptureError(f"line {number} lists {unit.id} again; give one run of ibnetdiscover")
-            elif re.match(r"\[\d{1,3}\]", line):
-                port = _PORT.match(line)
-                if not (port and unit and 0 < int(port[1]) <= unit.port_count):
-                    raise CaptureError(f"line {number} is not a port of a switch or an adapter: {line[:80]!r}")
-                rate = found.groups() if (found := _RATE.search(line)) else ()
-                socket = unit.socket(int(port[1]), int(port[2] or "0", 16), *rate)
-                cables.append((number, socket, f"{port[3]}-{port[4].lower()}", int(port[5])))
+        units, cables = _read_lines(text)
         for number, socket, peer, peer_port in cables:
             if peer not in units or peer_port not in units[peer].sockets:
                 raise CaptureError(f"line {number} has a cable to {peer}, which does not list it; is the file cut?")
@@ -111,6 +99,9 @@ class Capture:
                 raise CaptureError(f"line {number} has a cable to {peer}, which lists another at that port")
         if not any(socket.unit.is_switch for _, socket, _, _ in cables):
             raise CaptureError("it lists no cabled switch; give the output of ibnetdiscover, run without options")
+        guids = Counter(socket.guid for _, socket, _, _ in cables if not socket.unit.is_switch)
+        if shared := [guid for guid, ports in guids.items() if ports > 1]:
+            raise CaptureError(f"several ports have the GUID {shared[0]:#x}, as XDR's planes do; ibsim has no planes")
         origin = _ORIGIN.search(text)
         return cls([unit for unit in units.values() if unit.sockets], origin and units.get(f"H-{origin[1].lower()}"))
 
@@ -136,6 +127,26 @@ class Capture:
         """Write the capture as ibnetdiscover would, or changed so that ibsim gives the ports their true GUIDs."""
         origin = f"# Initiated from node {self.origin.guid:016x} port {self.origin.guid:016x}\n" if self.origin else ""
         return "\n".join([origin, *(line for unit in self.units for line in _record(unit, for_ibsim))])
+
+
+def _read_lines(text: str) -> tuple[dict[str, Unit], list[tuple[int, Socket, str, int]]]:
+    """Give the units by id, and each cabled port with its line and its peer's id and port. Routers are left out."""
+    units: dict[str, Unit] = {}
+    cables = []
+    unit, in_router = None, False
+    for number, line in enumerate(_TERMINAL_CODE.sub("", text).split("\n"), 1):
+        if node := _NODE.match(line):
+            unit = Unit(node[1] == "Switch", int(node[3], 16), (node[4] or "").strip(), int(node[2]))
+            in_router = node[1] == "Rt"
+            if not in_router and units.setdefault(unit.id, unit) is not unit:
+                raise CaptureError(f"line {number} lists {unit.id} again; give one run of ibnetdiscover")
+        elif (port := _PORT.match(line)) and not in_router and port[3] != "R":
+            if not (unit and 0 < int(port[1]) <= unit.port_count):
+                raise CaptureError(f"line {number} is not a port of a switch or an adapter: {line[:80]!r}")
+            rate = found.groups() if (found := _RATE.search(line)) else ()
+            socket = unit.socket(int(port[1]), int(port[2] or "0", 16), *rate)
+            cables.append((number, socket, f"{port[3]}-{port[4].lower()}", int(port[5])))
+    return units, cables
 
 
 def ibsim_node_guid(adapter: Unit) -> int:

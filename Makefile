@@ -3,6 +3,7 @@
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 WORKERS ?= 4
+FABRIC ?= sample
 # Tests start many processes, and each would otherwise compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -10,7 +11,7 @@ BIN := .venv/bin
 NEED = $(or $(PYTHON),$(error Python 3.11 or later is not on PATH; name it with PYTHON=/path/to/python)) scripts/bootstrap.py
 PIN := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --custom-compile-command 'make pins'
 
-.PHONY: help demo test test-slow test-browser test-fabric test-consumers test-wheel lint format chaos bench soak screenshots schema pins
+.PHONY: help demo demo-fabric test test-slow test-browser test-fabric test-consumers test-wheel lint format chaos bench soak screenshots schema pins
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +19,10 @@ help:
 demo: ## Play the tour on simulated racks and stay up; ARGS=--once exits after it
 	@$(NEED) runtime postgres
 	@$(BIN)/fabricmgr demo $(ARGS)
+
+demo-fabric: ## Play the tour on real OpenSM; FABRIC names an ibnetdiscover capture
+	@$(NEED) runtime postgres infiniband
+	@$(BIN)/fabricmgr demo --fabric="$(FABRIC)" $(ARGS)
 
 test: ## Run the tests; ARGS goes to pytest
 	@$(NEED) dev postgres

@@ -78,11 +78,17 @@ def demo(
     *,
     once: Annotated[bool, Parameter(help="Exit after the tour.")] = False,
     port: Annotated[int, _PORT, Parameter(help="The console's port. 0 takes any free one.")] = 0,
+    fabric: Annotated[
+        Path | None, Parameter(help="Play on real OpenSM, with this ibnetdiscover capture. `sample` is a made-up one.")
+    ] = None,
 ) -> None:
     """Play a tour on simulated racks, then leave a site to explore. It touches nothing of yours."""
-    from fabricmgr.cli.demo import play
+    from fabricmgr.cli.demo import play, play_on_fabric
 
-    play(once=once, port=port)
+    if fabric:
+        play_on_fabric(fabric.expanduser(), once=once, port=port)
+    else:
+        play(once=once, port=port)
 
 
 def _check_host(host: str) -> None:

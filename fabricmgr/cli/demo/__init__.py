@@ -4,6 +4,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from fabricmgr.cli import output
 from fabricmgr.cli.demo import showcase
@@ -23,7 +24,7 @@ def play(*, once: bool, port: int) -> None:
             _stay_up(stage, lambda: showcase.invite(stage))
 
 
-def play_on_fabric(capture: str, *, once: bool, port: int) -> None:
+def play_on_fabric(capture: Path, *, once: bool, port: int) -> None:
     _begin("real OpenSM on ibsim with the agent, a simulated controller for each rack")
     with staged(port, [f"--fabric={capture}"]) as stage:
         tour = FabricTour(stage)

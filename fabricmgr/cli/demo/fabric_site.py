@@ -46,5 +46,5 @@ def onboard(stage: Stage) -> Onboarded:
     ports = {node.name: {guid for gpu in node.hcas for guid in gpu} for _, node in named}
     found = {node.name: {guid for gpu in node.hcas for guid in gpu} for r in imported.site.racks for node in r.nodes}
     hosts = [host for rack in racks.values() for host in rack]
-    check(f"Each of these {len(hosts)} hosts got its own ports.", all(found[host] == ports[host] for host in hosts))
+    check("Each of those hosts got its own ports, and no others.", all(found[host] == ports[host] for host in hosts))
     return Onboarded(racks, ports)

@@ -46,6 +46,7 @@ class FabricTour:
     def play(self) -> None:
         self._client.create_tenant("blue", description="Pre-training")
         self._client.create_tenant("gold", description="Inference")
+        output.say()
         self._expect("No port is in a tenant's PKey yet.")
         self._narrator.play(self._span_racks, self._grow, self._fail_midway, self._shrink)
         heading("Was anyone ever exposed?")
@@ -106,6 +107,7 @@ class FabricTour:
         heading("4/4  Blue shrinks, and then to one rack", "A port loses the key when its GPU leaves the tenant.")
         self._narrator.run("release", self._client.release, "blue", fold(self._rest))
         self._expect("The released trays' ports have left.", blue=self._blue, gold=self._gold)
+        output.say()
         self._narrator.run("release", self._client.release, "blue", self._blue[1])
         self._expect("In one rack Blue needs no PKey, and its key is gone from every port.", gold=self._gold)
 
@@ -141,4 +143,5 @@ class FabricTour:
                 (" ".join(keys), counted(len(ports), "port"), output.text(who, COLOURS.get(owner or "", "dim")))
             )
         output.say(Text(f"smpquery reads the tables of all {len(tables)} host ports", "bold dim"))
-        output.out.print(Padding(output.grid([""] * 3, rows), (0, 0, 1, 2), expand=False))
+        output.out.print(Padding(output.grid([""] * 3, rows), (0, 0, 0, 2), expand=False))
+        output.say()

@@ -34,7 +34,7 @@ def find_racks(capture: Capture) -> dict[str, dict[int, Tray]]:
     if not trays:
         usual = Counter(map(len, hosts.values())).most_common(1)
         found = f"most of its named hosts have {usual[0][0]}" if usual else "none of its hosts has a name"
-        raise CaptureError(f"the capture has no compute tray, which is a host with 4 or 8 adapters: {found}")
+        raise CaptureError(f"The capture has no compute tray, which is a host with 4 or 8 adapters: {found}")
     racks = [rack for neighbours in _sharing_leaves(trays) for rack in _split(neighbours)]
     return dict(sorted(zip(_rack_names(racks), map(_seat, racks), strict=True)))
 

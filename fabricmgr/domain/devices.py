@@ -257,7 +257,7 @@ class SetsQos(Protocol):
     """What a subnet's driver must also offer if it reports a `Partition.qos`."""
 
     async def set_qos(self, partition: Partition, qos: Qos) -> None:
-        """Called only for a PKey that was just created and reads back with another QoS."""
+        """Called only for a PKey that was just written to, and reads back with another QoS than it should have."""
 
     async def qos(self) -> Mapping[int, Qos]:
         """Each PKey's, by its number."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from fabricmgr.domain.devices import Member, Partition
+from fabricmgr.domain.devices import Member, Partition, Qos
 from fabricmgr.domain.kinds import KINDS, PartitionKind
 
 PKeyPolicy: TypeAlias = Literal["spanning", "always"]
@@ -42,6 +42,8 @@ class DeviceRecord:
     max_partitions: int
     shared_pkeys: Sequence[int]
     reading_age_s: float | None = None
+    by_uid: bool = False  # how a rack's new partitions name their GPUs
+    qos: Qos | None = None  # for a subnet's new PKeys
     health: str | None = None  # what a controller says of itself
 
     @property
@@ -148,6 +150,9 @@ class Fence:
     health: str = "healthy"
     error: str | None = None
     tenant_deleted: bool = False
+    # It is created with these, and so is made again as it was by a rollback or a repair.
+    by_uid: bool = False
+    qos: Qos | None = None
 
     @property
     def owner(self) -> TenantRef:

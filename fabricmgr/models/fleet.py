@@ -30,6 +30,7 @@ class Device(Output):
     version: str | None
     paused: str | None = Field(description="Why writes to it are paused.")
     warnings: list[str]
+    polled: bool = Field(False, description="Its event stream is of no use, so it is polled. A warning says why.")
 
 
 class Subnet(Device):

@@ -1,11 +1,12 @@
 """The site document: what the devices cannot tell us."""
 
 from collections.abc import Hashable
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fabricmgr.domain import devices
 from fabricmgr.domain.inventory import Mode, PKeyPolicy
 from fabricmgr.models.base import Count, Guid, HostName, Input, Name, Output, PKey, Text
 
@@ -32,6 +33,29 @@ Address = Annotated[Text, AfterValidator(_address)]
 CredentialsName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=63)]
 
 
+def _one_of(*allowed: float) -> Any:
+    def check(value: float) -> float:
+        if value not in allowed:
+            raise ValueError(f"{value} is not one of {', '.join(map(str, allowed))}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _is_none(value: object) -> bool:
+    """Older clients refuse a field that they do not know, so a newer one is sent only when it is set."""
+    return value is None
+
+
+class Qos(Input):
+    mtu_kib: Annotated[Count, _one_of(2, 4)] = devices.Qos().mtu_kib
+    rate_gbps: Annotated[float, _one_of(*devices.RATES_GBPS)] = devices.Qos().rate_gbps
+    service_level: Annotated[Count, Field(le=15)] = devices.Qos().service_level
+
+    def value(self) -> devices.Qos:
+        return devices.Qos(self.mtu_kib, self.rate_gbps, self.service_level)
+
+
 class Node(Input):
     name: HostName
     tray: Count | None = None
@@ -50,6 +74,7 @@ class Subnet(Device):
     url: Address
     pkey_range: list[PKey] = Field(default=["0x100", "0x7ffe"], min_length=2, max_length=2)
     shared_pkeys: list[PKey] = Field(default=[], max_length=128)
+    qos: Qos | None = Field(None, description="For each new PKey. 4 KiB, 200 Gb/s, level 0.", exclude_if=_is_none)
 
     @model_validator(mode="after")
     def _range_runs_upward(self) -> Self:
@@ -62,6 +87,9 @@ class Rack(Device):
     controller: Address | None = Field(None, description="Left out for a group of HGX nodes.")
     multicast_limit: Annotated[Count, Field(multiple_of=4)] | None = Field(
         None, description="Multicast groups for each new partition, in place of its share by size."
+    )
+    members_by: devices.MembersBy | None = Field(
+        None, description="How new NVLink partitions name their GPUs. By location, if not given.", exclude_if=_is_none
     )
     nodes: list[Node] = []
 

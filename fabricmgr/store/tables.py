@@ -87,6 +87,8 @@ devices = Table(
     Column("server_name", Text),
     required("mode", Text),
     Column("multicast_limit", Integer),
+    required("by_uid", Boolean, "false"),
+    Column("qos", JSONB),
     Column("pkey_low", Integer),
     Column("pkey_high", Integer),
     required("shared_pkeys", ARRAY(Integer), "'{}'"),
@@ -98,6 +100,7 @@ devices = Table(
     reference("replica_id", "replicas", "SET NULL", optional=True),
     required("state", Text, "'connecting'"),
     Column("error", Text),
+    Column("polled", Text),  # why its event stream is of no use
     required("identity_changed", Boolean, "false"),  # whether that is why it was last unavailable
     required("read_revision", Integer, "0"),
     Column("observed_at", Time),
@@ -242,6 +245,8 @@ partitions = Table(
     required("unnamed", Boolean, "false"),
     required("adopted", Boolean, "false"),
     required("multicast_limit", Integer, "0"),
+    required("by_uid", Boolean, "false"),
+    Column("qos", JSONB),
     required("members", ARRAY(Text), "'{}'"),
     required("footprint", ARRAY(Text), "'{}'"),
     reference("claim_id", "claims", "SET NULL", optional=True),

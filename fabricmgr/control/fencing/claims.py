@@ -19,6 +19,7 @@ from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.control.replica.signals import device_topic
+from fabricmgr.domain.devices import Temporary
 from fabricmgr.domain.errors import Contended
 from fabricmgr.domain.inventory import DeviceRecord, Fence
 from fabricmgr.models.tenants import Step
@@ -61,7 +62,15 @@ class Claim:
         return (taken_at or await self.persistently(extend)) + self._replica.settings.device_timeout_s
 
     def converger(self, device: DeviceRecord, fence: Fence) -> Converger:
-        return Converger(self._replica.settings, self._connections, self._replica.here(device), fence, self._term)
+        device = self._replica.here(device)
+        return Converger(self._replica.settings, self._connections, device, fence, self._term, self._store_as_found)
+
+    async def _store_as_found(self, fence: Fence) -> None:
+        try:
+            async with self._replica.database.statements() as db:
+                await partitions.set_as_found(db, self.id, fence)
+        except DatabaseUnavailable:
+            raise Temporary("the database is unavailable") from None
 
     async def close(self, tx: Tx, tenant_id: int) -> bool:
         """Lock the tenant and give the claim up. False if it had been lost to a takeover."""

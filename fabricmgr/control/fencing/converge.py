@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import structlog
 
@@ -24,6 +24,7 @@ from fabricmgr.domain.devices import (
     OutcomeUnknown,
     Partition,
     Refused,
+    SetsQos,
     Temporary,
     Unreachable,
 )
@@ -38,7 +39,13 @@ log = structlog.get_logger()
 
 class Converger:
     def __init__(
-        self, settings: Settings, connections: Connections, device: DeviceRecord, fence: Fence, term: Term
+        self,
+        settings: Settings,
+        connections: Connections,
+        device: DeviceRecord,
+        fence: Fence,
+        term: Term,
+        store_as_found: Callable[[Fence], Awaitable[None]],
     ) -> None:
         """`fence` is the record from before the claim, with all that may be written among its possible members."""
         self.device = device
@@ -47,6 +54,8 @@ class Converger:
         self.written: list[Write] = []
         self.extra_members: set[Member] = set()
         self._settings, self._connections, self._term = settings, connections, term
+        self._store_as_found = store_as_found
+        self._qos_sent = False  # since the last write of members
         self._deadline = 0.0
         self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
         self._unlisted_refused = False
@@ -96,6 +105,8 @@ class Converger:
             self._may_land_until(self._unseen_deadline)  # write again; that settles nothing about the attempt before
             self._unseen.clear()
         if not self._unseen and (writes := diff(target, observed, self._driver.removal_limit)):
+            if observed and self.fence.members and not self.tried:
+                await self._keep_as_found(observed)
             for write in writes:
                 self._check_room(write, listing)
                 try:
@@ -111,6 +122,28 @@ class Converger:
             raise Temporary(f"it accepted a change to {self.device.spell(self.fence.number)} that does not show")
         if lacking := (target.members & target.must_return) - (observed.members if observed else frozenset()):
             raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
+        if self.tried and observed and target.members:
+            await self._confirm_qos(observed)
+
+    async def _keep_as_found(self, observed: Partition) -> None:
+        """Record how a partition differs from its record before any write, so that a rollback can make it again."""
+        by_uid = observed.by_uid if observed.members else self.fence.by_uid
+        if (found := replace(self.fence, by_uid=by_uid, qos=observed.qos or self.fence.qos)) != self.fence:
+            await self._store_as_found(found)
+            self.fence = found
+
+    async def _confirm_qos(self, observed: Partition) -> None:
+        """Some UFMs ignore the QoS that a PKey is created with, and take it only in a call of its own."""
+        if (wanted := self.fence.qos) is None or observed.qos in (None, wanted):
+            return
+        if not self._qos_sent:
+            log.info("device write", verb="set_qos", partition=self.fence.number)
+            try:
+                await self._call(lambda: cast(SetsQos, self._driver).set_qos(observed, wanted))
+            except (OutcomeUnknown, TimeoutError) as error:  # It moves no member, so repeating it is safe.
+                raise Temporary(f"its QoS could not be set: {str(error) or 'it did not answer in time'}") from None
+            self._qos_sent = True
+        raise Temporary(f"{self.device.spell(self.fence.number)} reads back with {observed.qos}, and not {wanted}")
 
     async def _read(self) -> tuple[Listing, Partition | None]:
         try:
@@ -148,12 +181,13 @@ class Converger:
 
     async def _send(self, write: Write, observed: Partition | None) -> None:
         driver, fence, tried_before = self._driver, self.fence, self.tried
-        self.tried = True
+        self.tried, self._qos_sent = True, False
+        if observed and not observed.members:  # A controller reports no kind for an empty partition.
+            observed = replace(observed, by_uid=fence.by_uid)
         try:
             if observed is None:
-                await driver.create(
-                    Partition(fence.number, fence.name, write.members, multicast_limit=fence.multicast_limit)
-                )
+                new = Partition(fence.number, fence.name, write.members, multicast_limit=fence.multicast_limit)
+                await driver.create(replace(new, by_uid=fence.by_uid, qos=fence.qos))
             elif write.verb == "delete":
                 await driver.delete(observed)
             else:

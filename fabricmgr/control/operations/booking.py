@@ -25,7 +25,9 @@ async def book(tx: Tx, plan: Plan, claim: Claim | None) -> Mapping[int, Fence]:
     standing = {**plan.fences, **await _new_fences(tx, plan)}
     fences = {}
     for device_id, target in plan.targets.items():
-        fence = standing[device_id]
+        fence, device = standing[device_id], plan.devices[device_id]
+        if not fence.members:  # It is new, or is to be made anew, and so follows the site document as it is now.
+            fence = replace(fence, by_uid=device.by_uid, qos=device.qos)
         possible = target if fence.retired and not fence.unsettled_until else target | fence.possible_members
         fences[device_id] = replace(fence, possible_members=possible, retired=False)
     if claim:

@@ -83,6 +83,7 @@ class Reconciler:
             await self._pacer.turn()
         async with aclosing(self._readers.device(self._device).changes()) as changes:
             await anext(changes)  # listen before the first reading, so that no change falls between the two
+            self._reporter.polled = None
             self._hardware_changed()
             tasks = [asyncio.create_task(self._listen(changes, alarm)), asyncio.create_task(self._keep_true(alarm))]
             try:
@@ -94,7 +95,9 @@ class Reconciler:
 
     async def _listen(self, changes: AsyncIterator[Change | Polling], alarm: asyncio.Event) -> None:
         async for change in changes:
-            if change is Change.HARDWARE:
+            if isinstance(change, Polling):
+                self._reporter.polled = change.reason
+            elif change is Change.HARDWARE:
                 self._hardware_changed()
             alarm.set()
         raise Unreachable("its event stream ended")

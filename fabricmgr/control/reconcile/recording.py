@@ -31,6 +31,7 @@ class Reporter:
     def __init__(self, replica: Replica, device: DeviceRecord, findings: Sequence[Finding], had_foreign: bool) -> None:
         self.vanished: frozenset[Member] = frozenset()
         self.had_foreign = had_foreign
+        self.polled: str | None = None  # why the device's event stream is of no use
         self._replica = replica
         self._device = device
         self._findings = findings
@@ -71,7 +72,7 @@ class Reporter:
             )
             for each in comparison.foreign
         ]
-        report = Report(state, findings, foreign, comparison.external | still_external)
+        report = Report(state, findings, foreign, comparison.external | still_external, self.polled)
         health_changes = [
             (fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health
         ]
@@ -84,6 +85,10 @@ class Reporter:
             if state == "ready" and stored["state"] != "ready":
                 log.info("device ready")
                 news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
+            if report.polled and not stored["polled"]:
+                log.warning("device polled", reason=report.polled)
+                detail = f"{device.name} is polled, so changes are noticed later: {report.polled}."
+                news.append(NewEvent("device.polled", detail, "warning", device=device.name))
             for fence, health in health_changes:
                 await partitions.set_health(tx, fence.id, health)
                 detail = f"The {device.spell(fence.number)} is {health.replace('_', ' ')}."

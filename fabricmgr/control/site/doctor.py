@@ -25,9 +25,10 @@ from fabricmgr.domain.devices import (
 )
 from fabricmgr.domain.errors import some
 from fabricmgr.models.onboarding import Check, Diagnosis, Status
-from fabricmgr.models.site import Rack, Site, Subnet
+from fabricmgr.models.site import Qos, Rack, Site, Subnet
 from fabricmgr.models.sitediff import address
 from fabricmgr.settings import Settings, SettingsError
+from fabricmgr.store.fencing import partitions
 from fabricmgr.store.site import devices
 
 _EXPIRY_NOTICE_DAYS = 30
@@ -88,7 +89,15 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
     site = document or (await stored.get(replica.database))[0]
     stored.check_drivers(site)
     async with replica.database.statements() as db:
-        pinned = {(device.name, device.address): device.domain_uuid for device in await devices.everything(db)}
+        known = {(device.name, device.address): device for device in await devices.everything(db)}
+        pkeys = {
+            subnet.name: {
+                fence.number: fence.tenant for fence in await partitions.on_device(db, record.id, ()) if fence.members
+            }
+            for subnet in site.subnets
+            if (record := known.get((subnet.name, subnet.url)))
+        }
+    pinned = {key: device.domain_uuid for key, device in known.items()}
     everything: list[Rack | Subnet] = [*site.subnets, *(rack for rack in site.racks if rack.controller)]
     charts = {device.name: _Chart(device.name) for device in everything}
     slots = asyncio.Semaphore(onboarding.AT_ONCE)
@@ -100,7 +109,7 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
                 survey = await (
                     _rack(replica.settings, device, chart)
                     if isinstance(device, Rack)
-                    else _subnet(replica.settings, device, chart)
+                    else _subnet(replica.settings, device, pkeys.get(device.name, {}), chart)
                 )
             except DeviceError as error:
                 check, fix = _UNREADABLE[error.cause]
@@ -204,7 +213,8 @@ async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
     return survey
 
 
-async def _subnet(settings: Settings, subnet: Subnet, chart: _Chart) -> SubnetSurvey:
+async def _subnet(settings: Settings, subnet: Subnet, tenants: Mapping[int, str], chart: _Chart) -> SubnetSurvey:
+    """`tenants` gives the tenant of each of our PKeys there."""
     manager = _MANAGERS.get(urlsplit(subnet.url).scheme, _ANOTHER)
     async with onboarding.subnet_manager(settings, subnet) as driver:
         survey, default = await driver.survey(), await driver.default_pkey()
@@ -216,11 +226,36 @@ async def _subnet(settings: Settings, subnet: Subnet, chart: _Chart) -> SubnetSu
             chart.ok("version", survey.version)
         await _stream(settings, driver, chart)
         _default_pkey(chart, manager, default)
+        await _qos(driver, subnet, tenants, chart)
         try:
             _keys(chart, manager, await driver.hardening())
         except DeviceError as error:
             chart.found("keys", "warning", f"Its settings cannot be read: {error}", "Check them in opensm.conf.")
     return survey
+
+
+async def _qos(driver: DeviceReader, subnet: Subnet, tenants: Mapping[int, str], chart: _Chart) -> None:
+    """Point out the tenants' PKeys that have another QoS than a new one would get. We never change them."""
+    if not tenants or not (read_qos := getattr(driver, "qos", None)):  # See `SetsQos`.
+        return
+    try:
+        reported = await read_qos()
+    except DeviceError as error:
+        chart.found("qos", "warning", f"Its PKeys' QoS cannot be read: {error}", "Check it on the subnet's manager.")
+        return
+    wanted, alike = (subnet.qos or Qos()).value(), defaultdict(list)
+    for number, tenant in sorted(tenants.items()):
+        if reported.get(number) != wanted:
+            alike[reported.get(number)].append(f"{number:#x} ({tenant})")
+    fix = (
+        "Change it on the subnet's manager, which may need a restart to apply it, or between jobs release "
+        "the tenant's GPUs and allocate them again."
+    )
+    for qos, names in alike.items():
+        detail = f"PKey {some(names)}: {qos or 'no QoS is reported'}. A new PKey gets {wanted}."
+        chart.found("qos", "warning", detail, fix)
+    if not alike:
+        chart.ok("qos", f"Every tenant's PKey has {wanted}.")
 
 
 def _default_pkey(chart: _Chart, manager: _Manager, default: DefaultPKey) -> None:

@@ -10,7 +10,9 @@ from fabricmgr.store.operations.availability import GPU_STATE, GPUS, OBSTACLE
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.site.devices import PAUSED
 
-_DEVICE = f"""d.name, d.address, d.mode, d.state, d.error, d.observed_at, d.next_attempt_at, d.version, d.warnings,
+_DEVICE = f"""d.name, d.address, d.mode, d.state, d.error, d.observed_at, d.next_attempt_at, d.version,
+    array_remove(d.warnings || ('It is polled, so changes are noticed later: ' || d.polled || '.'), NULL) AS warnings,
+    d.polled IS NOT NULL AS polled,
     {PAUSED} AS paused"""
 _RACK = f"""{_DEVICE}, d.domain_uuid, d.health, d.cordon, counts.*,
     d.state = 'unavailable' AND d.identity_changed AS identity_changed"""

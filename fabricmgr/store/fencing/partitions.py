@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from uuid import UUID
 
-from fabricmgr.domain.devices import Member
+from fabricmgr.domain.devices import Member, Qos
 from fabricmgr.domain.inventory import Fence
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 
@@ -19,7 +19,8 @@ _FENCE = """SELECT p.id, p.device_id, p.tenant_id, (SELECT name FROM tenants WHE
     p.retired_at IS NOT NULL AS retired, p.claim_id IS NOT NULL AS claimed,
     EXISTS (SELECT FROM operations o WHERE o.tenant_id = p.tenant_id AND o.state IN ('rolling_back', 'stuck')
         AND p.id = ANY(o.waiting_on)) AS rollback_waits,
-    CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error"""
+    CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error,
+    p.by_uid, p.qos"""
 
 
 @lru_cache(maxsize=2048)  # Any write to UFM has all of a subnet's records read again, and few will have changed.
@@ -30,7 +31,7 @@ def _members(lines: str) -> frozenset[Member]:
 def _fence(row: Row) -> Fence:
     members = _members(row["members"])
     possible = members if row["possible_members"] is None else _members(row["possible_members"])
-    return Fence(**{**row, "members": members, "possible_members": possible})
+    return Fence(**{**row, "members": members, "possible_members": possible, "qos": row["qos"] and Qos(**row["qos"])})
 
 
 async def get(db: Queries, partition_id: int) -> Fence | None:
@@ -97,12 +98,23 @@ async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_
     await tx.run(
         """UPDATE partitions p SET claim_id = :claim, footprint = f.footprint, changed_at = clock_timestamp(),
             unsettled_until = greatest(p.unsettled_until, clock_timestamp() + make_interval(secs => :lands_in_s)),
-            retired_at = CASE WHEN f.retired THEN p.retired_at END
-        FROM jsonb_to_recordset(:fences) f(id bigint, footprint text[], retired bool)
+            retired_at = CASE WHEN f.retired THEN p.retired_at END, by_uid = f.by_uid, qos = f.qos
+        FROM jsonb_to_recordset(:fences) f(id bigint, footprint text[], retired bool, by_uid bool, qos jsonb)
         WHERE p.id = f.id AND p.id = ANY(:ids)""",
         claim=claim_id,
         ids=[fence.id for fence in fences],
-        fences=as_json([{"id": f.id, "footprint": sorted(f.possible_members), "retired": f.retired} for f in fences]),
+        fences=as_json(
+            [
+                {
+                    "id": f.id,
+                    "footprint": sorted(f.possible_members),
+                    "retired": f.retired,
+                    "by_uid": f.by_uid,
+                    "qos": f.qos,
+                }
+                for f in fences
+            ]
+        ),
         lands_in_s=lands_in_s,
     )
 
@@ -148,6 +160,17 @@ async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
         WHERE p.id = o.id AND p.id = ANY(:ids)""",
         ids=[outcome.id for outcome in outcomes],
         outcomes=as_json(outcomes),
+    )
+
+
+async def set_as_found(db: Queries, claim_id: UUID, fence: Fence) -> None:
+    """Store the QoS and the member naming that a claimed partition turned out to have."""
+    await db.run(
+        "UPDATE partitions SET by_uid = :by_uid, qos = :qos WHERE id = :id AND claim_id = :claim",
+        id=fence.id,
+        claim=claim_id,
+        by_uid=fence.by_uid,
+        qos=fence.qos and as_json(fence.qos),
     )
 
 

@@ -97,8 +97,8 @@ async def give(tx: Tx, tenant: TenantRecord, gpus: Sequence[Gpu], group: Sequenc
         await tx.run("INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, :name)", **keys, name=name)
     await tx.run(
         """INSERT INTO partitions (device_id, tenant_id, number, name, unnamed, adopted, multicast_limit,
-            members, footprint, verified_at)
-        SELECT device_id, :tenant, number, name, unnamed, true, multicast_limit, members, members, now()
+            by_uid, members, footprint, verified_at)
+        SELECT device_id, :tenant, number, name, unnamed, true, multicast_limit, by_uid, members, members, now()
         FROM jsonb_populate_recordset(CAST(NULL AS partitions), :records)""",
         tenant=tenant.id,
         records=_records(tenant.name, group),
@@ -150,6 +150,7 @@ def _records(tenant: str, sightings: Sequence[Sighting]) -> str:
                 "name": fence_name(tenant) if each.lasting_name is None else each.lasting_name,
                 "unnamed": each.lasting_name is None,
                 "multicast_limit": each.partition.multicast_limit,
+                "by_uid": each.partition.by_uid,
                 "members": sorted(each.partition.members),
             }
             for each in sightings

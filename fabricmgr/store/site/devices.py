@@ -7,6 +7,7 @@ from uuid import UUID
 from pydantic import TypeAdapter
 
 from fabricmgr.domain.audit import Finding
+from fabricmgr.domain.devices import Qos
 from fabricmgr.domain.inventory import DeviceRecord, DeviceState
 from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store.database import Queries, Row, Tx, as_json
@@ -18,7 +19,7 @@ PAUSED = "coalesce((SELECT paused FROM site), d.paused)"
 _DERIVED = {"paused": PAUSED, "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)"}
 _COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name}" for each in fields(DeviceRecord))
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"
-_AS_OWNER = """SELECT state FROM devices
+_AS_OWNER = """SELECT state, polled FROM devices
     WHERE id = :id AND revision = :revision AND replica_id = :replica FOR NO KEY UPDATE"""
 FINDINGS = TypeAdapter(tuple[Finding, ...])
 
@@ -31,26 +32,31 @@ class Report:
     findings: Sequence[Finding]
     foreign: Sequence[DevicePartition]
     external: frozenset[str]
+    polled: str | None = None  # why its event stream is of no use
+
+
+def _record(row: Row) -> DeviceRecord:
+    return DeviceRecord(**{**row, "qos": Qos(**row["qos"] or {}) if row["kind"] == "subnet" else None})
 
 
 async def get(db: Queries, device_id: int) -> DeviceRecord | None:
     row = await db.row(f"{_RECORD} WHERE id = :id", id=device_id)
-    return DeviceRecord(**row) if row else None
+    return _record(row) if row else None
 
 
 async def named(db: Queries, name: str) -> DeviceRecord | None:
     row = await db.row(f"{_RECORD} WHERE lower(name) = lower(:name)", name=name)
-    return DeviceRecord(**row) if row else None
+    return _record(row) if row else None
 
 
 async def everything(db: Queries) -> list[DeviceRecord]:
-    return [DeviceRecord(**row) for row in await db.rows(f"{_RECORD} ORDER BY kind, name")]
+    return [_record(row) for row in await db.rows(f"{_RECORD} ORDER BY kind, name")]
 
 
 async def with_subnets(db: Queries, rack_ids: Collection[int]) -> dict[int, DeviceRecord]:
     """These racks, and every subnet."""
     sql = f"{_RECORD} WHERE id = ANY(:ids) AND kind = 'rack' UNION ALL {_RECORD} WHERE kind = 'subnet'"
-    return {row["id"]: DeviceRecord(**row) for row in await db.rows(sql, ids=list(rack_ids))}
+    return {row["id"]: _record(row) for row in await db.rows(sql, ids=list(rack_ids))}
 
 
 async def existing(db: Queries, ids: Collection[int]) -> Sequence[int]:
@@ -71,10 +77,11 @@ async def last_report(db: Queries, device_id: int) -> tuple[Sequence[Finding], b
 async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
     await tx.run(
         """UPDATE devices SET state = :state, error = NULL, next_attempt_at = NULL, observed_at = now(),
-            findings = :findings, foreign_partitions = :foreign, read_revision = revision
+            findings = :findings, foreign_partitions = :foreign, polled = :polled, read_revision = revision
         WHERE id = :id""",
         id=device.id,
         state=report.state,
+        polled=report.polled,
         findings=as_json(report.findings),
         foreign=as_json(report.foreign),
     )

@@ -67,7 +67,8 @@ async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[
     def columns(device: Rack | Subnet) -> dict[str, object]:
         common = device.model_dump(include={"name", "mode", "credentials", "server_name", "multicast_limit"})
         if isinstance(device, Rack):
-            return common | {"kind": "rack", "address": device.controller, "shared_pkeys": []}
+            by_uid = device.members_by == "uid"
+            return common | {"kind": "rack", "address": device.controller, "shared_pkeys": [], "by_uid": by_uid}
         low, high = (int(pkey, 16) for pkey in device.pkey_range)
         shared = [int(pkey, 16) for pkey in device.shared_pkeys]
         return common | {
@@ -76,18 +77,21 @@ async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[
             "pkey_low": low,
             "pkey_high": high,
             "shared_pkeys": shared,
+            "by_uid": False,
+            "qos": device.qos,
         }
 
     rows = await db.rows(
         """INSERT INTO devices AS d (kind, name, address, credentials, server_name, mode, multicast_limit,
-            pkey_low, pkey_high, shared_pkeys, state)
+            pkey_low, pkey_high, shared_pkeys, by_uid, qos, state)
         SELECT kind, name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys,
-            CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
+            by_uid, qos, CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
         FROM jsonb_populate_recordset(CAST(NULL AS devices), :devices)
         ON CONFLICT (lower(name)) DO UPDATE SET revision = d.revision + 1,
             (name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys) =
                 (excluded.name, excluded.address, excluded.credentials, excluded.server_name, excluded.mode,
                 excluded.multicast_limit, excluded.pkey_low, excluded.pkey_high, excluded.shared_pkeys),
+            by_uid = excluded.by_uid, qos = excluded.qos,
             state = CASE WHEN (d.address, d.credentials, d.server_name, d.mode) IS NOT DISTINCT FROM
                 (excluded.address, excluded.credentials, excluded.server_name, excluded.mode)
                 THEN d.state ELSE excluded.state END

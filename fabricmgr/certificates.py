@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -45,6 +45,8 @@ async def relied_on(address: str, server_name: str | None, credentials: Credenti
     def add(what: str, certificate: x509.Certificate) -> None:
         found.append(Certificate(what, certificate.not_valid_before_utc, certificate.not_valid_after_utc))
 
+    if kind == "AGENT":  # It has a CA of its own, and takes no client certificate.
+        credentials = replace(credentials, ca_file=credentials.agent_ca_file, cert_file=None, key_file=None)
     trusted = _load(credentials.ca_file)
     if presented := await _presented(address, server_name, credentials):
         add("its TLS certificate", presented[0])

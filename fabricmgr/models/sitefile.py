@@ -19,7 +19,7 @@ Place: TypeAlias = tuple[str | int, ...]
 MAX_DEPTH = 16
 MAX_ALIASED_VALUES = 1_000_000
 _NULLS = ("", "~", "null", "Null", "NULL")
-_KEYWORD_FIELDS = ("mode", "pkey_policy")
+_KEYWORD_FIELDS = ("mode", "pkey_policy", "members_by")
 
 
 def load(content: bytes) -> Site:

@@ -13,12 +13,14 @@ import msgspec
 from fabricmgr.domain.devices import Cause, DeviceError, Endpoint, OutcomeUnknown, Refused, Unreachable
 from fabricmgr.domain.witness import TableReading
 from fabricmgr_adapters.agent.wire import ERRORS, Ports, Problem
+from fabricmgr_adapters.messages import with_certificate
 
 T = TypeVar("T")
 
 _LIMITS = httpx.Limits(max_connections=64, max_keepalive_connections=16, keepalive_expiry=30)
 _NEVER_SENT = httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout
 _LONGEST_DETAIL = 400
+_OUT_OF_DATE = 9, 10  # OpenSSL's codes for a certificate that is not valid yet, and for one that has expired
 
 
 class Agent:
@@ -58,7 +60,7 @@ class Agent:
                     extensions={"sni_hostname": self._endpoint.server_name},
                 )
         except _NEVER_SENT as error:
-            raise self._unreachable(error) from None
+            raise await with_certificate(self._unreachable(error), self._endpoint, "AGENT") from None
         except TimeoutError:
             raise lost("the agent did not answer in time") from None
         except (httpx.HTTPError, OSError):
@@ -85,9 +87,8 @@ class Agent:
             cause = cause.__cause__ or cause.__context__
         if isinstance(cause, ssl.SSLCertVerificationError):
             advice = f"check its name, its dates and {self._credentials.setting('AGENT_CA_FILE')}"
-            return Unreachable(
-                f"the agent's certificate is refused ({cause.verify_message}); {advice}", cause=Cause.TLS
-            )
+            kind = Cause.CERTIFICATE_DATES if cause.verify_code in _OUT_OF_DATE else Cause.TLS
+            return Unreachable(f"the agent's certificate is refused ({cause.verify_message}); {advice}", cause=kind)
         if cause:
             return Unreachable("the agent does not speak TLS; check the scheme of its address", cause=Cause.TLS)
         return Unreachable(f"cannot connect to the agent at {self.address}; check that it runs")

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -146,8 +146,6 @@ async def _encryption(settings: Settings, device: Rack | Subnet, chart: _Chart, 
     except SettingsError:
         return  # connecting has failed for it, and said so
     credentials = secrets.for_rack() if isinstance(device, Rack) else secrets.for_subnet()
-    if _SETTINGS[scheme] == "AGENT":
-        credentials = replace(credentials, ca_file=credentials.agent_ca_file, cert_file=None, key_file=None)
     for each in await certificates.relied_on(url, device.server_name, credentials, _SETTINGS[scheme]):
         what = _capital(each.what)
         if each.fault:

@@ -1,7 +1,9 @@
 """What the doctor says of streams, certificate chains and settings."""
 
+import asyncio
 import copy
 import socket
+import ssl
 
 import pytest
 
@@ -102,3 +104,32 @@ async def test_our_own_chain_is_judged_link_by_link(tmp_path, dates, renewed, fa
     assert ours.fault is None
     assert its_issuer.what == "our intermediate certificate 'CN=issuing' in UFM_CERT_FILE"
     assert fault in its_issuer.fault if fault else its_issuer.fault is None
+
+
+async def test_an_agents_chain_is_judged_with_its_own_ca(serve, tmp_path):
+    root = Cert("root")
+    expired, tls = Cert("issuing", root, ends=-2), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(write(tmp_path / "agent", Cert("agent", expired, server=True), expired, with_key=True))
+    api = await serve(agent_token="the-agents-token", agent_ca_file=write(tmp_path / "ca", root))
+    async with await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0, ssl=tls) as server:
+        url = f"opensm+https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        checks = await examine(api, {"subnets": [{"name": "compute", "url": url}], "racks": []})
+    assert "intermediate certificate 'CN=issuing' has expired" in said(checks, "compute", "tls", "error")
+    assert "'CN=root' in FABRICMGR_AGENT_CA_FILE" in said(checks, "compute", "certificate", "ok")
+
+
+@pytest.mark.fabric
+async def test_it_speaks_of_opensm_to_a_site_without_ufm(serve):
+    async with Simulator(fabric="sample") as real:
+        api = await (await serve(agent_token=real.token)).set_up(real.site)
+        ok(await api.set("blue", "r00-n01", "r01-n01"))
+        checks = await examine(api, real.site)
+        assert "MTU 4 KiB, 200 Gb/s" in said(checks, "compute", "qos", "ok")
+        assert said(checks, "compute", "tls", "warning") == "It is not encrypted."
+        assert said(checks, "compute", "version", "ok") and said(checks, "compute", "stream", "ok")
+        await api.stop()
+
+        await real.write_partitions("management=0x7fff : ALL=full ;\n")
+        checks = await examine(await serve(agent_token=real.token, reconcile=False), real.site)
+    assert said(checks, "compute", "default_membership", "error")
+    assert "UFM" not in str(checks)

@@ -110,7 +110,7 @@ def _speed(row: Row) -> tuple[str, int]:
     speed = row["speed"].upper()
     if not speed or speed in SPEEDS:
         return speed, 0
-    mbps = whole_number(speed) or 0
+    mbps = whole_number(re.sub(r"[., ](?=000$)", "", speed)) or 0
     if mbps < LANE_MBPS["SDR"]:
         raise row.error("speed", f"is not one of {', '.join(SPEEDS)}, or a whole link's rate in Mb/s, such as 400000")
     return "", mbps

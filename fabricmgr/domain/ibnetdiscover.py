@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fabricmgr.domain.devices import Link, LinkEnd
+from fabricmgr.domain.sheets import TERMINAL_CODES
 
 MAX_PORTS = 1_000_000
 PLANES = 4  # of an XDR port
 
 _LINE = re.compile(r"(?=(?s:.))([^\r\n]{0,4096})(?:\r*\n|\r)?")
-_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()].|[=>])|[\x00-\x08\x0e-\x1f\x7f]")
 # A pager's prompt, a timestamp or a host's name may come first. A description cannot, since it follows a quote.
 _MARGIN = r'[^"#]{0,200}?'
 _NODE_ID = r'"([SHR]-[0-9a-fA-F]{16})"'
@@ -130,7 +130,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line with its number, and without the codes that colour it or move the cursor."""
     for number, match in enumerate(_LINE.finditer(text), 1):
         if match[1]:
-            yield number, _TERMINAL_CODES.sub("", match[1]).strip()
+            yield number, TERMINAL_CODES.sub("", match[1]).strip()
 
 
 def _breaks_off(line: str) -> bool:

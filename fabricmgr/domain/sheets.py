@@ -17,6 +17,7 @@ from fabricmgr.domain.errors import Rejected
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
 MAX_ROW_CHARACTERS = 128 * 1024
+TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()].|[=>])|[\x00-\x08\x0e-\x1f\x7f]")
 
 _LINE = re.compile(rf"(?=(?s:.))([^\r\n]{{0,{MAX_ROW_CHARACTERS}}})(?:\r\n?|\n)?")
 
@@ -212,6 +213,8 @@ def _records(text: str, delimiter: str, *, in_body: bool) -> Iterator[tuple[int,
 
 def _clean(cell: str) -> str:
     """Drop what people cannot see, and the two ways of telling a spreadsheet that a cell is text."""
+    if not cell.isprintable():
+        cell = TERMINAL_CODES.sub("", cell)
     if not cell.isascii():
         cell = "".join(c for c in unicodedata.normalize("NFKC", cell) if unicodedata.category(c) != "Cf")
     cell = " ".join(cell.split())

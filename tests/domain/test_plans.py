@@ -34,7 +34,7 @@ def test_more_spellings_of_a_switchs_port(port):
     assert faults(PLAN.replace("leaf1,33", f"leaf1,{port}")) == []
 
 
-@pytest.mark.parametrize("device", ["LEAF1.hall1.example.net", "MF0;leaf1:MQM9700/U1"])
+@pytest.mark.parametrize("device", ["LEAF1.hall1.example.net", "MF0;leaf1:MQM9700/U1", "\x1b[32mleaf1\x1b[0m\0"])
 def test_more_spellings_of_a_switch(device):
     assert faults(PLAN.replace("leaf1,33", f"{device},33")) == []
 
@@ -86,7 +86,7 @@ def test_a_speed_in_megabits_is_the_whole_links():
     for slower in ({"width": "2x"}, {"speed": "HDR"}):
         links = [replace(SMALL[0], **slower), *SMALL[1:]]
         assert faults(sheet, links) == [("degraded", 2)]
-        assert faults(sheet.replace("400000", "200000", 1), links) == []
+        assert faults(sheet.replace("400000", '"200,000"', 1), links) == []
 
 
 def without(text, *lines):

@@ -13,6 +13,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from fabricmgr.client.errors import ApiError, ClientError, InvalidInput, Unreachable
+from fabricmgr.client.replies import read_reply
 from fabricmgr.models.base import Page, explain
 from fabricmgr.models.problems import Problem
 from fabricmgr.settings import Environment, SettingsError, reveal
@@ -118,7 +119,7 @@ class Connection:
             )
             raise Unreachable(f"No answer from {self.url}: {str(error).rstrip('.')}. {advice}") from error
         try:
-            problem = Problem.model_validate_json(response.content)
+            problem = read_reply(Problem, response.content)
         except ValidationError:
             raise Unreachable(
                 f"{self.url} answered {response.status_code} {response.reason_phrase}, and not as fabricmgr does. "
@@ -128,7 +129,7 @@ class Connection:
 
     def _read(self, model: type[M], response: httpx.Response) -> M:
         try:
-            return model.model_validate_json(response.content)
+            return read_reply(model, response.content)
         except ValidationError as error:
             raise ClientError(f"The reply from {self.url} is not fabricmgr's: {explain(error.errors())}") from None
 

@@ -10,6 +10,7 @@ from httpx_sse import EventSource, ServerSentEvent
 from fabricmgr.client.base import Connection
 from fabricmgr.client.errors import ClientError, Unreachable
 from fabricmgr.client.operations import is_outage
+from fabricmgr.client.replies import read_reply
 from fabricmgr.models.fleet import Event
 
 
@@ -49,7 +50,7 @@ class Events(Connection):
                     for message in self._messages(stream):
                         after = int(message.id) if message.id else after
                         if message.data:
-                            yield Event.model_validate_json(message.data)
+                            yield read_reply(Event, message.data)
             except ClientError as error:
                 if not (connected and is_outage(error)):
                     raise

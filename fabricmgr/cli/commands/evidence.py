@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from fabricmgr.cli import output, times
 from fabricmgr.cli.app import TENANTS, Failed, Json, app
-from fabricmgr.cli.commands.fleet import AUDIT_STATUS
+from fabricmgr.cli.commands.fleet import audit_status
 from fabricmgr.client import Client
 from fabricmgr.models.words import counted
 
@@ -39,7 +39,7 @@ def report(
         output.table(("device", "fence", "own members", "others", "read at"), rows, empty="It is on no device.")
         for finding in found.findings:
             output.say(output.state(finding.severity), f" {finding.device}: ", finding.detail)
-    return AUDIT_STATUS[found.verdict]
+    return audit_status(found.verdict)
 
 
 @app.command(group=TENANTS)

@@ -12,8 +12,6 @@ from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.fleet import Device, DevicePartition, Gpu, Rack, RackDetail
 from fabricmgr.models.words import counted
 
-AUDIT_STATUS = {"isolated": 0, "unverified": 3, "breached": 4}
-
 
 @app.command(group=FABRIC)
 def racks(
@@ -102,7 +100,7 @@ def audit(
         report = client.audit(tenant)
     if json:
         output.print_json(report)
-        return AUDIT_STATUS[report.verdict]
+        return audit_status(report.verdict)
     if report.findings:
         output.table(
             ("severity", "device", "tenants", "code", "detail"),
@@ -111,7 +109,7 @@ def audit(
         output.say()
     counts = f"{counted(len(report.findings), 'finding')} on {counted(len(report.devices), 'device')}"
     output.say(output.state(report.verdict), f": {counts}")
-    return AUDIT_STATUS[report.verdict]
+    return audit_status(report.verdict)
 
 
 def _rack_row(rack: Rack) -> Sequence[object]:
@@ -173,3 +171,8 @@ def _show_rack(rack: RackDetail, its_gpus: Sequence[Gpu]) -> None:
 
 def _partition_row(partition: DevicePartition) -> Sequence[object]:
     return partition.id, partition.name, partition.tenant or "(foreign)", partition.size, output.state(partition.health)
+
+
+def audit_status(verdict: str) -> int:
+    """The exit status for a verdict. One that a later server has added counts as unverified."""
+    return {"isolated": 0, "breached": 4}.get(verdict, 3)

@@ -133,3 +133,11 @@ async def test_it_speaks_of_opensm_to_a_site_without_ufm(serve):
         checks = await examine(await serve(agent_token=real.token, reconcile=False), real.site)
     assert said(checks, "compute", "default_membership", "error")
     assert "UFM" not in str(checks)
+
+
+async def test_a_slow_ufm_is_told_of_with_the_setting_that_cures_it(serve, sim):
+    await sim.configure("compute", read_latency_s=0.3)
+    site = sim.site | {"racks": []}
+    checks = await examine(await serve(read_timeout_s=0.2), site)
+    assert "0.2 s (FABRICMGR_READ_TIMEOUT_S)" in said(checks, "compute", "reachable", "error")
+    assert said(await examine(await serve(read_timeout_s=30), site), "compute", "reachable", "ok")

@@ -11,6 +11,8 @@ from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, PKeyPolicy, spl
 from fabricmgr.domain.kinds import PKEY
 from fabricmgr.domain.planner import desired, fence_name, needs_pkey
 
+TRIAL_PREFIX = "fabricmgr_qualify_"  # begins the name of a trial partition, and of no tenant's
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sighting:
@@ -110,6 +112,9 @@ class Fabric:
         """Whatever would have to be written to make these partitions one tenant's, or would leave it exposed."""
         if default := next((each for each in group if each.is_default), None):
             yield f"{default} is the factory default, which is nobody's: give the job a partition of its own"
+            return
+        if trial := next((each for each in group if (each.partition.name or "").startswith(TRIAL_PREFIX)), None):
+            yield f"{trial} is a trial of `fabricmgr qualify`, which will delete it"
             return
         if unseen := list(self.unseen(self.gpus_in(group))):
             yield from unseen

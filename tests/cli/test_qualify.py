@@ -235,6 +235,8 @@ async def test_a_server_neither_sells_the_trays_nor_sees_a_breach(qualify, sim, 
     await gates[1].wait_held()
     await gates[2].wait_held()
     assert (await api.read("/audit"))["verdict"] == "isolated"
+    obstacles = [each["obstacles"] for each in (await api.read("/adoption"))["tenants"]]
+    assert obstacles and all("is a trial of" in each[0] for each in obstacles)
     await sim.release()
     assert "blue" not in (await running).out
     assert (await sim.state(), (await api.read("/maintenance"))["cordons"]) == (before, cordons)

@@ -164,7 +164,8 @@ class _Session:
             return [f"{cordoned}, so that nobody is given them as they are."] if journal.server else []
         if journal.server:
             if self._client is None or self._client.url != journal.server:
-                return [f"{cordoned}. Set FABRICMGR_URL and FABRICMGR_TOKEN as they were for that run."]
+                by_hand = f"uncordon them yourself and delete {self._journals.path(journal)}"
+                return [f"{cordoned}. Set FABRICMGR_URL and FABRICMGR_TOKEN as they were for that run, or {by_hand}."]
             try:
                 cordons.lift(self._client, journal.run)
             except ClientError as error:

@@ -9,9 +9,9 @@ from typing import cast
 
 from fabricmgr.control.fencing.qualify.bench import trusted_listing
 from fabricmgr.control.fencing.qualify.findings import Findings, sentence
-from fabricmgr.control.fencing.qualify.journal import NAME_PREFIX, Scope
+from fabricmgr.control.fencing.qualify.journal import Scope
 from fabricmgr.domain import trays
-from fabricmgr.domain.adoption import stem
+from fabricmgr.domain.adoption import TRIAL_PREFIX, stem
 from fabricmgr.domain.devices import (
     DEFAULT_PARTITION,
     Controller,
@@ -149,7 +149,7 @@ def _in_use(subject: Subject, nodes: Sequence[Node]) -> Iterator[str]:
     for partition in subject.listing.partitions if subject.listing else ():
         if partition.number not in harmless and (held := {members[each] for each in partition.members & set(members)}):
             what = f"partition {partition.number}" if isinstance(device, Rack) else f"PKey {partition.number:#x}"
-            if (partition.name or "").startswith(NAME_PREFIX):
+            if (partition.name or "").startswith(TRIAL_PREFIX):
                 why = "a trial whose journal is not here: run `qualify --clean-up` where it began, or delete it by hand"
             else:
                 why = partition.name or "unnamed"
@@ -201,7 +201,7 @@ def plan(subject: Subject, run: str, booked_pkeys: Set[int] | None) -> None:
         kind=subject.findings.kind,
         address=address(device) or "",
         domain_uuid=listing.domain_uuid,
-        partitions={number: f"{NAME_PREFIX}{run}_{number}" for number in numbers},
+        partitions={number: f"{TRIAL_PREFIX}{run}_{number}" for number in numbers},
         members=members,
         borrowed=subject.in_default,
         default_by_uid=bool(subject.default and subject.default.by_uid),

@@ -11,11 +11,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from fabricmgr.domain.adoption import TRIAL_PREFIX
 from fabricmgr.domain.devices import Member, Partition
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import DeviceKind
-
-NAME_PREFIX = "fabricmgr_qualify_"  # No tenant's partition starts so.
 
 
 class Scope(BaseModel):
@@ -65,7 +64,7 @@ class Journals:
             try:
                 yield Journal.model_validate_json(path.read_bytes())
             except (OSError, ValidationError):
-                advice = f"Look for partitions named {NAME_PREFIX}… on the devices, then delete that file."
+                advice = f"Look for partitions named {TRIAL_PREFIX}… on the devices, then delete that file."
                 raise Rejected("invalid_request", f"The journal {path} cannot be read. {advice}") from None
 
     def save(self, journal: Journal) -> None:

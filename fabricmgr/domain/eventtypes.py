@@ -4,8 +4,9 @@ from fabricmgr.domain.errors import some
 
 FAMILIES = {
     "breach": "default_partition default_pkey_full extra_member foreign_partition late_write shared_pkey",
-    "device": "polled ready trusted unavailable",
-    "drift": "default_pkey_unknown leftover_member missing_member partition_missing port_conflict wrong_flags",
+    "device": "health polled ready trusted unavailable",
+    "drift": "controller_unhealthy default_pkey_unknown leftover_member missing_member partition_missing "
+    "port_conflict wrong_flags",
     "gpu": "health replaced",
     "maintenance": "cordoned paused resumed uncordoned wiped",
     "operation": "rolled_back rolling_back started stuck succeeded",

@@ -50,6 +50,10 @@ class DeviceRecord:
     def partitions(self) -> PartitionKind:
         return KINDS[self.kind]
 
+    @property
+    def unhealthy(self) -> bool:
+        return self.health in UNHEALTHY_CONTROLLER
+
     def partition_id(self, number: int) -> int | str:
         return self.partitions.id(number)
 

@@ -32,6 +32,17 @@ class Holder:
 
 
 @dataclass(frozen=True, slots=True)
+class TenantNode:
+    """A tenant's share of one node."""
+
+    rack: str
+    node: str
+    indices: list[int]
+    unhealthy: list[int]
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class RackSummary:
     device: DeviceSummary
     states: Counter[str]  # GPUs by state

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fabricmgr.domain.devices import Member, Partition
-from fabricmgr.domain.inventory import Gpu, PKeyPolicy
+from fabricmgr.domain.inventory import Fence, Gpu, PKeyPolicy
 
 
 def needs_pkey(gpus: Collection[Gpu], policy: PKeyPolicy) -> bool:
@@ -26,6 +26,18 @@ def desired(gpus: Collection[Gpu], policy: PKeyPolicy) -> Mapping[int, frozenset
             if with_pkey or device_id == gpu.rack_id:
                 members[device_id].add(member)
     return {device_id: frozenset(each) for device_id, each in members.items()}
+
+
+def changed_partitions(
+    gpus: Collection[Gpu], policy: PKeyPolicy, fences: Mapping[int, Fence]
+) -> dict[int, frozenset[Member]]:
+    """The desired members on each device where they are not the recorded ones."""
+    wanted, recorded = desired(gpus, policy), {device_id: fence.members for device_id, fence in fences.items()}
+    return {
+        device_id: wanted.get(device_id, frozenset())
+        for device_id in sorted(wanted.keys() | recorded.keys())
+        if wanted.get(device_id, frozenset()) != recorded.get(device_id, frozenset())
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -82,6 +82,10 @@ class Queries:
 class Tx(Queries):
     """A connection inside a transaction, as a function needs that takes a lock or writes more than once."""
 
+    async def as_of_one_moment(self) -> None:
+        """Make every read see the same moment, in place of a lock. It must come before them."""
+        await self._connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
     async def rollback(self) -> None:
         """Undo the transaction, as a dry run does. Nothing more may be written in it."""
         await self._connection.execute("ROLLBACK")

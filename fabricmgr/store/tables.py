@@ -12,6 +12,7 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     DateTime,
+    Double,
     ForeignKey,
     Identity,
     Index,
@@ -327,4 +328,39 @@ tokens = Table(
     required("created_at", Time, "now()"),
     required("created_by", Text),
     Column("expires_at", Time),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("type", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("within_s", Double, primary_key=True),
+    required("count", BigInteger),
+    required("total_s", Double),
+)
+
+
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("position", BigInteger),
+    reference("replica_id", "replicas", "SET NULL", optional=True),
+)
+
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    required("kind", Text),
+    required("caller", Text),
+    required("name", Text),
+    required("role", Text),
+    reference("tenant_id", "tenants", optional=True),
+    reference("token_id", "tokens", "CASCADE", optional=True),
+    Column("admin_seal", LargeBinary),
+    required("expires_at", Time),
+    index("sessions_expiry", "expires_at"),
 )

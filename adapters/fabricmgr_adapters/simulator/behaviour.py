@@ -29,6 +29,8 @@ class Behaviour(BaseModel):
     """The answer to a write that names GPUs by location, which NVIDIA's own controller never sends."""
     id_and_name: Literal["accept", "refuse"] = "accept"
     """The answer to a write that addresses a partition by both, which NVIDIA's own controller never sends."""
+    controller_health: Literal["healthy", "degraded", "unhealthy", "unhealthy_db_corrupted"] = "healthy"
+    """What the controller says of itself."""
     control_plane: Literal["configured", "degraded", "unconfigured", "standby", "offline", "error"] = "configured"
     """A controller takes writes only while configured or degraded."""
     partition_health: Literal["healthy", "degraded", "degraded_bandwidth", "unhealthy"] = "healthy"

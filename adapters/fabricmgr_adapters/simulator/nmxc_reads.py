@@ -32,7 +32,7 @@ def domain_state(rack: Rack, _: object) -> pb.DomainStateInfo:
         server_header=rack.header(),
         control_plane_state=f"NMX_CONTROL_PLANE_STATE_{rack.behaviour.control_plane.upper()}",
         available_multicast_groups=rack.free_multicast_groups(),
-        nmx_controller_health=pb.NMX_CONTROLLER_HEALTH_HEALTHY,
+        nmx_controller_health=f"NMX_CONTROLLER_HEALTH_{rack.behaviour.controller_health.upper()}",
     )
 
 

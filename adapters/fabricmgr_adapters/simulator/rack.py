@@ -108,7 +108,10 @@ class Rack(Device):
         self.replies.clear()
         if behaviour.control_plane != before.control_plane:
             self.events.control_plane_changed()
-        if behaviour.partition_health != before.partition_health:
+        if (behaviour.partition_health, behaviour.controller_health) != (
+            before.partition_health,
+            before.controller_health,
+        ):
             self.events.hardware_changed()
 
     def hardware_changed(self) -> None:

@@ -49,14 +49,14 @@ def _tenant(plane: Plane, tenant: Tenant, shares: ones.Shares) -> Json:
         "createdAt": int(tenant.created_at.timestamp() * 1000),
         "updatedAt": int(tenant.updated_at.timestamp() * 1000),
         "nmxcGpusAllocated": sum(partition.size for partition, _ in racks),
-        "nmxcServersAllocated": sum(share["nodes"] for _, share in racks),
+        "nmxcServersAllocated": sum(share.nodes for _, share in racks),
         # The SDK and Terraform read different halves of this.
         "nmxcPartitions": [
             {
                 "name": partition.name,
-                "domainId": share["domain_uuid"] or "",
+                "domainId": share.domain_uuid or "",
                 "domainName": partition.device,
-                "guids": share["uids"],
+                "guids": share.uids,
                 "partitionId": partition.id,
                 "partitionName": partition.name,
                 "status": partition.state.upper(),

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from fabricmgr.control.evidence import records
 from fabricmgr.control.evidence.readings import Inspection, inspect
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.replica.pacing import Pacer
@@ -28,14 +29,15 @@ async def live(readers: Readers, caller: Caller, tenant_name: str | None = None)
     async with readers.database.statements() as db:
         if name := tenant_name or caller.tenant:
             tenant = visible(caller, name, await tenants.find(db, name))
-            records = await devices_of(db, tenant.id, await allocations.gpus_near(db, tenant.id))
+            concerned = await devices_of(db, tenant.id, await allocations.gpus_near(db, tenant.id))
         else:
-            records = await devices.everything(db)
+            concerned = await devices.everything(db)
         shared = await allocations.shared_nodes(db, tenant.id if tenant else None)
-    readable = [device for device in records if device.address]
+    readable = [device for device in concerned if device.address]
     pacer = Pacer(readers.replica.reading_slots)  # its own, so that no audit queues behind another
     readings = (_judge(readers, device, pacer) for device in readable)
     findings = [finding for each in await asyncio.gather(*readings) for finding in each]
+    findings += await records.check(readers.database, tenant.id if tenant else None)
     for row in shared:
         detail = "Tenants share a host, which the fabric cannot divide."
         findings.append(Finding.about(row.tenants, "shared_node", "warning", row.rack, detail))
@@ -50,14 +52,10 @@ async def standing(replica: Replica) -> Audit:
     """The whole site as its reconcilers last saw it. It calls no device."""
     async with replica.database.statements() as db:
         rows = await devices.standing_findings(db, replica.settings.stale_after_s)
-    findings = [
-        finding for row in rows if row["findings"] for finding in devices.FINDINGS.validate_python(row["findings"])
-    ]
-    findings += [
-        _unreadable(row["name"], (), row["error"] or "it has no recent reading") for row in rows if not row["fresh"]
-    ]
-    oldest = min((row["observed_at"] for row in rows if row["observed_at"]), default=None)
-    return _audit(findings, oldest, [row["name"] for row in rows])
+    findings = [finding for row in rows for finding in row.findings]
+    findings += [_unreadable(row.name, (), row.error or "it has no recent reading") for row in rows if not row.fresh]
+    oldest = min((row.observed_at for row in rows if row.observed_at), default=None)
+    return _audit(findings, oldest, [row.name for row in rows])
 
 
 async def devices_of(db: Queries, tenant_id: int, gpus: Sequence[Gpu]) -> list[DeviceRecord]:
@@ -78,7 +76,7 @@ async def _judge(readers: Readers, device: DeviceRecord, pacer: Pacer) -> Sequen
 
 
 async def _findings(readers: Readers, device: DeviceRecord) -> Sequence[Finding]:
-    """A partition whose record changed during the reading is judged by a later one."""
+    """Judge a device. A partition whose record changed during the reading is judged by a later one."""
     inspection = await reading(readers, device)
     findings = list(inspection.findings)
     pending = {fence.number: fence for fence, _ in inspection.comparison.changed}

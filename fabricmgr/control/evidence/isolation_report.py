@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fabricmgr.control.evidence import audit
+from fabricmgr.control.evidence import audit, records
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Finding, verdict
@@ -38,12 +38,13 @@ async def _report(readers: Readers, caller: Caller, name: str) -> IsolationRepor
     async with readers.database.statements() as db:
         tenant = visible(caller, name, await tenants.find(db, name))
         gpus = [gpu for gpu in await allocations.gpus_near(db, tenant.id) if gpu.belongs_to(tenant.id)]
-        records = await audit.devices_of(db, tenant.id, gpus)
+        concerned = await audit.devices_of(db, tenant.id, gpus)
         uids = await evidence.uids(db, [gpu.id for gpu in gpus])
         shared = await allocations.shared_nodes(db, tenant.id)
-    results = await asyncio.gather(*(_read(readers, device, tenant, gpus, uids) for device in records))
+    results = await asyncio.gather(*(_read(readers, device, tenant, gpus, uids) for device in concerned))
     findings = [finding for _, each in results for finding in each]
 
+    findings += await records.check(readers.database, tenant.id)
     for row in shared:
         detail = f"It shares {row.nodes} of its hosts with another tenant, and the fabric cannot divide a host."
         findings.append(Finding.about([tenant.ref], "shared_node", "warning", row.rack, detail))

@@ -12,7 +12,8 @@ from prometheus_client.utils import floatToGoString
 from fabricmgr.control.events import webhooks
 from fabricmgr.control.evidence import audit
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.store.database import DatabaseUnavailable, Row
+from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
+from fabricmgr.store.database import DatabaseUnavailable
 from fabricmgr.store.events import cursors
 from fabricmgr.store.evidence import metrics
 
@@ -71,32 +72,34 @@ async def _read(replica: Replica) -> list[Metric]:
     ]
 
 
-def _devices(rows: Sequence[Row]) -> Iterator[Metric]:
-    up = {(row["kind"], row["name"]): row["up"] for row in rows}
+def _devices(rows: Sequence[metrics.DeviceStatus]) -> Iterator[Metric]:
+    up = {(row.kind, row.name): row.up for row in rows}
     yield _gauge("device_up", "Whether a device is ready and was read lately.", "kind device", up)
     states = Counter(dict.fromkeys(product(("rack", "subnet"), ("connecting", "ready", "unavailable")), 0))
-    states.update((row["kind"], row["state"]) for row in rows)
+    states.update((row.kind, row.state) for row in rows)
     yield _gauge("devices", "Devices by state.", "kind state", states)
-    paused = sum(row["paused"] for row in rows)
+    healthy = {(row.name,): row.health not in UNHEALTHY_CONTROLLER for row in rows if row.health}
+    yield _gauge("controller_healthy", "0 while a rack's controller reports itself unhealthy.", "device", healthy)
+    paused = sum(row.paused for row in rows)
     yield _gauge("devices_paused", "Devices whose writes an operator has paused.", "", {(): paused})
 
 
-def _gpus(holdings: Sequence[Row], health: Sequence[Row]) -> Iterator[Metric]:
+def _gpus(holdings: Sequence[metrics.Holding], health: Mapping[str, int]) -> Iterator[Metric]:
     allocated: Counter[tuple[str, ...]] = Counter()
     held: Counter[tuple[str, ...]] = Counter()
     for row in holdings:
-        if row["committed"]:
-            allocated[row["tenant"],] += row["count"]
+        if row.committed:
+            allocated[row.tenant,] += row.gpus
         else:
-            held[row["tenant"], "wipe" if row["awaiting_wipe"] else "change"] += row["count"]
-    yield _gauge("gpus", "GPUs in the site.", "health", {(row["health"],): row["count"] for row in health})
+            held[row.tenant, "wipe" if row.awaiting_wipe else "change"] += row.gpus
+    yield _gauge("gpus", "GPUs in the site.", "health", {(each,): gpus for each, gpus in health.items()})
     yield _gauge("gpus_allocated", "GPUs that a tenant has.", "tenant", allocated)
     yield _gauge("gpus_held", "GPUs kept out of the pool until a change settles or a wipe ends.", "tenant reason", held)
 
 
-def _history(totals: Sequence[Row]) -> Iterator[Metric]:
-    def of(event_type: str) -> list[Row]:
-        return [row for row in totals if row["type"] == event_type]
+def _history(totals: Sequence[metrics.Total]) -> Iterator[Metric]:
+    def of(event_type: str) -> list[metrics.Total]:
+        return [row for row in totals if row.type == event_type]
 
     ended = CounterMetricFamily("fabricmgr_operations", "Operations that have ended.", labels=["kind", "outcome"])
     took = HistogramMetricFamily(
@@ -104,29 +107,29 @@ def _history(totals: Sequence[Row]) -> Iterator[Metric]:
     )
     for outcome in _OUTCOMES:
         rows = of(f"operation.{outcome}")
-        for kind in sorted({*_USUAL_KINDS, *(row["kind"] for row in rows)}):
-            of_kind = [row for row in rows if row["kind"] == kind]
-            ended.add_metric([kind, outcome], sum(row["count"] for row in of_kind))
+        for kind in sorted({*_USUAL_KINDS, *(row.kind for row in rows)}):
+            of_kind = [row for row in rows if row.kind == kind]
+            ended.add_metric([kind, outcome], sum(row.events for row in of_kind))
             took.add_metric([kind, outcome], *_distribution(of_kind))
     repairs = HistogramMetricFamily("fabricmgr_repair_duration_seconds", "From noticing a difference to mending it.")
     repairs.add_metric([], *_distribution(of("repair.done")))
     yield from (ended, took, repairs)
 
     for family, name, meaning in (("drift", "drift", "Drift found."), ("breach", "breaches", "Breaches found.")):
-        count = sum(row["count"] for row in totals if row["type"].startswith(f"{family}."))
+        count = sum(row.events for row in totals if row.type.startswith(f"{family}."))
         yield CounterMetricFamily(f"fabricmgr_{name}", meaning, count)
     logged = CounterMetricFamily("fabricmgr_events", "Events logged.", labels=["type"])
-    for event_type in sorted({row["type"] for row in totals}):
-        logged.add_metric([event_type], sum(row["count"] for row in of(event_type)))
+    for event_type in sorted({row.type for row in totals}):
+        logged.add_metric([event_type], sum(row.events for row in of(event_type)))
     yield logged
 
 
-def _distribution(rows: Sequence[Row]) -> tuple[list[tuple[str, float]], float]:
-    buckets = [
-        (floatToGoString(bound), sum(row["count"] for row in rows if row["within_s"] <= bound))  # type: ignore[no-untyped-call]
+def _distribution(rows: Sequence[metrics.Total]) -> tuple[list[tuple[str, float]], float]:
+    buckets: list[tuple[str, float]] = [
+        (floatToGoString(bound), sum(row.events for row in rows if row.within_s <= bound))  # type: ignore[no-untyped-call]
         for bound in metrics.BUCKETS_S
     ]
-    return buckets, sum(row["total_s"] for row in rows)
+    return buckets, sum(row.total_s for row in rows)
 
 
 def _gauge(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Metric:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from fabricmgr.store.database import Database, Row
+from fabricmgr.store.database import Database
 from fabricmgr.store.evidence import ones
 
-Shares: TypeAlias = Mapping[tuple[int, str], Row]  # by tenant and rack
+Shares: TypeAlias = Mapping[tuple[int, str], ones.RackShare]  # by tenant and rack
 
 
 async def rack_count(database: Database) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.audit import Finding
-from fabricmgr.domain.overview import Fleet, Hit, Holder, RackSummary
-from fabricmgr.store.database import Database, Row
+from fabricmgr.domain.overview import Fleet, Hit, Holder, RackSummary, TenantNode
+from fabricmgr.store.database import Database
 from fabricmgr.store.evidence import overview
 
 HITS_OF_A_KIND = 8
@@ -37,7 +37,7 @@ async def rack_names(
         return await overview.rack_names(db, containing, tenant, with_room)
 
 
-async def share(database: Database, tenant_id: int) -> Sequence[Row]:
+async def share(database: Database, tenant_id: int) -> Sequence[TenantNode]:
     async with database.statements() as db:
         return await overview.share(db, tenant_id)
 

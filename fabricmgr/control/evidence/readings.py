@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.domain import audit
 from fabricmgr.domain.audit import Comparison, Finding
-from fabricmgr.domain.devices import AnotherRack, DefaultPKey
+from fabricmgr.domain.devices import STARTING, AnotherRack, DefaultPKey, Temporary
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.store.database import Queries
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations
 from fabricmgr.store.reconcile import hardware
 from fabricmgr.store.site import devices
+
+_UNHEALTHY = "the controller reports itself unhealthy"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +40,18 @@ async def inspect(readers: Readers, device: DeviceRecord) -> Inspection:
     async with readers.replica.reading_slots, readers.database.statements() as db:
         device = readers.replica.here(await devices.get(db, device.id) or device)
         if listing.domain_uuid != device.domain_uuid:
+            if device.unhealthy or not listing.trusted:
+                raise Temporary(f"{_UNHEALTHY}, so its identity is not known" if device.unhealthy else STARTING)
             raise AnotherRack(f"the controller reports NVLink domain {listing.domain_uuid}, which is not this rack's")
         fences = await partitions.on_device(db, device.id, [partition.number for partition in listing.partitions])
         comparison = audit.compare(device, fences, listing.partitions, time.monotonic() - started)
         suspects = comparison.suspects() | (default.full_members if default else frozenset())
         owners = await allocations.owners(db, device, suspects)
         findings = list(comparison.findings(owners))
+        if device.unhealthy:
+            detail = f"What it lists cannot be relied on: {_UNHEALTHY}."
+            concerned = await allocations.tenants_on(db, device)
+            findings.append(Finding.about(concerned, "controller_unhealthy", "unverified", device.name, detail))
         if default:
             findings += await _judge_subnet(db, device, default, owners)
     return Inspection(comparison, findings, listing.trusted, started)

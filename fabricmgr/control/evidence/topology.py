@@ -10,7 +10,7 @@ from fabricmgr.domain.checks import visible
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sorting import natural_order
 from fabricmgr.domain.trays import is_nameless
-from fabricmgr.store.database import Database, Row
+from fabricmgr.store.database import Database
 from fabricmgr.store.operations import tenants
 from fabricmgr.store.site import topology
 from fabricmgr.topology.formats import find_format, left_out
@@ -56,11 +56,11 @@ async def render(
         raise Rejected("invalid_request", str(error)) from None
 
 
-def _view(name: str, rows: Sequence[Row], tiers: Sequence[int]) -> Topology:
+def _view(name: str, rows: Sequence[topology.HostRecord], tiers: Sequence[int]) -> Topology:
     hosts, nameless = [], []
     for row in rows:
-        if is_nameless(row["name"], row["rack"], row["chassis"], row["tray"], has_ports=bool(row["has_ports"])):
-            nameless.append(row["name"])
+        if is_nameless(row.name, row.rack, row.chassis, row.tray, has_ports=bool(row.has_ports)):
+            nameless.append(row.name)
         else:
-            hosts.append(Host(row["name"], row["rack"], row["partition"], row["domain_uuid"], tuple(row["switches"])))
+            hosts.append(Host(row.name, row.rack, row.partition, row.domain_uuid, tuple(row.switches)))
     return Topology(name, hosts, tiers, sorted(nameless, key=natural_order))

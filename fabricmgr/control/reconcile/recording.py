@@ -13,7 +13,7 @@ from fabricmgr.domain.devices import Member, RackSurvey, SubnetSurvey
 from fabricmgr.domain.inventory import DeviceRecord, DeviceState
 from fabricmgr.models.filters import Severity
 from fabricmgr.models.fleet import DevicePartition
-from fabricmgr.store.database import Row, Tx
+from fabricmgr.store.database import Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions
@@ -72,7 +72,13 @@ class Reporter:
             )
             for each in comparison.foreign
         ]
-        report = Report(state, findings, foreign, comparison.external | still_external, self.polled)
+        report = Report(
+            state,
+            findings,
+            None if comparison.device.unhealthy else foreign,
+            comparison.external | still_external,
+            self.polled,
+        )
         health_changes = [
             (fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health
         ]
@@ -82,10 +88,10 @@ class Reporter:
         async with self._as_owner() as (tx, stored):
             await devices.set_report(tx, device, report)
             news = list(self._events_for(findings))
-            if state == "ready" and stored["state"] != "ready":
+            if state == "ready" and stored.state != "ready":
                 log.info("device ready")
                 news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
-            if report.polled and not stored["polled"]:
+            if report.polled and not stored.polled:
                 log.warning("device polled", reason=report.polled)
                 detail = f"{device.name} is polled, so changes are noticed later: {report.polled}."
                 news.append(NewEvent("device.polled", detail, "warning", device=device.name))
@@ -125,7 +131,7 @@ class Reporter:
                 yield NewEvent(event_type, finding.detail, "error" if breach else "warning", tenant_id, finding.device)
 
     @asynccontextmanager
-    async def _as_owner(self) -> AsyncIterator[tuple[Tx, Row]]:
+    async def _as_owner(self) -> AsyncIterator[tuple[Tx, devices.Stored]]:
         async with self._replica.reading_slots, self._replica.database.transaction() as tx:
             if (stored := await devices.lock_as_owner(tx, self._device, self._replica.lease.term.id)) is None:
                 raise Superseded

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from fabricmgr.domain import trays
 from fabricmgr.domain.devices import AnotherRack, Member, RackSurvey, Refused, SubnetSurvey
 from fabricmgr.domain.errors import some
-from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER, DeviceRecord
 from fabricmgr.domain.trays import SeenGpu
+from fabricmgr.models.filters import Severity
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
@@ -15,9 +16,19 @@ from fabricmgr.store.reconcile import hardware
 
 
 async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozenset[Member]:
-    """Returns the locations of the GPUs that have vanished. Raises `Refused` if they are not this rack's."""
+    """Store a rack's GPUs and trays, and return the locations of missing GPUs. Raises `Refused` for another rack."""
     nodes = await hardware.trays(tx, rack.id)
     known, holders = await hardware.gpus(tx, rack.id)
+    unhealthy = survey.health in UNHEALTHY_CONTROLLER
+    if survey.health != (rack.health or "healthy"):
+        detail = f"{rack.name}'s controller reports itself {survey.health.replace('_', ' ')}."
+        severity: Severity = "error" if unhealthy else "info" if survey.health == "healthy" else "warning"
+        await events.append(
+            tx, [NewEvent("device.health", detail, severity, device=rack.name, data={"now": survey.health})]
+        )
+    if unhealthy:  # Nothing else that it says can be relied on, its identity included.
+        await hardware.set_controller_health(tx, rack.id, survey.health)
+        return frozenset(gpu.location for gpu in known if gpu.health == "missing" and gpu.location)
     matched = trays.match(nodes, known, survey)
     before = {(gpu.node_id, gpu.index): gpu for gpu in known}
 
@@ -70,15 +81,15 @@ def _gpu_news(
 
 
 async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> frozenset[Member]:
-    """Returns the ports that UFM does not list."""
+    """Store a subnet's ports, and return those that UFM does not list."""
     news = [
         NewEvent(
-            "port.up" if row["up"] else "port.down",
-            f"{row['node']}: {some(row['guids'])} {'up again' if row['up'] else 'down'}.",
-            "info" if row["up"] else "warning",
-            row["tenant_id"],
+            "port.up" if row.up else "port.down",
+            f"{row.node}: {some(row.guids)} {'up again' if row.up else 'down'}.",
+            "info" if row.up else "warning",
+            row.tenant_id,
             subnet.name,
-            data={"node": row["node"], "guids": row["guids"]},
+            data={"node": row.node, "guids": row.guids},
         )
         for row in await hardware.set_ports(tx, subnet.id, survey)
     ]

@@ -28,6 +28,7 @@ from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import operations
+from fabricmgr.store.operations.tenants import living
 from fabricmgr.store.site import adoption as records
 from fabricmgr.store.site import maintenance, site
 
@@ -39,7 +40,7 @@ async def decide(fencing: Fencing, caller: Caller, decision: Decision, *, dry_ru
 
 async def _decide(fencing: Fencing, caller: Caller, decision: Decision, dry_run: bool) -> Decided:
     async with fencing.database.statements() as db:
-        revisions = await records.living(db)
+        revisions = await living(db)
     reading = await adoption.read(fencing.readers)
     with fencing.claim() as claim:
         async with fencing.database.transaction() as tx:

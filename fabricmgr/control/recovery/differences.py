@@ -18,6 +18,7 @@ from fabricmgr.models.maintenance import RESTORED, Maintenance, Resume
 from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.store.database import Tx
 from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations.tenants import living
 from fabricmgr.store.site import adoption as records
 from fabricmgr.store.site import maintenance
 
@@ -124,13 +125,13 @@ class SiteSides:
 async def compare(tx: Tx, reading: Reading) -> SiteSides:
     scene = await Scene.of(tx, reading, and_allocated=True)
     fences = [fence for device in reading.devices for fence in await partitions.on_device(tx, device.id, [])]
-    return SiteSides(scene, await records.living(tx), fences, await records.tenant_names(tx))
+    return SiteSides(scene, await living(tx), fences, await records.tenant_names(tx))
 
 
 async def find(readers: Readers) -> Differences:
     reading = await adoption.read(readers)
     async with readers.database.transaction() as tx:
-        await records.as_of_one_moment(tx)
+        await tx.as_of_one_moment()
         found, paused = await compare(tx, reading), await maintenance.site_paused(tx)
     return Differences(
         paused=paused or readers.settings.own_pause,

@@ -54,7 +54,7 @@ class Scene:
     async def of(cls, db: Queries, reading: Reading, *, and_allocated: bool = False) -> "Scene":
         gpus = await adoption.gpus_touched(db, reading.sightings, and_allocated=and_allocated)
         fabric = Fabric(await devices.everything(db), reading.sightings, gpus, reading.unreadable)
-        numbers = {(row["rack_id"], row["number"]): row["tenant"] for row in await adoption.numbers_in_use(db)}
+        numbers = await adoption.numbers_in_use(db)
         return cls(fabric, gpus, await adoption.site_policy(db), numbers)
 
     def rivals(self, group: Sequence[Sighting]) -> set[str]:
@@ -109,7 +109,7 @@ async def preview(readers: Readers) -> Candidates:
     reading = await read(readers)
     async with readers.database.statements() as db:
         scene = await Scene.of(db, reading)
-        taken = {tenant.name.lower() for tenant in await adoption.living(db)}
+        taken = {tenant.name.lower() for tenant in await tenants.living(db)}
     groups = {}
     for group in scene.fabric.foreign_groups():
         name = next(name for name in _names_for(group) if name.lower() not in taken)

@@ -19,7 +19,7 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.site import Rack, Site, SiteResult, Subnet
 from fabricmgr.models.sitediff import SiteDiff, address
-from fabricmgr.store.database import Database, DatabaseUnavailable, Queries, Row, Tx
+from fabricmgr.store.database import Database, DatabaseUnavailable, Queries, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions
@@ -114,38 +114,38 @@ def _warnings(diff: SiteDiff) -> Iterator[str]:
         yield f"Without `hcas` for each GPU, these cannot join a PKey: {some(bare)}."
 
 
-async def _check_conflicts(db: Queries, diff: SiteDiff, ours: Sequence[Row], readdress: Collection[str]) -> None:
+async def _check_conflicts(
+    db: Queries, diff: SiteDiff, ours: Sequence[site.OurPartition], readdress: Collection[str]
+) -> None:
     faults = [
-        f"node {row['node']} is {'in use by' if row['active'] else 'held for'} {row['tenant']}"
+        f"node {row.node} is {'in use by' if row.active else 'held for'} {row.tenant}"
         for row in await site.nodes_in_use(db, [*diff.removed_nodes, *diff.put_nodes])
         # GPUs that are merely held may leave together with their rack.
-        if row["active"] or row["rack"] in diff.kept or row["node"].lower() in diff.new.nodes
+        if row.active or row.rack in diff.kept or row.node.lower() in diff.new.nodes
     ]
     guids = [guid for name in diff.put_nodes for ports in diff.new.nodes[name][1].hcas for guid in ports]
     if guids and not faults:
         faults += [f"port {guid} may still be in a tenant's PKey" for guid in await partitions.spoken_for(db, guids)]
     for row in ours:
-        before = diff.old.devices[row["device"]]
-        whose = f"{before.name} holds a partition of {row['tenant']}"
-        if row["device"] not in diff.kept:
-            faults += [f"{whose}, so it cannot be removed"] * row["active"]
+        before = diff.old.devices[row.device]
+        whose = f"{before.name} holds a partition of {row.tenant}"
+        if row.device not in diff.kept:
+            faults += [f"{whose}, so it cannot be removed"] * row.active
             continue
-        after, fields = diff.new.devices[row["device"]], diff.changed_fields(row["device"])
+        after, fields = diff.new.devices[row.device], diff.changed_fields(row.device)
         if "mode" in fields and after.mode == "observe":
             faults.append(f"{whose}, so it cannot become view-only")
         if isinstance(after, Subnet):
             low, high = (int(pkey, 16) for pkey in after.pkey_range)
-            if "url" in fields and row["device"] not in readdress:
+            if "url" in fields and row.device not in readdress:
                 faults.append(f"{whose}; if the same UFM has moved, apply with readdress={before.name}")
-            if hex(row["number"]) in after.shared_pkeys or (
-                "pkey_range" in fields and not low <= row["number"] <= high
-            ):
-                faults.append(f"{whose} as PKey {row['number']:#x}, which must stay in range and cannot be shared")
+            if hex(row.number) in after.shared_pkeys or ("pkey_range" in fields and not low <= row.number <= high):
+                faults.append(f"{whose} as PKey {row.number:#x}, which must stay in range and cannot be shared")
     if faults:
         raise Rejected("site_conflict", f"Nothing was changed: {some(dict.fromkeys(faults))}.")
 
 
-async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[Row], actor: str) -> None:
+async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.OurPartition], actor: str) -> None:
     new = diff.new
     # New ports are only found by reading the subnets again, which a new revision brings about.
     reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes]
@@ -157,21 +157,21 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[Row], 
         await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])
     await site.assign_subnets(tx)
     # A rack with tenants stays pinned to its NVLink domain, so a mistyped address cannot redirect their writes.
-    vacant = diff.kept.intersection(diff.put_devices) - {row["device"] for row in ours}
+    vacant = diff.kept.intersection(diff.put_devices) - {row.device for row in ours}
     moved = [
         name for name in vacant if isinstance(new.devices[name], Rack) and "controller" in diff.changed_fields(name)
     ]
     await hardware.forget_identity(tx, [ids[name] for name in moved])
-    await _release_departed(tx, [row for row in ours if row["device"] not in diff.kept])
+    await _release_departed(tx, [row for row in ours if row.device not in diff.kept])
     if "pkey_policy" in diff.settings:
         await _follow_policy(replica, tx, actor)
 
 
-async def _release_departed(tx: Tx, departed: Sequence[Row]) -> None:
+async def _release_departed(tx: Tx, departed: Sequence[site.OurPartition]) -> None:
     """End the rollbacks and holds that were waiting for a device that is no longer in the site."""
     by_tenant = defaultdict(list)
     for row in departed:
-        by_tenant[row["tenant_id"]].append(row["id"])
+        by_tenant[row.tenant_id].append(row.id)
     for tenant_id, partition_ids in by_tenant.items():
         await allocations.let_go(tx, tenant_id, partition_ids)
         await events.append(tx, [*map(events.about, await operations.stop_waiting(tx, tenant_id, partition_ids))])

@@ -3,18 +3,7 @@
 from collections.abc import Collection
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Column, Table, Text
-
 from fabricmgr.store.database import Queries
-from fabricmgr.store.tables import metadata, reference, required
-
-cursors = Table(
-    "cursors",
-    metadata,
-    Column("name", Text, primary_key=True),
-    required("position", BigInteger),
-    reference("replica_id", "replicas", "SET NULL", optional=True),
-)
 
 
 async def start(db: Queries, name: str) -> None:

@@ -2,24 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Double, Table, Text
-
-from fabricmgr.store.database import Queries, Row
+from fabricmgr.store.database import Queries
 from fabricmgr.store.site.devices import PAUSED
-from fabricmgr.store.tables import metadata, required
 
 BUCKETS_S = (0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 1800.0, math.inf)
-
-tallies = Table(
-    "tallies",
-    metadata,
-    Column("type", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),
-    Column("within_s", Double, primary_key=True),
-    required("count", BigInteger),
-    required("total_s", Double),
-)
 
 
 async def tally(db: Queries) -> None:
@@ -44,28 +32,59 @@ async def tally(db: Queries) -> None:
     )
 
 
-async def totals(db: Queries) -> Sequence[Row]:
-    return await db.rows("SELECT * FROM tallies ORDER BY type, kind, within_s")
+class Total(NamedTuple):
+    """How many events of one type and kind took up to `within_s`."""
+
+    type: str
+    kind: str
+    within_s: float
+    events: int
+    total_s: float
 
 
-async def devices(db: Queries, stale_after_s: float) -> Sequence[Row]:
-    return await db.rows(
-        f"""SELECT name, kind, state, {PAUSED} IS NOT NULL AS paused,
+async def totals(db: Queries) -> list[Total]:
+    return await db.all(
+        Total, "SELECT type, kind, within_s, count AS events, total_s FROM tallies ORDER BY type, kind, within_s"
+    )
+
+
+class DeviceStatus(NamedTuple):
+    name: str
+    kind: str
+    state: str
+    health: str | None
+    paused: bool
+    up: bool
+
+
+async def devices(db: Queries, stale_after_s: float) -> list[DeviceStatus]:
+    return await db.all(
+        DeviceStatus,
+        f"""SELECT name, kind, state, health, {PAUSED} IS NOT NULL AS paused,
             coalesce(state = 'ready' AND observed_at > now() - make_interval(secs => :stale_after_s), false) AS up
         FROM devices d WHERE address IS NOT NULL""",
         stale_after_s=stale_after_s,
     )
 
 
-async def holdings(db: Queries) -> Sequence[Row]:
-    return await db.rows(
-        """SELECT (SELECT name FROM tenants WHERE id = tenant_id) AS tenant, committed, awaiting_wipe, count(*)
-        FROM allocations GROUP BY tenant_id, committed, awaiting_wipe"""
+class Holding(NamedTuple):
+    tenant: str
+    committed: bool
+    awaiting_wipe: bool
+    gpus: int
+
+
+async def holdings(db: Queries) -> list[Holding]:
+    return await db.all(
+        Holding,
+        """SELECT (SELECT name FROM tenants WHERE id = tenant_id) AS tenant, committed, awaiting_wipe,
+            count(*) AS gpus
+        FROM allocations GROUP BY tenant_id, committed, awaiting_wipe""",
     )
 
 
-async def gpu_health(db: Queries) -> Sequence[Row]:
-    return await db.rows("SELECT health, count(*) FROM gpus GROUP BY health")
+async def gpu_health(db: Queries) -> dict[str, int]:
+    return {row["health"]: row["count"] for row in await db.rows("SELECT health, count(*) FROM gpus GROUP BY health")}
 
 
 async def unfinished(db: Queries) -> dict[str, int]:

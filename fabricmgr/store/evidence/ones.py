@@ -1,8 +1,9 @@
 """The queries behind the ONES routes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from fabricmgr.store.database import Queries, Row
+from fabricmgr.store.database import Queries
 from fabricmgr.store.operations.availability import GPU_STATE, GPUS
 
 
@@ -18,12 +19,23 @@ async def free_nodes(db: Queries) -> Sequence[str]:
     )
 
 
-async def rack_shares(db: Queries, tenant_ids: Sequence[int]) -> dict[tuple[int, str], Row]:
+class RackShare(NamedTuple):
+    """What a tenant has in one rack."""
+
+    tenant_id: int
+    rack: str
+    domain_uuid: str | None
+    nodes: int
+    uids: Sequence[str]
+
+
+async def rack_shares(db: Queries, tenant_ids: Sequence[int]) -> dict[tuple[int, str], RackShare]:
     """By tenant and rack."""
-    rows = await db.rows(
-        f"""SELECT a.tenant_id, r.name, r.domain_uuid, count(DISTINCT n.id) AS nodes,
+    rows = await db.all(
+        RackShare,
+        f"""SELECT a.tenant_id, r.name AS rack, r.domain_uuid, count(DISTINCT n.id) AS nodes,
             array_remove(array_agg(g.uid ORDER BY n.tray, g.index), NULL) AS uids
         FROM {GPUS} WHERE a.committed AND a.tenant_id = ANY(:tenants) GROUP BY a.tenant_id, r.id""",
         tenants=list(tenant_ids),
     )
-    return {(row["tenant_id"], row["name"]): row for row in rows}
+    return {(row.tenant_id, row.rack): row for row in rows}

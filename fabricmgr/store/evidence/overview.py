@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from fabricmgr.domain.overview import DeviceSummary, Hit, Holder
-from fabricmgr.store.database import Queries, Row, matching
+from fabricmgr.domain.overview import DeviceSummary, Hit, Holder, TenantNode
+from fabricmgr.store.database import Queries, matching
 from fabricmgr.store.operations.availability import GPU_STATE, GPUS
 from fabricmgr.store.site.devices import PAUSED
 
@@ -12,7 +12,8 @@ _NATURALLY = "substring(lower(d.name) FROM '^[^0-9]*'), CAST(substring(d.name FR
 
 
 async def devices(db: Queries) -> list[DeviceSummary]:
-    rows = await db.rows(
+    return await db.all(
+        DeviceSummary,
         f"""WITH trays AS (
             SELECT g.node_id, string_agg(
                 CASE WHEN a.committed THEN CAST(a.tenant_id AS text) ELSE {GPU_STATE} END
@@ -25,23 +26,22 @@ async def devices(db: Queries) -> list[DeviceSummary]:
         SELECT d.name, d.kind, d.mode, d.state, d.error, {PAUSED} AS paused, d.cordon, d.warnings,
             coalesce(down.ports, 0) AS ports_down, coalesce(racks.trays, '{{}}') AS trays
         FROM devices d LEFT JOIN racks ON rack_id = d.id LEFT JOIN down ON subnet_id = d.id
-        ORDER BY {_NATURALLY}"""
+        ORDER BY {_NATURALLY}""",
     )
-    return [DeviceSummary(**row) for row in rows]
 
 
 async def holders(db: Queries) -> list[Holder]:
     """Every tenant, largest first."""
-    rows = await db.rows(
+    return await db.all(
+        Holder,
         """SELECT t.id, t.name, t.description, t.gpu_limit, coalesce(h.gpus, 0) AS gpus, coalesce(h.racks, 0) AS racks,
             (SELECT min(p.number) FROM partitions p JOIN devices d ON d.id = p.device_id
                 WHERE p.tenant_id = t.id AND d.kind = 'subnet' AND p.retired_at IS NULL AND p.members <> '{}') AS pkey
         FROM tenants t LEFT JOIN (
             SELECT tenant_id, count(*) AS gpus, count(DISTINCT rack_id) AS racks
             FROM allocations JOIN gpus g ON g.id = gpu_id WHERE committed GROUP BY tenant_id) h ON tenant_id = t.id
-        WHERE t.deleted_at IS NULL ORDER BY gpus DESC, lower(t.name)"""
+        WHERE t.deleted_at IS NULL ORDER BY gpus DESC, lower(t.name)""",
     )
-    return [Holder(**row) for row in rows]
 
 
 async def tenant_ids(db: Queries) -> dict[str, int]:
@@ -67,11 +67,11 @@ async def rack_names(db: Queries, containing: str, tenant: str | None, with_room
     )
 
 
-async def share(db: Queries, tenant_id: int) -> Sequence[Row]:
-    """A tenant's nodes, each with its rack, the `indices` that the tenant has, and those of them that are `ailing`."""
-    return await db.rows(
+async def share(db: Queries, tenant_id: int) -> list[TenantNode]:
+    return await db.all(
+        TenantNode,
         """SELECT r.name AS rack, n.name AS node, array_agg(g.index ORDER BY g.index) AS indices,
-            coalesce(array_agg(g.index) FILTER (WHERE g.health <> 'healthy'), '{}') AS ailing,
+            coalesce(array_agg(g.index) FILTER (WHERE g.health <> 'healthy'), '{}') AS unhealthy,
             (SELECT count(*) FROM gpus WHERE node_id = n.id) AS size
         FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
             JOIN devices r ON r.id = n.rack_id
@@ -108,7 +108,8 @@ async def search(db: Queries, text: str, digits: str | None, most: int) -> list[
     """Up to `most` of each `kind`, shortest first. Names are matched with `text`, UIDs and GUIDs with `digits`."""
     gpu = "JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id"
     named = "strpos(lower({0}), lower(:text)) > 0 ORDER BY length({0}), {0} LIMIT :most".format
-    rows = await db.rows(
+    return await db.all(
+        Hit,
         f"""(SELECT 'tenant' AS kind, name, NULL AS rack, NULL AS node, CAST(NULL AS int) AS index
             FROM tenants WHERE deleted_at IS NULL AND {named("name")})
         UNION ALL (SELECT kind, name, name, NULL, NULL FROM devices WHERE {named("name")})
@@ -122,4 +123,3 @@ async def search(db: Queries, text: str, digits: str | None, most: int) -> list[
         digits=digits,
         most=most,
     )
-    return [Hit(**row) for row in rows]

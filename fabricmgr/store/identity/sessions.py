@@ -3,28 +3,11 @@
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from sqlalchemy import Column, LargeBinary, Table, Text
-
 from fabricmgr.domain.access import Caller
 from fabricmgr.store.database import Queries, Row
-from fabricmgr.store.tables import Time, index, metadata, reference, required
 
 Kind: TypeAlias = Literal["session", "link"]
 
-sessions = Table(
-    "sessions",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    required("kind", Text),
-    required("caller", Text),
-    required("name", Text),
-    required("role", Text),
-    reference("tenant_id", "tenants", optional=True),
-    reference("token_id", "tokens", "CASCADE", optional=True),
-    Column("admin_seal", LargeBinary),
-    required("expires_at", Time),
-    index("sessions_expiry", "expires_at"),
-)
 
 _HOLDER = """SELECT s.caller AS key, s.name, s.role, s.tenant_id, t.name AS tenant, s.expires_at
     FROM found s LEFT JOIN tenants t ON t.id = s.tenant_id LEFT JOIN tokens k ON k.id = s.token_id

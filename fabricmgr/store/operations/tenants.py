@@ -31,6 +31,12 @@ async def find(db: Queries, name: str) -> TenantRecord | None:
     return await db.first(TenantRecord, f"SELECT {_RECORD} FROM tenants WHERE {_NAMED}", name=name)
 
 
+async def living(db: Queries, tenant_id: int | None = None) -> list[TenantRecord]:
+    """Every tenant that is not deleted, or just this one."""
+    sql = f"SELECT {_RECORD} FROM tenants WHERE deleted_at IS NULL AND coalesce(id = :id, true)"
+    return await db.all(TenantRecord, sql, id=tenant_id)
+
+
 async def lock(tx: Tx, name: str) -> TenantRecord | None:
     """Keep the site as it is, and everyone else off this tenant, until the transaction ends."""
     return await tx.first(

@@ -1,16 +1,17 @@
 """Store what a device says of its GPUs, trays and ports. Each statement writes only the rows that differ."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from fabricmgr.domain.devices import RackSurvey, SubnetSurvey
 from fabricmgr.domain.trays import SeenGpu, Tray
 from fabricmgr.store import locks
-from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.database import Queries, Tx, as_json
 
 
 async def trays(db: Queries, rack_id: int) -> list[Tray]:
     sql = "SELECT id AS node_id, name AS node, chassis, tray, health FROM nodes WHERE rack_id = :rack ORDER BY id"
-    return [Tray(**row) for row in await db.rows(sql, rack=rack_id)]
+    return await db.all(Tray, sql, rack=rack_id)
 
 
 async def gpus(db: Queries, rack_id: int) -> tuple[list[SeenGpu], Mapping[tuple[int, int], int]]:
@@ -56,8 +57,12 @@ async def set_rack(db: Queries, rack_id: int, survey: RackSurvey, warnings: Sequ
     )
 
 
+async def set_controller_health(db: Queries, rack_id: int, health: str) -> None:
+    await db.run("UPDATE devices SET health = :health WHERE id = :rack", rack=rack_id, health=health)
+
+
 async def forget_identity(db: Queries, rack_ids: Collection[int]) -> None:
-    """Take whatever answers next at these racks' addresses to be them."""
+    """Forget these racks' domain UUIDs and GPU UIDs, so that whichever controller answers next is accepted."""
     await db.run(
         """WITH forgotten AS (UPDATE gpus SET uid = NULL WHERE rack_id = ANY(:racks))
         UPDATE devices SET domain_uuid = NULL, revision = revision + 1 WHERE id = ANY(:racks)""",
@@ -85,11 +90,19 @@ async def set_tray_health(db: Queries, health: Mapping[int, str]) -> None:
     )
 
 
-async def set_ports(tx: Tx, subnet_id: int, survey: SubnetSurvey) -> Sequence[Row]:
-    """A port keeps the first subnet that lists it. Returns each node's ports that have gone down or come back."""
+class PortChange(NamedTuple):
+    node: str
+    tenant_id: int | None
+    up: bool
+    guids: Sequence[str]
+
+
+async def set_ports(tx: Tx, subnet_id: int, survey: SubnetSurvey) -> list[PortChange]:
+    """Store the ports, each on the first subnet that listed it. Returns those that have gone down or come back."""
     await locks.take(tx, locks.Lock.PORTS)
     await tx.run("UPDATE devices SET version = :version WHERE id = :id", id=subnet_id, version=survey.version)
-    return await tx.rows(
+    return await tx.all(
+        PortChange,
         """WITH seen AS (
             SELECT p.guid, p.up AS was_up, coalesce(p.subnet_id, :subnet) AS subnet_id,
                 CASE WHEN s.guid IS NULL THEN array_remove(p.listed_by, :subnet)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fabricmgr.domain.adoption import Sighting
 from fabricmgr.domain.inventory import Gpu, PKeyPolicy, TenantRecord
 from fabricmgr.domain.planner import fence_name
-from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.site import nodes
 
 _OF_SUBNETS = "device_id IN (SELECT id FROM devices WHERE kind = 'subnet')"
@@ -35,32 +35,23 @@ async def site_policy(db: Queries) -> PKeyPolicy:
     return policy
 
 
-async def living(db: Queries) -> list[TenantRecord]:
-    rows = await db.rows("SELECT id, name, pkey_policy, gpu_limit, revision FROM tenants WHERE deleted_at IS NULL")
-    return [TenantRecord(**row) for row in rows]
-
-
 async def tenant_names(db: Queries) -> dict[int, str]:
     """By id, the deleted ones too."""
     return {row["id"]: row["name"] for row in await db.rows("SELECT id, name FROM tenants")}
 
 
-async def as_of_one_moment(tx: Tx) -> None:
-    """For a transaction that only reads, in place of the lock. It must come first."""
-    await tx.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-
-
-async def numbers_in_use(db: Queries) -> Sequence[Row]:
-    """The `number` and `tenant` of each record that is live or unsettled. `rack_id` is null for a PKey."""
-    return await db.rows(
+async def numbers_in_use(db: Queries) -> dict[tuple[int | None, int], str]:
+    """The tenant of each record that is live or unsettled, by rack and number. A PKey has no rack."""
+    rows = await db.rows(
         """SELECT CASE d.kind WHEN 'rack' THEN d.id END AS rack_id, p.number, t.name AS tenant
         FROM partitions p JOIN devices d ON d.id = p.device_id JOIN tenants t ON t.id = p.tenant_id
         WHERE p.retired_at IS NULL OR p.unsettled_until > now()"""
     )
+    return {(row["rack_id"], row["number"]): row["tenant"] for row in rows}
 
 
 async def in_motion(db: Queries, tenant_ids: Collection[int]) -> Sequence[str]:
-    """Those with a partition that is being worked on, or on which a write may yet land."""
+    """The names of those tenants with a partition that is being worked on, or on which a write may yet land."""
     return await db.values(
         """SELECT name FROM tenants WHERE id = ANY(:ids) AND id IN (
             SELECT tenant_id FROM partitions WHERE claim_id IS NOT NULL OR unsettled_until > clock_timestamp()
@@ -114,7 +105,7 @@ async def give(tx: Tx, tenant: TenantRecord, gpus: Sequence[Gpu], group: Sequenc
 
 
 async def condemn(db: Queries, name: str, strays: Sequence[Sighting]) -> tuple[int, Sequence[int]]:
-    """Make partitions ours to delete, as the leavings of a deleted tenant. Returns its id, and theirs."""
+    """Record partitions as a deleted tenant's, so that we may delete them. Returns its id, and theirs."""
     tenant_id = await db.value("INSERT INTO tenants (name, deleted_at) VALUES (:name, now()) RETURNING id", name=name)
     if pkey := next((each.partition for each in strays if each.is_pkey), None):
         await db.run(
@@ -132,7 +123,7 @@ async def condemn(db: Queries, name: str, strays: Sequence[Sighting]) -> tuple[i
 
 
 async def hold_for_wipe(db: Queries, tenant_id: int, gpus: Collection[Gpu]) -> None:
-    """Those that nobody has, if the site asks for wipes."""
+    """If the site asks for wipes, hold those of these GPUs that nobody has until they are wiped."""
     await db.run(
         """INSERT INTO allocations (gpu_id, tenant_id, awaiting_wipe)
         SELECT unnest(CAST(:ids AS int[])), :tenant, true FROM site WHERE require_wipe ON CONFLICT DO NOTHING""",

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
 from pydantic import TypeAdapter
@@ -21,7 +23,7 @@ _COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"
 _AS_OWNER = """SELECT state, polled FROM devices
     WHERE id = :id AND revision = :revision AND replica_id = :replica FOR NO KEY UPDATE"""
-FINDINGS = TypeAdapter(tuple[Finding, ...])
+_FINDINGS = TypeAdapter(tuple[Finding, ...])
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,7 @@ class Report:
 
     state: DeviceState
     findings: Sequence[Finding]
-    foreign: Sequence[DevicePartition]
+    foreign: Sequence[DevicePartition] | None  # None keeps what is stored of these and of `external`
     external: frozenset[str]
     polled: str | None = None  # why its event stream is of no use
 
@@ -63,28 +65,38 @@ async def existing(db: Queries, ids: Collection[int]) -> Sequence[int]:
     return await db.values("SELECT id FROM devices WHERE id = ANY(:ids)", ids=list(ids))
 
 
-async def lock_as_owner(tx: Tx, device: DeviceRecord, replica: UUID) -> Row | None:
-    """None if the device has gone to another replica, or the site document has changed it since it was read."""
-    return await tx.row(_AS_OWNER, id=device.id, revision=device.revision, replica=replica)
+class Stored(NamedTuple):
+    state: DeviceState
+    polled: str | None
+
+
+async def lock_as_owner(tx: Tx, device: DeviceRecord, replica: UUID) -> Stored | None:
+    """Lock a device's row. None if the device has gone to another replica, or has changed in the site document."""
+    return await tx.first(Stored, _AS_OWNER, id=device.id, revision=device.revision, replica=replica)
 
 
 async def last_report(db: Queries, device_id: int) -> tuple[Sequence[Finding], bool]:
     """The standing findings, and whether the device held foreign partitions."""
     rows = await db.rows("SELECT findings, foreign_partitions FROM devices WHERE id = :id", id=device_id)
-    return (FINDINGS.validate_python(rows[0]["findings"]), bool(rows[0]["foreign_partitions"])) if rows else ((), False)
+    return (
+        (_FINDINGS.validate_python(rows[0]["findings"]), bool(rows[0]["foreign_partitions"])) if rows else ((), False)
+    )
 
 
 async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
     await tx.run(
         """UPDATE devices SET state = :state, error = NULL, next_attempt_at = NULL, observed_at = now(),
-            findings = :findings, foreign_partitions = :foreign, polled = :polled, read_revision = revision
+            findings = :findings,
+            foreign_partitions = coalesce(:foreign, foreign_partitions), polled = :polled, read_revision = revision
         WHERE id = :id""",
         id=device.id,
         state=report.state,
         polled=report.polled,
         findings=as_json(report.findings),
-        foreign=as_json(report.foreign),
+        foreign=None if report.foreign is None else as_json(report.foreign),
     )
+    if report.foreign is None:
+        return
     table, device_key, member, _ = MEMBERS[device.partitions]
     await tx.run(
         f"""WITH cleared AS (
@@ -99,7 +111,7 @@ async def set_report(tx: Tx, device: DeviceRecord, report: Report) -> None:
 async def set_unavailable(
     db: Queries, device: DeviceRecord, replica: UUID, error: str, retry_in_s: float, identity_changed: bool
 ) -> DeviceState | None:
-    """Logs an outage that is new. Returns the state before, or None as `lock_as_owner` does.
+    """Record an outage, and log it if it is new. Returns the state before, or None as `lock_as_owner` does.
 
     It is one statement, since half a fleet can be failing at once.
     """
@@ -121,7 +133,7 @@ async def set_unavailable(
 
 
 async def set_observed(db: Queries, ages_s: Mapping[int, float]) -> None:
-    """Date the readings that found nothing new, many in one statement."""
+    """Record the time of readings that found nothing new, many in one statement."""
     await db.run(
         """UPDATE devices d SET observed_at = greatest(observed_at, now() - make_interval(secs => r.age_s))
         FROM unnest(CAST(:ids AS int[]), CAST(:ages AS float8[])) r(id, age_s)
@@ -138,10 +150,21 @@ async def unread_since_change(db: Queries) -> int:
     return int(await db.value(sql))
 
 
-async def standing_findings(db: Queries, stale_after_s: float) -> Sequence[Row]:
-    return await db.rows(
+class Standing(NamedTuple):
+    """What a device's reconciler last found."""
+
+    name: str
+    error: str | None
+    observed_at: datetime | None
+    findings: Sequence[Finding]
+    fresh: bool
+
+
+async def standing_findings(db: Queries, stale_after_s: float) -> list[Standing]:
+    rows = await db.rows(
         """SELECT name, error, observed_at, findings,
             state = 'ready' AND observed_at > now() - make_interval(secs => :stale_after_s) AS fresh
         FROM devices WHERE address IS NOT NULL ORDER BY kind, name""",
         stale_after_s=stale_after_s,
     )
+    return [Standing(**{**row, "findings": _FINDINGS.validate_python(row["findings"])}) for row in rows]

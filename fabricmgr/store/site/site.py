@@ -1,9 +1,10 @@
 """The site document, and the rows that it stands for."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from fabricmgr.models.site import Node, Rack, Site, Subnet
-from fabricmgr.store.database import Queries, Row, Tx, as_json
+from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.locks import Lock
 
 _ETAG = """format('"%s"', revision)"""
@@ -37,9 +38,16 @@ async def set_document(db: Queries, site: Site) -> None:
     )
 
 
-async def nodes_in_use(db: Queries, names: Collection[str]) -> Sequence[Row]:
-    """Those with a GPU that a tenant has or holds. `active` if it has it, or is taking it right now."""
-    return await db.rows(
+class NodeInUse(NamedTuple):
+    node: str
+    rack: str
+    tenant: str
+    active: bool  # The tenant has it, or is taking it right now, and does not merely hold it.
+
+
+async def nodes_in_use(db: Queries, names: Collection[str]) -> list[NodeInUse]:
+    return await db.all(
+        NodeInUse,
         """SELECT n.name AS node, lower(r.name) AS rack, min(t.name) AS tenant,
             bool_or(a.committed OR EXISTS (SELECT FROM operations o
                 WHERE o.tenant_id = t.id AND o.state = 'running' AND lower(n.name) = ANY(o.nodes))) AS active
@@ -50,9 +58,18 @@ async def nodes_in_use(db: Queries, names: Collection[str]) -> Sequence[Row]:
     )
 
 
-async def partitions_on(db: Queries, names: Collection[str]) -> Sequence[Row]:
-    """Our partitions on these devices. `active` is false for one that only waits to settle."""
-    return await db.rows(
+class OurPartition(NamedTuple):
+    id: int
+    device: str
+    number: int
+    tenant_id: int
+    tenant: str
+    active: bool  # False for one that only waits to settle.
+
+
+async def partitions_on(db: Queries, names: Collection[str]) -> list[OurPartition]:
+    return await db.all(
+        OurPartition,
         """SELECT p.id, lower(d.name) AS device, p.number, p.tenant_id, t.name AS tenant,
             p.members <> '{}' OR EXISTS (SELECT FROM operations WHERE claim_id = p.claim_id) AS active
         FROM devices d JOIN partitions p ON p.device_id = d.id JOIN tenants t ON t.id = p.tenant_id

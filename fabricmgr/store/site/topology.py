@@ -1,8 +1,9 @@
 """Where nodes sit: in which NVLink partition, and under which switches."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from fabricmgr.store.database import Queries, Row, as_json
+from fabricmgr.store.database import Queries, as_json
 
 # Only a node that is named like a placeholder has its ports looked up.
 _HOST = """n.name, d.name AS rack, d.domain_uuid, n.switches, n.chassis, n.tray,
@@ -10,8 +11,20 @@ _HOST = """n.name, d.name AS rack, d.domain_uuid, n.switches, n.chassis, n.tray,
     THEN EXISTS (SELECT FROM gpus g JOIN ports ON ports.gpu_id = g.id WHERE g.node_id = n.id) END AS has_ports"""
 
 
-async def tenant_hosts(db: Queries, tenant_id: int) -> Sequence[Row]:
-    return await db.rows(
+class HostRecord(NamedTuple):
+    name: str
+    rack: str
+    domain_uuid: str | None
+    switches: Sequence[str]
+    chassis: int | None
+    tray: int | None
+    has_ports: bool | None
+    partition: int | None
+
+
+async def tenant_hosts(db: Queries, tenant_id: int) -> list[HostRecord]:
+    return await db.all(
+        HostRecord,
         f"""SELECT {_HOST}, p.number AS partition
         FROM nodes n JOIN devices d ON d.id = n.rack_id
         LEFT JOIN partitions p ON p.device_id = d.id AND p.tenant_id = :tenant AND p.retired_at IS NULL
@@ -22,9 +35,11 @@ async def tenant_hosts(db: Queries, tenant_id: int) -> Sequence[Row]:
     )
 
 
-async def site_hosts(db: Queries) -> Sequence[Row]:
+async def site_hosts(db: Queries) -> list[HostRecord]:
     """A split tray goes with most of its GPUs. Foreign members are not stored, so only a rack's sole one is known."""
-    return await db.rows(f"""
+    return await db.all(
+        HostRecord,
+        f"""
         SELECT {_HOST}, (
             SELECT mode() WITHIN GROUP (ORDER BY coalesce(
                 (SELECT number FROM partitions WHERE device_id = d.id AND retired_at IS NULL
@@ -34,7 +49,8 @@ async def site_hosts(db: Queries) -> Sequence[Row]:
             FROM gpus g WHERE g.node_id = n.id
         ) AS partition
         FROM nodes n JOIN devices d ON d.id = n.rack_id
-    """)
+    """,
+    )
 
 
 async def places(db: Queries) -> list[tuple[str | None, Sequence[str]]]:

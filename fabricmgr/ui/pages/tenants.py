@@ -1,7 +1,7 @@
 """Tenants: the list, one tenant's fences and history, and its deletion."""
 
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 from uuid import uuid4
 
 from litestar import Response, get, post
@@ -58,15 +58,18 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller = request.plane, request.caller
     tenant = await tenancy.get(plane.replica, caller, name)
     nodes = await overview.share(plane.database, tenant.id)
-    racks = {rack: list(rows) for rack, rows in groupby(nodes, itemgetter("rack"))}
-    sizes = {row["node"]: row["size"] for row in nodes}
+    racks = {rack: list(rows) for rack, rows in groupby(nodes, attrgetter("rack"))}
+    sizes = {row.node: row.size for row in nodes}
     history = await tenancy.history(plane.database, caller, Paging(8), OperationFilters(tenant=tenant.name))
     return await page(
         request,
         "tenant.html",
         tenant=tenant,
         racks=racks,
-        hostlists={rack: fold_gpus([NodeGpus(**row) for row in rows], sizes) for rack, rows in racks.items()},
+        hostlists={
+            rack: fold_gpus([NodeGpus(node=row.node, indices=row.indices) for row in rows], sizes)
+            for rack, rows in racks.items()
+        },
         partitions={partition.device: partition for partition in tenant.partitions},
         operations=history.items,
         tokens=(await tokens.page(plane.database, Paging(), tenant.name)).items

@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.device }} cannot be read."
           runbook_url: docs/operate/runbook.md#a-device-is-unavailable
+      - alert: FabricmgrControllerUnhealthy
+        expr: min by (device) (fabricmgr_controller_healthy) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The controller of {{ $labels.device }} reports itself unhealthy."
+          runbook_url: docs/operate/runbook.md#a-controller-is-unhealthy
       - alert: FabricmgrRackDead
         expr: max by (device) (fabricmgr_device_up{kind="rack"}) == 0
         for: 24h

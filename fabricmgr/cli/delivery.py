@@ -49,13 +49,13 @@ def deliver(text: str, path: Path, command: str | None, timeout_s: float = COMMA
 class Delivery:
     """A file, and a command that is to run after each change of it.
 
-    A marker beside the file outlives a failure or a crash, so the command is owed until it has once succeeded. The
+    A marker beside the file outlives a failure or a crash, so the command is pending until it has once succeeded. The
     command runs in the background, so the file stays current however long it takes.
     """
 
     def __init__(self, path: Path, command: str | None, timeout_s: float = COMMAND_TIMEOUT_S) -> None:
         self._path = path.resolve()
-        self._owed = self._path.parent / f".{self._path.name}.pending"
+        self._pending = self._path.parent / f".{self._path.name}.pending"
         self._command, self._timeout_s = command, timeout_s
         self._process: subprocess.Popen[bytes] | None = None
         self._deadline = 0.0
@@ -71,14 +71,14 @@ class Delivery:
             old = self._path.read_bytes() if self._path.exists() else None
             if old != text.encode():
                 if self._command:
-                    self._owed.touch()
+                    self._pending.touch()
                 _replace(self._path, text.encode())
                 self._outdated, self._retry_at = True, 0.0
                 output.note(f"Wrote {self._path}.")
         return old
 
     def finish(self) -> None:
-        """Run the command if it is owed, and wait for it."""
+        """Run the command if it is pending, and wait for it."""
         self._run_until(math.inf)
 
     def wait(self, seconds: float) -> None:
@@ -105,10 +105,10 @@ class Delivery:
             self._process = None
 
     def _run_until(self, until: float) -> bool:
-        """Start the command if it is owed, and return whether it has succeeded by then. Raises `Failed`."""
+        """Start the command if it is pending, and return whether it has succeeded by then. Raises `Failed`."""
         with self._writing():
             if self._process is None:
-                if not (self._command and self._owed.exists()):
+                if not (self._command and self._pending.exists()):
                     return False
                 self._process = subprocess.Popen(self._command, shell=True, stdin=subprocess.DEVNULL, process_group=0)
                 self._deadline, self._outdated = time.monotonic() + self._timeout_s, False
@@ -123,7 +123,7 @@ class Delivery:
             if status:
                 raise Failed(f"`{self._command}` failed with status {status}.")
             if not self._outdated:
-                self._owed.unlink(missing_ok=True)
+                self._pending.unlink(missing_ok=True)
             return True
 
     @contextmanager

@@ -107,6 +107,8 @@ def warnings(
         )
     if joining and len({gpu.node for gpu in after}) > 1 and not with_pkey:
         yield "A tenant within one rack has no InfiniBand of its own. Set its pkey_policy to always if it needs that."
+    if nameless := dict.fromkeys(gpu.node for gpu in joining if gpu.nameless):
+        yield f"The site document names no host for {some(nameless)}, so no topology file will list it."
     if pkey_changes:
         yield "Ports follow UFM's record after the subnet manager's next sweep, which can take some seconds."
     if with_pkey and (down := [str(gpu) for gpu in joining if not all(port.up for port in gpu.ports)]):

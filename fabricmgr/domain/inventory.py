@@ -88,6 +88,7 @@ class Gpu:
     committed: bool = False  # its holder has it, as opposed to it being kept from others for now
     awaiting_wipe: bool = False
     obstacle: Obstacle | None = None
+    nameless: bool = False  # its tray still has a placeholder for a name
 
     def __str__(self) -> str:
         return f"{self.node}:{self.index}"

@@ -66,7 +66,7 @@ def find_seats(hosts: Sequence[HostGpus], surveys: Mapping[str, RackSurvey]) -> 
     known = {gpu.uid: (rack, gpu) for rack, survey in surveys.items() for gpu in survey.gpus if gpu.uid}
     seats: list[Seat] = []
     silent: list[str] = []
-    strangers: list[str] = []
+    unlisted: list[str] = []
     taken: dict[str, str] = {}
     for host in hosts:
         row = next((row for row in host.rows if gpu_uids.has_uids([row])), host.rows[0])
@@ -81,12 +81,12 @@ def find_seats(hosts: Sequence[HostGpus], surveys: Mapping[str, RackSurvey]) -> 
         elif row["rack"] and not host.uids:  # such as an HGX node, which has no tray to find
             seats.append(_numbered_seat(row))
         else:
-            (strangers if host.uids else silent).append(host.name)
+            (unlisted if host.uids else silent).append(host.name)
     warnings = []
     if silent:
         warnings.append(f"The sheet gives no GPU UID for {some(silent)}. Collect them with `{gpu_uids.COLLECT}`.")
-    if strangers:
-        warnings.append(f"No controller that could be read lists the GPUs of {some(strangers)}.")
+    if unlisted:
+        warnings.append(f"No controller that could be read lists the GPUs of {some(unlisted)}.")
     return seats, warnings
 
 

@@ -33,6 +33,14 @@ async def test_it_is_in_no_export_and_a_warning_says_so(site):
     assert printed == b"r00-n01\n" and b"rack00-tray4" in warned
 
 
+async def test_no_count_chooses_it_and_an_allocation_by_name_warns(site):
+    assert (await site.read("/capacity"))["gpus_free"] == 32
+    problem(await site.post("/tenants/blue/allocate", json={"count": 36}), 409, "no_capacity")
+    ok(await site.post("/tenants/blue/allocate", json={"count": 32}))
+    assert await site.states("rack00-tray4") == ["free"] * 4
+    assert "names no host for rack00-tray4" in " ".join(ok(await site.allocate("blue", "rack00-tray4"))["warnings"])
+
+
 async def test_the_doctor_names_it(site):
     [check] = [check for check in (await site.read("/doctor"))["checks"] if check["check"] == "trays"]
     assert check["status"] == "warning" and "rack00-tray4" in check["detail"]

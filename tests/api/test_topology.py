@@ -57,6 +57,21 @@ async def test_a_tenant_sees_nothing_of_its_neighbour_not_even_in_its_etag(api):
     assert len(site["instances"]) == 54
 
 
+async def test_a_change_that_moves_a_node_in_the_imex_list_says_so(api):
+    async def moved(change):
+        warnings = ok(await change)["warnings"]
+        return [each.split(" moves ")[1].split(" to ")[0] for each in warnings if "IMEX" in each]
+
+    assert await moved(api.allocate("blue", "r00-n02", "r00-n03")) == []
+    assert await moved(api.allocate("blue", "r00-n09", "r01-n01")) == []
+    assert await moved(api.allocate("blue", "r00-n04", params={"dry_run": True})) == ["r00-n09"]
+    assert await moved(api.release("blue", "r00-n02")) == ["r00-n03, r00-n09"]
+    assert await text(api, format="imex", node="r00-n03.hall1.example") == "r00-n03\nr00-n09\n"
+    ok(await api.release("blue", "r00-n03", "r00-n09", "r01-n01"))
+    for name in ("slurm-yaml", "slinky"):
+        problem(await api.get("/tenants/blue/topology", params={"format": name}), 409, "no_topology")
+
+
 async def test_bad_parameters_are_named(api):
     ok(await api.allocate("blue", "r00-n01"))
     for params, cause in [

@@ -9,7 +9,6 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sorting import natural_order
-from fabricmgr.domain.trays import is_nameless
 from fabricmgr.store.database import Database
 from fabricmgr.store.operations import tenants
 from fabricmgr.store.site import topology
@@ -57,10 +56,5 @@ async def render(
 
 
 def _view(name: str, rows: Sequence[topology.HostRecord], tiers: Sequence[int]) -> Topology:
-    hosts, nameless = [], []
-    for row in rows:
-        if is_nameless(row.name, row.rack, row.chassis, row.tray, has_ports=bool(row.has_ports)):
-            nameless.append(row.name)
-        else:
-            hosts.append(Host(row.name, row.rack, row.partition, row.domain_uuid, tuple(row.switches)))
-    return Topology(name, hosts, tiers, sorted(nameless, key=natural_order))
+    hosts = [Host(r.name, r.rack, r.partition, r.domain_uuid, tuple(r.switches)) for r in rows if not r.nameless]
+    return Topology(name, hosts, tiers, sorted((r.name for r in rows if r.nameless), key=natural_order))

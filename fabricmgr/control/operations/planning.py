@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fabricmgr.control.operations import placement, replacement, rewiring
 from fabricmgr.control.operations.changes import Change, NewPorts
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.domain import eligibility
+from fabricmgr.domain import eligibility, imex
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
@@ -104,6 +104,7 @@ async def plan(
     warnings = [
         *eligibility.controller_warnings(records[rack] for rack in sorted({gpu.rack_id for gpu in joining})),
         *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & targets.keys())),
+        *imex.warnings(before.values(), kept),
         *(
             f"{records[rack].name} was not written to. Its GPUs are held until it reads clean or leaves the site."
             for rack in sorted(deferred & targets.keys())

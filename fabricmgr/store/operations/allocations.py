@@ -7,7 +7,7 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRef
 from fabricmgr.domain.kinds import NVLINK, PKEY, PartitionKind
 from fabricmgr.store.database import Queries, Tx, as_json, matching
-from fabricmgr.store.operations.availability import GPUS, OBSTACLE
+from fabricmgr.store.operations.availability import GPUS, NAMELESS, OBSTACLE
 
 
 class MemberTable(NamedTuple):
@@ -29,7 +29,7 @@ async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) ->
     """Every GPU of the named nodes, and of the nodes that the tenant is on."""
     rows = await db.rows(
         f"""SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.health, g.external,
-            coalesce(g.cordon, n.cordon, r.cordon) AS cordon, {OBSTACLE} AS obstacle,
+            coalesce(g.cordon, n.cordon, r.cordon) AS cordon, {OBSTACLE} AS obstacle, {NAMELESS} AS nameless,
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
             coalesce(a.committed, false) AS committed, coalesce(a.awaiting_wipe, false) AS awaiting_wipe,
             (SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by))

@@ -18,6 +18,11 @@ RACK_OBSTACLE = """CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
     WHEN coalesce((SELECT paused FROM site), r.paused) IS NOT NULL THEN 'paused' END"""
 OBSTACLE = f"coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE})"
 
+# `domain.trays.is_nameless`, of a stored node `n`. Such a tray can be given by name, but no count chooses it.
+NAMELESS = """(n.name LIKE '%-tray%'
+    AND n.name = concat((SELECT name FROM devices WHERE id = n.rack_id), '-c' || n.chassis, '-tray', n.tray)
+    AND NOT EXISTS (SELECT FROM gpus own JOIN ports ON ports.gpu_id = own.id WHERE own.node_id = n.id OFFSET 0))"""
+
 GPU_STATE = f"""CASE WHEN a.committed THEN 'allocated' WHEN a.gpu_id IS NOT NULL THEN 'held'
     ELSE CASE coalesce({OBSTACLE}, '') WHEN '' THEN 'free'
         WHEN 'foreign_partition' THEN 'external' WHEN 'foreign_pkey' THEN 'external' ELSE 'unavailable' END END"""

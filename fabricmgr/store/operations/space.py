@@ -7,14 +7,15 @@ from pydantic import TypeAdapter
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.domain.placement import RackSpace, Tray
 from fabricmgr.store.database import Queries, Tx
-from fabricmgr.store.operations.availability import GPU_OBSTACLE, RACK_OBSTACLE
+from fabricmgr.store.operations.availability import GPU_OBSTACLE, NAMELESS, RACK_OBSTACLE
 
 # `OFFSET 0` holds the planner to index look-ups, even on a site so new that it has no statistics.
 # The trays of :racks, each with the GPUs that a count may choose for :tenant. That is less than can be given by name:
-# it leaves out trays that another tenant is on, and ports that are down wherever a UFM knows the rack.
+# it leaves out trays that are nameless or that another tenant is on, and ports that are down wherever a UFM
+# knows the rack.
 _TRAYS = f"""
     SELECT n.rack_id, n.name, n.chassis, n.tray, n.switches, f.fabric, t.gpus, t.own,
-        CASE WHEN NOT t.shared THEN coalesce(t.usable, '{{}}') ELSE '{{}}' END AS usable
+        CASE WHEN NOT t.shared AND NOT {NAMELESS} THEN coalesce(t.usable, '{{}}') ELSE '{{}}' END AS usable
     FROM unnest(CAST(:racks AS int[])) rack
     CROSS JOIN LATERAL (
         SELECT CAST(array_agg(DISTINCT p.subnet_id) AS text) AS fabric

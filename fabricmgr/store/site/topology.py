@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fabricmgr.store.database import Queries, as_json
+from fabricmgr.store.operations.availability import NAMELESS
 
-# Only a node that is named like a placeholder has its ports looked up.
-_HOST = """n.name, d.name AS rack, d.domain_uuid, n.switches, n.chassis, n.tray,
-    CASE WHEN n.name LIKE d.name || '-%tray%'
-    THEN EXISTS (SELECT FROM gpus g JOIN ports ON ports.gpu_id = g.id WHERE g.node_id = n.id) END AS has_ports"""
+_HOST = f"n.name, d.name AS rack, d.domain_uuid, n.switches, {NAMELESS} AS nameless"
 
 
 class HostRecord(NamedTuple):
@@ -16,9 +14,7 @@ class HostRecord(NamedTuple):
     rack: str
     domain_uuid: str | None
     switches: Sequence[str]
-    chassis: int | None
-    tray: int | None
-    has_ports: bool | None
+    nameless: bool
     partition: int | None
 
 

@@ -51,7 +51,6 @@ class PortNames:
 
     def __init__(self, ends: Iterable[LinkEnd], site_ports: Mapping[str, Socket]) -> None:
         self._site_ports = site_ports
-        self._in_site = {(_fold(node), port) for node, port in site_ports.values()}
         # A host's description is its tenant's to change, so it never hides a GUID, a switch or a name from the site.
         self._trusted, self._described = _Index(), _Index()
         self._switches: set[str] = set()
@@ -59,6 +58,8 @@ class PortNames:
         self._directors: set[str] = set()
         self._hosts: set[str] = set()
         self._spellings: dict[str, set[str]] = defaultdict(set)  # by device: its ports' names that are not numbers
+        for node, port in site_ports.values():
+            self._spellings[_fold(node)].add(port)
         for end in ends:
             (self._add_switch_port if end.is_switch else self._add_host_port)(end)
         self._by_short_name: dict[str, list[str]] = defaultdict(list)
@@ -167,7 +168,7 @@ class PortNames:
     def _check_spelling(self, written: Socket, key: Socket) -> None:
         """Refuse a port that its device could not have under that name: calling it missing would blame the cable."""
         device, port = key
-        if not self.has_device(device) or key in self._in_site:
+        if not self.has_device(device):
             return
         known = self._spellings.get(device, set())
         if _pattern(port) in map(_pattern, known):
@@ -181,7 +182,7 @@ class PortNames:
         elif port.isdigit() and (" " in device or device.startswith("0x")):  # another port of one adapter
             return
         else:
-            names = {name for name in known if "/" not in name} | {gpu for node, gpu in self._in_site if node == device}
+            names = {name for name in known if "/" not in name}
             cure = f"Its ports are called {some(sorted(names, key=natural_order))}" if names else "Give its number"
         raise UnclearPort(f"{written[1][:80]!r} names no port of {written[0][:80]}. {cure}")
 

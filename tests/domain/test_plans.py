@@ -56,7 +56,7 @@ def test_a_switch_with_one_port_in_each_cage_counts_them_differently():
         ("leaf1,33", "leaf1,Blade 1_Port 1/1", "Line 6: .* names no port"),
         ("node1,mlx5_0", "node1,HCA-1", "Line 2: .* Its ports are called gpu0, gpu1, mlx5_0"),
         ("node1,mlx5_0", "node1,1", "Line 2: '1' names no port of node1"),
-        ("node1,mlx5_0", "node1,gpu7", "Line 2: 'gpu7' names no port of node1"),
+        ("node1,mlx5_0", "node1,GPU A", "Line 2: 'GPU A' names no port of node1"),
     ],
 )
 def test_a_spelling_that_leads_nowhere_is_refused_and_no_cable_is_blamed(right, wrong, message):

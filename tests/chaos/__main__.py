@@ -14,6 +14,7 @@ import uvloop
 
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
+from tests.chaos.opensm import site_on_opensm
 from tests.chaos.run import run
 from tests.chaos.sabotage import BREAKS
 
@@ -26,6 +27,7 @@ def chaos(
     seed: int | None = None,
     racks: int = 6,
     slowdown: float = 1,
+    opensm: bool = False,
     sabotage: Literal[tuple(BREAKS)] | None = None,
 ):
     """Change tenants while everything fails, and check that they stay apart.
@@ -40,13 +42,16 @@ def chaos(
         Fewer make tenants meet more often.
     slowdown
         Stretches deadlines, leases and the pauses between faults, for a slow or busy machine.
+    opensm
+        Run on real OpenSM, and judge the subnet from the ports' own tables.
     sabotage
         Break the product, to see the run fail.
     """
     seed = secrets.randbelow(10**9) if seed is None else seed
     folder, started = Path(tempfile.mkdtemp(prefix="fabricmgr-chaos-")), time.monotonic()
     print(f"Seed {seed}. Logs are in {folder}, and stay there if the run fails.", flush=True)
-    with Cluster(None, durable=False) as cluster, Simulator(racks) as sim:
+    site = site_on_opensm(folder, racks) if opensm else Simulator(racks)
+    with Cluster(None, durable=False) as cluster, site as sim:
         patch = BREAKS[sabotage][0] if sabotage else None
         report = uvloop.run(
             run(

@@ -119,9 +119,10 @@ class Replay:
         self.findings.append(Finding(rule, f"{what}: {detail}"))
 
 
-async def leftovers(api, sim, ledger):
-    """All that is not yet as it should be at rest."""
-    found = []
+async def leftovers(api, sim, ledger, watcher=None):
+    """All that is not yet as it should be at rest. With a watcher, the subnet is judged from its ports' tables."""
+    found = await watcher.leftovers() if watcher else []
+    site = sim.site | {"subnets": []} if watcher else sim.site
 
     def compare(rule, actual, wanted):
         for key in sorted(actual.keys() | wanted.keys()):
@@ -131,7 +132,7 @@ async def leftovers(api, sim, ledger):
     holdings, promised = await fabric.holdings(api), ledger.holdings()
     compare("acknowledged change lost", holdings, promised)
     try:
-        compare("devices differ", await fabric.fences(sim), fabric.expected(sim.site, promised))
+        compare("devices differ", await fabric.fences(sim), fabric.expected(site, promised))
     except AssertionError as error:
         found.append(Finding("devices differ", f"a fence is doubled or has wrong flags: {error!r}"))
     for rack, state in (await sim.state())["racks"].items():

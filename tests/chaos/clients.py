@@ -58,6 +58,8 @@ class Client:
         succeeded = operation and operation["state"] == "succeeded"
         if operation:
             ledger.operations[operation["id"]] = operation["state"]
+            if operation["state"] not in ("succeeded", "rolled_back"):
+                ledger.rolling_back[operation["id"]] = self._tenant, self._gpus, request.after
             ledger.forms[f"{operation['kind']}, {form}"] += 1
         if succeeded:
             ledger.outcomes["succeeded" if request.after != self._gpus else "succeeded, with nothing to change"] += 1

@@ -14,6 +14,7 @@ class Finding(NamedTuple):
 class Ledger:
     def __init__(self):
         self.operations = {}  # the last state that a client saw, by id
+        self.rolling_back = {}  # by id, the tenant and its GPUs before and after, if the answer came first
         self.outcomes = Counter()
         self.forms = Counter()
         self.findings = []
@@ -29,6 +30,15 @@ class Ledger:
     def possible(self, tenant, moment):
         position = bisect.bisect(self._times.get(tenant, []), moment)
         return self._possible[tenant][position - 1] if position else (frozenset(),)
+
+    def possible_since(self, moment):
+        """Every set of GPUs that each tenant's devices may have shown since then, unfinished rollbacks included."""
+        found = defaultdict(set)
+        for tenant, notes in self._possible.items():
+            found[tenant].update(*notes[max(bisect.bisect(self._times[tenant], moment) - 1, 0) :])
+        for tenant, *possible in self.rolling_back.values():
+            found[tenant].update(possible)
+        return found
 
     def holdings(self):
         return {tenant: notes[-1][0] for tenant, notes in self._possible.items() if tenant not in self.deleted}

@@ -18,6 +18,8 @@ SUBNET = "compute"
 
 
 class Nemesis:
+    CALL_TARGETS = (None, None, SUBNET)  # None is any device.
+
     def __init__(self, seed, sim, cluster, balancer, settings):
         self.fired = Counter()
         self.diary = []
@@ -71,7 +73,7 @@ class Nemesis:
         }
 
     async def _arm(self, kind, call, delay_s, rng):
-        device = rng.choice([None, None, SUBNET])
+        device = rng.choice(self.CALL_TARGETS)
         fault = await self._sim.fault(device, kind, call=call, skip=rng.randrange(3), delay_s=delay_s)
         try:
             await fault.wait_fired(timeout_s=1)

@@ -12,6 +12,8 @@ from tests.chaos import checker
 from tests.chaos.clients import Client
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import Nemesis
+from tests.chaos.opensm import OpenSmNemesis
+from tests.chaos.tables import TableWatcher
 from tests.support import fabric
 from tests.support.api import Api
 from tests.support.processes import Process
@@ -59,7 +61,8 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
     """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does."""
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
-    settings = timings | {"database_url": database_url, "ufm_token": sim.token}
+    settings = timings | {"database_url": database_url, "ufm_token": sim.token, "agent_token": sim.token}
+    watcher = TableWatcher(sim, ledger) if sim.site["subnets"][0]["url"].startswith("opensm+") else None
     async with AsyncExitStack() as stack:
         replicas = [Process("serve", patch=patch, log=folder / f"replica-{name}.log", **settings) for name in "ab"]
         for replica in replicas:
@@ -67,7 +70,8 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         async with Api(replicas[0].url) as api:
             await api.set_up(sim.site, tenants=())
         balancer = Balancer(replicas)
-        nemesis = Nemesis(seed, sim, cluster, balancer, timings)
+        scene = seed, sim, cluster, balancer, timings
+        nemesis = OpenSmNemesis(*scene, watcher) if watcher else Nemesis(*scene)
         stack.callback(_keep_evidence, folder, nemesis, writes)
 
         async with asyncio.TaskGroup() as tasks:
@@ -77,8 +81,10 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
                 tasks.create_task(Client(f"t{number}", rng, sim.site, http, balancer, ledger).run(stop))
             if cluster:
                 tasks.create_task(nemesis.run(stop))
+            if watcher:
+                tasks.create_task(watcher.run(stop, await stack.enter_async_context(Api(replicas[0].url)), balancer))
             done, progress_at = 0, time.monotonic()
-            while done < operations or (cluster and nemesis.unfired()):
+            while done < operations or (cluster and nemesis.unfired()) or (watcher and not watcher.has_seen_enough):
                 await asyncio.sleep(0.5)
                 await _collect(sim, writes)
                 if len(ledger.operations) > done:
@@ -89,7 +95,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             stop.set()
 
         api = await stack.enter_async_context(Api(replicas[0].url))
-        findings = await _at_rest(api, sim, ledger, patience_s * slowdown)
+        findings = await _at_rest(api, sim, ledger, watcher, patience_s * slowdown)
         await _collect(sim, writes)
         replay = checker.Replay(sim.site, ledger, timings["settle_s"]).play(writes.values(), await sim.violations())
         if not findings and replay.fences() != await fabric.fences(sim):
@@ -101,6 +107,9 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             for line in replica.lines()
             if "exception" in line
         ]
+        if watcher:
+            findings += watcher.findings
+            replay.counts += watcher.counts
         return Report(replay.findings + ledger.findings + findings, ledger, nemesis.fired, replay.counts)
 
 
@@ -110,9 +119,9 @@ async def _collect(sim, writes):
     writes.update({write["seq"]: write for write in await sim.writes(since=since, outside=True)})
 
 
-async def _at_rest(api, sim, ledger, patience_s):
+async def _at_rest(api, sim, ledger, watcher, patience_s):
     deadline = time.monotonic() + patience_s
-    while (found := await checker.leftovers(api, sim, ledger)) and time.monotonic() < deadline:
+    while (found := await checker.leftovers(api, sim, ledger, watcher)) and time.monotonic() < deadline:
         await asyncio.sleep(0.3)
     return found
 

@@ -5,7 +5,7 @@ import pytest
 
 from fabricmgr_adapters.simulator import Simulator, SimulatorError
 from fabricmgr_adapters.simulator.fabric import sample_capture
-from tests.support.api import eventually
+from tests.support.api import until_passes
 
 pytestmark = pytest.mark.fabric
 
@@ -18,7 +18,7 @@ async def until_tables(sim, wanted):
     async def right():
         assert await sim.tables(list(wanted)) == wanted
 
-    await eventually(right)
+    await until_passes(right)
 
 
 async def test_a_site_under_opensm_has_the_racks_of_its_capture_and_real_cables(tmp_path):

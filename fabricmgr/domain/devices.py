@@ -22,11 +22,12 @@ STARTING = "the controller has just started, and lists no partitions yet"
 
 
 class Cause(Enum):
-    """What an operator has to mend, where a driver can tell."""
+    """Why a call failed, where a driver can tell."""
 
     CREDENTIALS = auto()  # a token, a password, or what its user may do
     TLS = auto()  # trust, a name, a certificate file or the scheme
     CERTIFICATE_DATES = auto()  # a certificate of either side has expired, or is not valid yet
+    ALREADY_SO = auto()  # what the write would make is there already, or what it would remove is not
 
 
 class DeviceError(Exception):

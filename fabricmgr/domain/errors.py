@@ -44,6 +44,14 @@ class Rejected(Exception):
         self.detail = detail
 
 
+class Later(Rejected):
+    """A refusal that says when to ask again."""
+
+    def __init__(self, code: Code, detail: str, retry_after_s: float) -> None:
+        super().__init__(code, detail)
+        self.headers = {"Retry-After": str(max(1, round(retry_after_s)))}
+
+
 class Contended(Rejected):
     """A refusal that a moment's patience is likely to cure."""
 

@@ -43,13 +43,14 @@ RETURN_CODES: dict[int, tuple[type[DeviceError], str]] = {
     502: (OutcomeUnknown, "has a corrupt database, which an operator must repair"),
     503: (Refused, "has an invalid configuration file, which an operator must repair"),
 }
+_ALREADY_SO = {14, 17, 18, 19, 20, 21, 24}
 
 
 def from_return_code(code: int, *, write: bool) -> DeviceError:
     kind, cause = RETURN_CODES.get(code, (OutcomeUnknown, "gave an answer that fabricmgr does not know"))
     if kind is OutcomeUnknown and not write:
         kind = Unreachable
-    return kind(f"the controller {cause} (return code {code})")
+    return kind(f"the controller {cause} (return code {code})", cause=Cause.ALREADY_SO if code in _ALREADY_SO else None)
 
 
 def from_status(error: AioRpcError, credentials: Credentials, *, write: bool) -> DeviceError:

@@ -12,6 +12,8 @@ class Behaviour(BaseModel):
 
     write_latency_s: Seconds = 0
     """Time before a write takes effect and is answered."""
+    serial_writes: bool = False
+    """Writes take their latency one at a time, in order, and a queued one lands even if its caller has left."""
     read_latency_s: Seconds = 0
     """Time before a read is answered."""
     read_lag_s: Seconds = 0

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, ClassVar, TypeVar
 
 from fabricmgr_adapters.simulator.behaviour import Behaviour
@@ -37,6 +37,7 @@ class Device(ABC):
         self.calls: Counter[str] = Counter()
         self.peers: set[object] = set()
         self.awake = asyncio.Event()
+        self._writing = asyncio.Lock()
         self._journal = journal
         self._faults = faults
         self._isolation = isolation
@@ -115,7 +116,8 @@ class Device(ABC):
                 self._apply(write, members, effect)
 
         if self.behaviour.write_latency_s:
-            await asyncio.sleep(self.behaviour.write_latency_s)
+            async with self._writing if self.behaviour.serial_writes else nullcontext():
+                await asyncio.sleep(self.behaviour.write_latency_s)
         if fault is None:
             return self._apply(write, members, effect)
         match fault.kind:

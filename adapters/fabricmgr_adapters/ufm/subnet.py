@@ -11,6 +11,7 @@ import msgspec
 
 from fabricmgr.domain.devices import (
     DEFAULT_PKEY,
+    Cause,
     Change,
     DefaultPKey,
     DeviceError,
@@ -87,7 +88,9 @@ class Ufm:
         with suppress(DeviceError):
             listing = await self.partitions(partition.number)
             all_there = any(now.number == partition.number and members <= now.members for now in listing.partitions)
-        raise refusal if all_there else Temporary(f"a port may already have left the PKey: {refusal}")
+        if all_there:
+            raise refusal
+        raise Temporary(f"a port may already have left the PKey: {refusal}", cause=Cause.ALREADY_SO)
 
     async def delete(self, partition: Partition) -> None:
         await self._rest.send("DELETE", _path(partition.number), self._deadline(), allow=(404,))

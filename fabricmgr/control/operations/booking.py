@@ -69,6 +69,11 @@ async def _number_partitions(tx: Tx, plan: Plan, racks: Sequence[DeviceRecord]) 
             raise Rejected("no_capacity", f"{rack.name} has as many partitions as its controller allows.")
         size, pool = len(plan.targets[rack.id]), rack.multicast_groups
         groups = multicast_share(size, room.gpus, pool, pool - room.multicast, rack.multicast_limit)
+        if groups < (due := multicast_share(size, room.gpus, pool, pool, rack.multicast_limit)):
+            plan.warnings.append(
+                f"The partition on {rack.name} gets {groups or 'no'} multicast groups in place of {due}, since other "
+                "partitions have taken the pool. NVLink SHARP needs them, and the limit cannot be raised later."
+            )
         new.append(Fence(0, rack.id, tenant.id, tenant.name, room.number, fence_name(tenant.name), groups))
     return new
 

@@ -32,7 +32,7 @@ class Plan:
     fences: Mapping[int, Fence]  # by device, as they stand
     targets: Mapping[int, frozenset[Member]]  # by device, where the members change
     deferred: Set[int]  # the devices that are left to their reconcilers
-    warnings: Sequence[str]
+    warnings: list[str]  # Booking adds to them.
 
     def memberships(self, device: DeviceRecord) -> list[Membership]:
         """What stands for the tenant's GPUs on a device, those that are leaving included."""

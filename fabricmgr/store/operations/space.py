@@ -13,31 +13,44 @@ from fabricmgr.store.operations.availability import GPU_OBSTACLE, NAMELESS, RACK
 # The trays of :racks, each with the GPUs that a count may choose for :tenant. That is less than can be given by name:
 # it leaves out trays that are nameless or that another tenant is on, and ports that are down wherever a UFM
 # knows the rack.
-_TRAYS = f"""
-    SELECT n.rack_id, n.name, n.chassis, n.tray, n.switches, f.fabric, t.gpus, t.own,
+_EACH_TRAY = f"""
+    SELECT n.rack_id, n.name, n.chassis, n.tray, n.switches, t.gpus, t.own,
+        (SELECT CAST(array_agg(DISTINCT p.subnet_id) AS text) FROM gpus g
+            CROSS JOIN LATERAL (SELECT subnet_id, up FROM ports WHERE gpu_id = g.id OFFSET 0) p
+            WHERE g.node_id = n.id AND p.up IS NOT NULL) AS subnets,
         CASE WHEN NOT t.shared AND NOT {NAMELESS} THEN coalesce(t.usable, '{{}}') ELSE '{{}}' END AS usable
     FROM unnest(CAST(:racks AS int[])) rack
     CROSS JOIN LATERAL (
-        SELECT CAST(array_agg(DISTINCT p.subnet_id) AS text) AS fabric
-        FROM gpus g CROSS JOIN LATERAL (SELECT subnet_id, up FROM ports WHERE gpu_id = g.id OFFSET 0) p
-        WHERE g.rack_id = rack AND p.subnet_id IS NOT NULL AND p.up IS NOT NULL
+        SELECT NOT EXISTS (SELECT FROM gpus g CROSS JOIN LATERAL (SELECT up FROM ports WHERE gpu_id = g.id OFFSET 0) p
+            WHERE g.rack_id = rack AND p.up IS NOT NULL) AS unlisted OFFSET 0
     ) f
     CROSS JOIN LATERAL (SELECT * FROM nodes WHERE rack_id = rack OFFSET 0) n
     CROSS JOIN LATERAL (
         SELECT count(*) AS gpus,
             coalesce(bool_or(holder = :tenant), false) AS own,
             coalesce(bool_or(holder <> :tenant), false) AS shared,
-            array_agg(index) FILTER (WHERE holder IS NULL AND sound AND coalesce(linked, f.fabric IS NULL)) AS usable
+            array_agg(index) FILTER (WHERE holder IS NULL AND sound AND coalesce(linked, f.unlisted)) AS usable
         FROM (
             SELECT index, {GPU_OBSTACLE} IS NULL AS sound,
                 (SELECT tenant_id FROM allocations WHERE gpu_id = g.id) AS holder,
                 (
-                    SELECT bool_and(coalesce(up, f.fabric IS NULL) AND cardinality(listed_by) < 2)
+                    SELECT bool_and(coalesce(up, f.unlisted) AND cardinality(listed_by) < 2)
                     FROM ports WHERE gpu_id = g.id
                 ) AS linked
             FROM gpus g WHERE node_id = n.id OFFSET 0
         ) g
     ) t
+"""
+
+# A rack whose trays are on different subnets offers those of one: the tenant's own, or else the one with most room.
+_TRAYS = f"""
+    SELECT rack_id, name, chassis, tray, switches, fabric, gpus, own,
+        CASE WHEN subnets IS NOT DISTINCT FROM fabric THEN usable ELSE '{{}}' END AS usable
+    FROM (
+        SELECT *, first_value(subnets) OVER (
+            PARTITION BY rack_id ORDER BY subnets IS NULL, own DESC, room DESC, subnets) AS fabric
+        FROM (SELECT *, sum(cardinality(usable)) OVER (PARTITION BY rack_id, subnets) AS room FROM ({_EACH_TRAY}) t) t
+    ) n
 """
 
 _COUNTS = f"""

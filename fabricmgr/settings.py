@@ -138,6 +138,7 @@ class Settings(DeviceSecrets):
     lease_ttl_s: Seconds = 15
     resync_s: Seconds = 60
     ufm_poll_s: Seconds = 1
+    sweep_lag_s: Annotated[float, Field(ge=0, le=3600)] = 20
     backoff_max_s: Seconds = 30
     heartbeat_s: Seconds | None = None
     warmup_s: Annotated[float, Field(ge=0, le=3600)] = 15

@@ -12,6 +12,14 @@ Severity: TypeAlias = Literal["breach", "unverified", "warning"]
 Verdict: TypeAlias = Literal["breached", "unverified", "isolated"]
 Owners: TypeAlias = Mapping[Member, TenantRef]
 
+# The details of these findings quote an error or a file, which can name anyone. A tenant is told this instead.
+_FOR_TENANTS = {
+    "unreadable": "It cannot be read.",
+    "witness_unreachable": "The ports' tables cannot be read.",
+    "partitions_file_damaged": "The subnet manager's settings are damaged, so the ports' tables may change.",
+    "partitions_file_invalid": "The subnet manager's settings have a mistake, so the ports' tables may change.",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -19,11 +27,15 @@ class Finding:
     severity: Severity
     device: str
     tenants: tuple[str, ...]
-    detail: str  # names no tenant and no member, so that every tenant concerned can be shown it
+    detail: str  # names no tenant and no member; a tenant is shown `detail_for_tenants`
     partition: int | None = None
     intended: tuple[Member, ...] = ()
     observed: tuple[Member, ...] = ()
     tenant_ids: tuple[int, ...] = ()  # of those that are not deleted; the names in `tenants` are only for people
+
+    @property
+    def detail_for_tenants(self) -> str:
+        return _FOR_TENANTS.get(self.code, self.detail)
 
     @classmethod
     def about(
@@ -153,11 +165,15 @@ def compare(
 
 
 def judge_default_pkey(
-    subnet: str, default: DefaultPKey, owners: Owners, everyone: Iterable[TenantRef]
+    subnet: str, default: DefaultPKey, owners: Owners, everyone: Iterable[TenantRef], *, under_ufm: bool = True
 ) -> Iterator[Finding]:
     """Find full members of the default PKey. Every port is in it, so one full member can reach them all."""
     if default.membership == "full":
-        detail = "The default PKey joins all tenants. Set default_membership = limited in UFM's gv.cfg and restart UFM."
+        detail = "The default PKey joins all tenants. " + (
+            "Set default_membership = limited in UFM's gv.cfg and restart UFM."
+            if under_ufm
+            else "OpenSM's partitions file must be sound, and give 0x7fff `ALL=limited, SELF=full`."
+        )
         yield Finding.about(everyone, "default_pkey_full", "breach", subnet, detail)
     elif full := default.full_members & owners.keys():
         detail = "Tenants' ports are full members of the default PKey, and can reach every port. Make them limited."

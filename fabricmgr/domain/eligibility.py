@@ -11,6 +11,8 @@ _OBSTACLES: dict[Obstacle, str] = {
     "foreign_pkey": "has a port in a PKey that is not ours (list it under `shared_pkeys` if it belongs there)",
     "cordoned": "is cordoned ({gpu.cordon})",
     "unhealthy": "is not healthy ({gpu.health})",
+    "port_table_differs": "has a port whose own table holds a PKey that it should not (see `fabricmgr audit`)",
+    "port_unread": "has a port that is down or silent, so its table may still hold another tenant's PKey",
     "view_only": "is in a rack that is view-only",
     "rack_down": "is in a rack that cannot be read",
     "paused": "is in a rack to which writes are paused",

@@ -3,17 +3,19 @@
 from fabricmgr.domain.errors import some
 
 FAMILIES = {
-    "breach": "default_partition default_pkey_full extra_member foreign_partition late_write shared_pkey",
+    "breach": "default_partition default_pkey_full extra_member foreign_partition late_write "
+    "port_table_differs shared_pkey",
     "device": "health polled ready trusted unavailable",
-    "drift": "controller_unhealthy default_pkey_unknown leftover_member missing_member partition_missing "
-    "port_conflict wrong_flags",
+    "drift": "controller_unhealthy default_pkey_unknown leftover_member missing_member no_master_sm partition_missing "
+    "partitions_file_damaged partitions_file_invalid port_conflict port_table_differs port_unread standby_differs "
+    "unknown_sm witness_unreachable wrong_flags",
     "gpu": "health replaced",
     "maintenance": "cordoned paused resumed uncordoned wiped",
     "operation": "rolled_back rolling_back started stuck succeeded",
     "partition": "health",
     "port": "down up",
     "recovery": "decided restored",
-    "repair": "default_partition done",
+    "repair": "default_partition done tables",
     "replica": "lost",
     "site": "applied",
     "subnet": "recabled",

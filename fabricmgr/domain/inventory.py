@@ -14,8 +14,10 @@ Mode: TypeAlias = Literal["manage", "observe"]
 DeviceKind: TypeAlias = Literal["rack", "subnet"]
 DeviceState: TypeAlias = Literal["connecting", "ready", "unavailable"]
 GpuState: TypeAlias = Literal["free", "allocated", "held", "external", "unavailable"]
+TableFault: TypeAlias = Literal["port_table_differs", "port_unread"]
+"""A port's own PKey table holds a key that it should not, or has to be read and cannot be."""
 Obstacle: TypeAlias = Literal[
-    "foreign_partition", "foreign_pkey", "cordoned", "unhealthy", "view_only", "rack_down", "paused"
+    "foreign_partition", "foreign_pkey", "cordoned", "unhealthy", TableFault, "view_only", "rack_down", "paused"
 ]
 """Why a GPU cannot be given to a tenant, apart from another one having it."""
 
@@ -45,6 +47,7 @@ class DeviceRecord:
     by_uid: bool = False  # how a rack's new partitions name their GPUs
     qos: Qos | None = None  # for a subnet's new PKeys
     health: str | None = None  # what a controller says of itself
+    witness: str | None = None  # the address of an agent beside a subnet's UFM
 
     @property
     def partitions(self) -> PartitionKind:

@@ -1,6 +1,7 @@
 """What a customer or an auditor is handed: the isolation report, and usage."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,11 +10,37 @@ from fabricmgr.domain.inventory import DeviceKind
 from fabricmgr.models.base import Output
 
 
+class SeenTable(Output):
+    state: Literal["read", "down", "silent", "absent"] = Field(
+        description="`down` has no link, `silent` has one but gave no table, and `absent` was not found on the fabric."
+    )
+    pkeys: list[str] = Field(description="As smpquery prints them, index 0 first: 0x8101 is 0x101 as a full member.")
+    switch_pkeys: list[str] | None = Field(description="Its switch port's copy, where that differs.")
+    other_pkeys: int = Field(description="How many keys are left out, since they are not the tenant's to know.")
+    read_at: datetime
+
+    def __str__(self) -> str:
+        unread = {"down": "not read: link down", "silent": "not read: no answer", "absent": "not read: not found"}
+        words = [" ".join(self.pkeys) or unread.get(self.state, "")]
+        words += [f"at its switch {' '.join(self.switch_pkeys)}"] if self.switch_pkeys else []
+        words += [f"{self.other_pkeys} more, not the tenant's"] if self.other_pkeys else []
+        return "; ".join(filter(None, words)) or "empty"
+
+
+class AuditedPort(Output):
+    device: str
+    port: str
+    gpu: str
+    tenant: str | None
+    table: SeenTable
+
+
 class ReportedMember(Output):
     gpu: str = Field(description="Such as n1:0.")
     uid: str | None
     member: str = Field(description="What the device calls it: a GPU's location, or a port's GUID.")
     present: bool = Field(description="Whether the reading shows it in the tenant's partition.")
+    table: SeenTable | None = Field(None, description="A port's own PKey table, if a witness was read.")
 
 
 class ReportedDevice(Output):
@@ -24,6 +51,9 @@ class ReportedDevice(Output):
     members: list[ReportedMember]
     strangers: int = Field(description="Members of the partition that are not the tenant's.")
     shared_pkeys: list[str] = Field(description="The site's shared PKeys that hold any of its ports.")
+    rests_on: Literal["record", "tables"] = Field(
+        "record", description="The device's own account, or the ports' tables as a witness reads them."
+    )
 
 
 class IsolationReport(Output):

@@ -8,6 +8,7 @@ from pydantic import Field
 from fabricmgr.domain.audit import Finding, Verdict
 from fabricmgr.domain.inventory import Mode
 from fabricmgr.models.base import Output
+from fabricmgr.models.evidence import AuditedPort
 
 
 class DevicePartition(Output):
@@ -76,7 +77,7 @@ class Gpu(Output):
     obstacle: str | None = Field(
         None,
         description="Why a GPU that no tenant has cannot be given: foreign_partition, foreign_pkey, cordoned, "
-        "unhealthy, view_only, rack_down or paused.",
+        "unhealthy, port_table_differs, port_unread, view_only, rack_down or paused.",
     )
     held_for: str | None = Field(description="The tenant whose change keeps a held GPU out of the pool.")
     awaiting_wipe: bool
@@ -88,6 +89,8 @@ class Audit(Output):
     findings: list[Finding]
     checked_at: datetime | None = Field(description="When the oldest of its readings was taken.")
     devices: list[str]
+    ports: list[AuditedPort] = Field([], description="Each port's own table, where a witness was read for this audit.")
+    unwitnessed: list[str] = Field([], description="Subnets with no witness, whose verdict rests on UFM's record.")
 
 
 class Event(Output):

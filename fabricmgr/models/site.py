@@ -74,6 +74,9 @@ class Subnet(Device):
     url: Address
     pkey_range: list[PKey] = Field(default=["0x100", "0x7ffe"], min_length=2, max_length=2)
     shared_pkeys: list[PKey] = Field(default=[], max_length=128)
+    witness: Address | None = Field(
+        None, description="A fabricmgr-agent on this fabric, which reads the ports' own tables.", exclude_if=_is_none
+    )
     qos: Qos | None = Field(None, description="For each new PKey. 4 KiB, 200 Gb/s, level 0.", exclude_if=_is_none)
 
     @model_validator(mode="after")
@@ -129,6 +132,8 @@ class Site(Input):
         for s, subnet in enumerate(self.subnets):
             once(f"device name {subnet.name}", f"subnets[{s}]")
             once(f"address {subnet.url}", f"subnets[{s}]")
+            if subnet.witness:
+                once(f"address {subnet.witness}", f"subnets[{s}].witness")
         for r, rack in enumerate(self.racks):
             once(f"device name {rack.name}", f"racks[{r}]")
             if rack.controller:

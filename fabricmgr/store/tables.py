@@ -86,6 +86,7 @@ devices = Table(
     Column("address", Text),
     Column("credentials", Text),
     Column("server_name", Text),
+    Column("witness", Text),
     required("mode", Text),
     Column("multicast_limit", Integer),
     required("by_uid", Boolean, "false"),
@@ -162,7 +163,9 @@ ports = Table(
     Column("up", Boolean),
     Column("switch", Text),
     required("external", Boolean, "false"),
+    Column("table_fault", Text),  # why its PKey table keeps it from being sold
     index("ports_gpu", "gpu_id"),
+    index("ports_table_fault", "subnet_id", where="table_fault IS NOT NULL"),
     index("ports_external", "subnet_id", where="external"),
     index("ports_repeated", "guid", where="cardinality(listed_by) > 1"),
 )

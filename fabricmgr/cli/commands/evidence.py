@@ -37,6 +37,14 @@ def report(
             for each in found.devices
         ]
         output.table(("device", "fence", "own members", "others", "read at"), rows, empty="It is on no device.")
+        if seen := [
+            (m.gpu, m.member, str(m.table), m.table.read_at) for d in found.devices for m in d.members if m.table
+        ]:
+            output.say()
+            output.table(("gpu", "port", "seen in its table", "read at"), seen)
+        for each in found.devices:
+            if each.kind == "subnet" and each.rests_on == "record":
+                output.note(f"On {each.device} this rests on UFM's record, and no port's own table was read.")
         for finding in found.findings:
             output.say(output.state(finding.severity), f" {finding.device}: ", finding.detail)
     return audit_status(found.verdict)

@@ -93,7 +93,10 @@ def gpus(
 
 @app.command(group=FABRIC)
 def audit(
-    *, tenant: Annotated[str | None, Parameter(help="Only this tenant's fences.")] = None, json: Json = False
+    *,
+    tenant: Annotated[str | None, Parameter(help="Only this tenant's fences.")] = None,
+    ports: Annotated[bool, Parameter(help="Also list what a witness saw in each port's own table.")] = False,
+    json: Json = False,
 ) -> int:
     """Read the devices now, and judge whether tenants are isolated. Exits with 3 if unverified, 4 if breached."""
     with Client() as client:
@@ -101,6 +104,10 @@ def audit(
     if json:
         output.print_json(report)
         return audit_status(report.verdict)
+    if ports:
+        rows = [(each.gpu, each.tenant, each.port, str(each.table), each.table.read_at) for each in report.ports]
+        output.table(("gpu", "tenant", "port", "seen in its table", "read at"), rows, empty="No table was read.")
+        output.say()
     if report.findings:
         output.table(
             ("severity", "device", "tenants", "code", "detail"),
@@ -108,7 +115,10 @@ def audit(
         )
         output.say()
     counts = f"{counted(len(report.findings), 'finding')} on {counted(len(report.devices), 'device')}"
-    output.say(output.state(report.verdict), f": {counts}")
+    tables = f", with the tables of {counted(len(report.ports), 'port')}" if report.ports else ""
+    output.say(output.state(report.verdict), f": {counts}{tables}")
+    if report.unwitnessed:
+        output.note(f"On {', '.join(report.unwitnessed)} this rests on UFM's record, since there is no witness.")
     return audit_status(report.verdict)
 
 

@@ -1,19 +1,22 @@
 """Is each tenant isolated? Asked of the devices now, or of the reconcilers' latest readings."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from fabricmgr.control.evidence import records
+from fabricmgr.control.evidence import records, witnessing
 from fabricmgr.control.evidence.readings import Inspection, inspect
+from fabricmgr.control.evidence.witnessing import Witnessed
+from fabricmgr.control.fencing.drivers import has_witness
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.replica.pacing import Pacer
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
-from fabricmgr.domain.audit import Finding, verdict
+from fabricmgr.domain.audit import Comparison, Finding, verdict
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRef
+from fabricmgr.models.evidence import AuditedPort
 from fabricmgr.models.fleet import Audit
 from fabricmgr.store.database import Queries
 from fabricmgr.store.fencing import partitions
@@ -35,8 +38,13 @@ async def live(readers: Readers, caller: Caller, tenant_name: str | None = None)
         shared = await allocations.shared_nodes(db, tenant.id if tenant else None)
     readable = [device for device in concerned if device.address]
     pacer = Pacer(readers.replica.reading_slots)  # its own, so that no audit queues behind another
-    readings = (_judge(readers, device, pacer) for device in readable)
-    findings = [finding for each in await asyncio.gather(*readings) for finding in each]
+    readings = await asyncio.gather(*(_judge(readers, device, pacer) for device in readable))
+    findings = [finding for each, _ in readings for finding in each]
+    ports: list[AuditedPort] = []
+    for seen in (seen for _, seen in readings if seen):
+        findings += seen.findings
+        tenant_id = tenant.id if tenant else None
+        ports += await witnessing.audited_ports(readers.replica, seen, tenant_id, censor=bool(caller.tenant))
     findings += await records.check(readers.database, tenant.id if tenant else None)
     for row in shared:
         detail = "Tenants share a host, which the fabric cannot divide."
@@ -45,17 +53,18 @@ async def live(readers: Readers, caller: Caller, tenant_name: str | None = None)
         findings = [finding for finding in findings if tenant.id in finding.tenant_ids]
     if tenant and caller.tenant:
         findings = [for_tenant(finding, tenant.ref) for finding in findings]
-    return _audit(findings, started, [device.name for device in readable])
+    return _audit(findings, started, [device.name for device in readable], _unwitnessed(readable), ports)
 
 
 async def standing(replica: Replica) -> Audit:
     """The whole site as its reconcilers last saw it. It calls no device."""
     async with replica.database.statements() as db:
         rows = await devices.standing_findings(db, replica.settings.stale_after_s)
+        subnets = await devices.with_subnets(db, ())
     findings = [finding for row in rows for finding in row.findings]
     findings += [_unreadable(row.name, (), row.error or "it has no recent reading") for row in rows if not row.fresh]
     oldest = min((row.observed_at for row in rows if row.observed_at), default=None)
-    return _audit(findings, oldest, [row.name for row in rows])
+    return _audit(findings, oldest, [row.name for row in rows], _unwitnessed(subnets.values()), [])
 
 
 async def devices_of(db: Queries, tenant_id: int, gpus: Sequence[Gpu]) -> list[DeviceRecord]:
@@ -66,16 +75,18 @@ async def devices_of(db: Queries, tenant_id: int, gpus: Sequence[Gpu]) -> list[D
     return sorted(found, key=lambda device: (device.kind, device.name))
 
 
-async def _judge(readers: Readers, device: DeviceRecord, pacer: Pacer) -> Sequence[Finding]:
+async def _judge(readers: Readers, device: DeviceRecord, pacer: Pacer) -> tuple[Sequence[Finding], Witnessed | None]:
+    """The findings from the device's own account, and what its witness sees."""
     await pacer.turn()
     try:
-        return await _findings(readers, device)
+        findings, record = await _findings(readers, device)
     except DeviceError as error:
         async with readers.replica.reading_slots, readers.database.statements() as db:
-            return [_unreadable(device.name, await allocations.tenants_on(db, device), str(error))]
+            findings, record = [_unreadable(device.name, await allocations.tenants_on(db, device), str(error))], None
+    return findings, await witnessing.witnessed(readers, device, record) if has_witness(device) else None
 
 
-async def _findings(readers: Readers, device: DeviceRecord) -> Sequence[Finding]:
+async def _findings(readers: Readers, device: DeviceRecord) -> tuple[Sequence[Finding], Comparison]:
     """Judge a device. A partition whose record changed during the reading is judged by a later one."""
     inspection = await reading(readers, device)
     findings = list(inspection.findings)
@@ -90,7 +101,7 @@ async def _findings(readers: Readers, device: DeviceRecord) -> Sequence[Finding]
     for number, fence in pending.items():
         detail = f"The {device.spell(number)} kept changing while it was read. Audit again."
         findings.append(Finding.about([fence.owner], "changing", "unverified", device.name, detail, number))
-    return findings
+    return findings, inspection.comparison
 
 
 async def reading(readers: Readers, device: DeviceRecord) -> Inspection:
@@ -108,11 +119,18 @@ def _unreadable(device: str, concerned: Sequence[TenantRef], why: str) -> Findin
 
 def for_tenant(finding: Finding, tenant: TenantRef) -> Finding:
     """A finding as one tenant may see it. Members and numbers can be another's, and an error can say anything."""
-    detail = "It cannot be read." if finding.code == "unreadable" else finding.detail
-    return Finding.about([tenant], finding.code, finding.severity, finding.device, detail)
+    return Finding.about([tenant], finding.code, finding.severity, finding.device, finding.detail_for_tenants)
 
 
-def _audit(findings: Sequence[Finding], at: datetime | None, names: list[str]) -> Audit:
+def _unwitnessed(among: Iterable[DeviceRecord]) -> list[str]:
+    return sorted(device.name for device in among if device.kind == "subnet" and not has_witness(device))
+
+
+def _audit(
+    findings: Sequence[Finding], at: datetime | None, names: list[str], unwitnessed: list[str], ports: list[AuditedPort]
+) -> Audit:
     order = {"breach": 0, "unverified": 1, "warning": 2}
     ranked = sorted(findings, key=lambda finding: (order[finding.severity], finding.device, finding.code))
-    return Audit(verdict=verdict(findings), findings=ranked, checked_at=at, devices=names)
+    return Audit(
+        verdict=verdict(findings), findings=ranked, checked_at=at, devices=names, ports=ports, unwitnessed=unwitnessed
+    )

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fabricmgr.control.evidence import audit, records
+from fabricmgr.control.evidence import audit, records, witnessing
+from fabricmgr.control.fencing.drivers import has_witness
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.domain.access import Caller
-from fabricmgr.domain.audit import Finding, verdict
+from fabricmgr.domain.audit import Comparison, Finding, verdict
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.devices import DeviceError
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRecord
@@ -20,8 +21,14 @@ _CHANGING = "The tenant was being changed while this was read. Ask for the repor
 _LIMITS = (
     "It describes the moment of the readings, and no time before or after.",
     "Ethernet, storage and the hosts' software are not examined.",
-    "InfiniBand is judged by UFM's record. Ports follow that after the subnet manager's next sweep.",
     "It assumes that only the operator can manage the controllers and the subnet manager.",
+)
+_BY_RECORD = (
+    "InfiniBand is judged by UFM's record. Ports follow that after the subnet manager's next sweep, "
+    "and no witness has read their own tables."
+)
+_BY_TABLES = (
+    "A port whose link is down cannot be read. It carries no traffic until the subnet manager has set its table."
 )
 
 
@@ -54,6 +61,7 @@ async def _report(readers: Readers, caller: Caller, name: str) -> IsolationRepor
     async with readers.database.statements() as db:
         if await tenants.find(db, name) != tenant:
             findings.append(Finding.about([tenant.ref], "changing", "unverified", "", _CHANGING))
+    bases = {_BY_TABLES if has_witness(device) else _BY_RECORD for device in concerned if device.kind == "subnet"}
     return IsolationReport(
         tenant=tenant.name,
         tenant_id=tenant.id,
@@ -63,7 +71,7 @@ async def _report(readers: Readers, caller: Caller, name: str) -> IsolationRepor
         gpu_count=len(gpus),
         devices=[reported for reported, _ in results],
         findings=findings,
-        limits=list(_LIMITS),
+        limits=[*_LIMITS, *sorted(bases)],
     )
 
 
@@ -71,29 +79,52 @@ async def _read(
     readers: Readers, device: DeviceRecord, tenant: TenantRecord, gpus: Sequence[Gpu], uids: dict[int, str | None]
 ) -> tuple[ReportedDevice, list[Finding]]:
     own = {member: gpu for gpu in gpus for device_id, member in gpu.places() if device_id == device.id}
+    members = [
+        ReportedMember(gpu=str(gpu), uid=uids.get(gpu.id), member=member, present=False) for member, gpu in own.items()
+    ]
+    reported, findings, record = await _read_record(readers, device, tenant, members)
+    if has_witness(device):
+        seen = await witnessing.witnessed(readers, device, record)
+        findings += [audit.for_tenant(each, tenant.ref) for each in seen.findings if tenant.id in each.tenant_ids]
+        ports = await witnessing.audited_ports(readers.replica, seen, tenant.id, censor=True)
+        tables = {each.port: each.table for each in ports}
+        for member in members:
+            member.table = tables.get(member.member)
+        reported.rests_on, reported.members = "tables", members if tables else reported.members
+    return reported, findings
+
+
+async def _read_record(
+    readers: Readers, device: DeviceRecord, tenant: TenantRecord, members: list[ReportedMember]
+) -> tuple[ReportedDevice, list[Finding], Comparison | None]:
+    """What the device itself says of the tenant's members."""
+    own = {each.member for each in members}
     reported = ReportedDevice(
         device=device.name, kind=device.kind, read_at=None, partition=None, members=[], strangers=0, shared_pkeys=[]
     )
     try:
         inspection = await audit.reading(readers, device)
     except DeviceError:  # its words could name anyone
-        return reported, [Finding.about([tenant.ref], "unreadable", "unverified", device.name, "It cannot be read.")]
+        return (
+            reported,
+            [Finding.about([tenant.ref], "unreadable", "unverified", device.name, "It cannot be read.")],
+            None,
+        )
 
     comparison = inspection.comparison
     findings = [audit.for_tenant(each, tenant.ref) for each in inspection.findings if tenant.id in each.tenant_ids]
     mine = [(fence, seen) for fence, seen in comparison.ours if fence.tenant_id == tenant.id]
     # Another tenant's partition that got no verdict matters only if it holds something of this one's.
-    unjudged = (f.tenant_id == tenant.id or (seen and seen.members & own.keys()) for f, seen in comparison.changed)
+    unjudged = (f.tenant_id == tenant.id or (seen and seen.members & own) for f, seen in comparison.changed)
     if any(unjudged) or any(fence.claimed for fence, _ in mine):
         findings.append(Finding.about([tenant.ref], "changing", "unverified", device.name, _CHANGING))
     fence, seen = next(((fence, seen) for fence, seen in mine if fence.members), (None, None))
     observed = seen.members if seen else frozenset()
     reported.read_at = datetime.now(UTC)
     reported.partition = device.partition_id(fence.number) if fence else None
-    reported.members = [
-        ReportedMember(gpu=str(gpu), uid=uids.get(gpu.id), member=member, present=member in observed)
-        for member, gpu in own.items()
-    ]
-    reported.strangers = len(observed - own.keys())
-    reported.shared_pkeys = [hex(each.number) for each in comparison.shared if each.members & own.keys()]
-    return reported, findings
+    reported.members = members
+    for each in members:
+        each.present = each.member in observed
+    reported.strangers = len(observed - own)
+    reported.shared_pkeys = [hex(each.number) for each in comparison.shared if each.members & own]
+    return reported, findings, comparison

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from fabricmgr.control.fencing.drivers import has_witness, is_own_witness
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.domain import audit
 from fabricmgr.domain.audit import Comparison, Finding
@@ -59,8 +60,11 @@ async def inspect(readers: Readers, device: DeviceRecord) -> Inspection:
 
 async def _judge_subnet(db: Queries, subnet: DeviceRecord, default: DefaultPKey, owners: audit.Owners) -> list[Finding]:
     findings: list[Finding] = []
+    if default.membership is None and has_witness(subnet):  # The tables show what the record does not.
+        default = replace(default, membership="limited")
     if default.membership != "limited" or default.full_members & owners.keys():
-        findings += audit.judge_default_pkey(subnet.name, default, owners, await allocations.tenants_on(db, subnet))
+        everyone, under_ufm = await allocations.tenants_on(db, subnet), not is_own_witness(subnet.address)
+        findings += audit.judge_default_pkey(subnet.name, default, owners, everyone, under_ufm=under_ufm)
     if repeated := await hardware.repeated_ports(db, subnet.id):
         tenants = (await allocations.owners(db, subnet, repeated)).values()
         detail = f"Another UFM lists {len(repeated)} of its ports too. Check that the subnets' addresses differ."

@@ -9,7 +9,7 @@ close       in the transaction that records the outcome, which must not be recor
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 from uuid import uuid4
 
 from fabricmgr.control.fencing.connections import Connections
@@ -19,14 +19,15 @@ from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.control.replica.signals import device_topic
-from fabricmgr.domain.devices import Temporary
+from fabricmgr.domain.devices import Member, Refused, Temporary
 from fabricmgr.domain.errors import Contended
 from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.witness import Mender
 from fabricmgr.models.tenants import Step
 from fabricmgr.store.database import DatabaseUnavailable, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, tenants
 from fabricmgr.store.replica import replicas
@@ -63,7 +64,16 @@ class Claim:
 
     def converger(self, device: DeviceRecord, fence: Fence) -> Converger:
         device = self._replica.here(device)
-        return Converger(self._replica.settings, self._connections, device, fence, self._term, self._store_as_found)
+        return Converger(
+            self._replica.settings, self._connections, device, fence, self._term, self._store_as_found, self._withhold
+        )
+
+    async def _withhold(self, ports: Collection[Member]) -> None:
+        try:
+            async with self._replica.database.transaction(by_index=True) as tx:
+                await portfaults.change(tx, dict.fromkeys(ports, "port_unread"))
+        except DatabaseUnavailable:
+            raise Temporary("the database is unavailable") from None
 
     async def _store_as_found(self, fence: Fence) -> None:
         try:
@@ -104,6 +114,14 @@ class Fencing:
             yield claim
         finally:
             self.replica.lease.claims.discard(claim.id)
+
+    async def mend(self, subnet: DeviceRecord) -> None:
+        """Have a subnet's driver rewrite our entries as they stand. That moves no port, so it needs no claim."""
+        subnet = self.replica.here(subnet)
+        if subnet.paused is not None or subnet.mode != "manage":
+            raise Refused("writes to it are paused" if subnet.mode == "manage" else "it is view-only")
+        self.replica.lease.term.check()
+        await cast(Mender, self._connections[subnet].driver).mend()
 
 
 async def settle(

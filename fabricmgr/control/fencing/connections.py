@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from fabricmgr.control.fencing.drivers import driver_class
+from fabricmgr.control.fencing.drivers import DriverKind, driver_class
 from fabricmgr.control.replica.tasks import Tasks
 from fabricmgr.domain.devices import (
     Device,
@@ -18,11 +18,11 @@ from fabricmgr.domain.devices import (
     Refused,
     Unreachable,
 )
-from fabricmgr.domain.inventory import DeviceKind, DeviceRecord
+from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.settings import Settings, SettingsError
 
 log = structlog.get_logger()
-WRITES = ("create", "create_named", "add", "remove", "delete", "set_qos")
+WRITES = ("create", "create_named", "add", "remove", "delete", "set_qos", "mend")
 
 
 def heartbeat_s(devices: int) -> float:
@@ -36,7 +36,7 @@ def read_timeout_s(settings: Settings) -> float:
 
 def connect(
     settings: Settings,
-    kind: DeviceKind,
+    kind: DriverKind,
     address: str,
     credentials: str | None = None,
     server_name: str | None = None,
@@ -86,8 +86,12 @@ class Connection:
     driver: Device
     slots: asyncio.Semaphore  # bounds the calls in flight
     dialled: tuple[str | None, ...]
+    witness: Device | None = None  # the driver of an agent beside it
     audits: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))  # any token can ask for one
     operated_at: float = 0  # when a step of one of this process's operations last succeeded there
+
+    async def close(self) -> None:
+        await asyncio.gather(*(driver.close() for driver in (self.driver, self.witness) if driver))
 
 
 class Connections:
@@ -101,11 +105,12 @@ class Connections:
         assert device.address, "an HGX group has no device to call"
         dialled = device.address, device.credentials, device.server_name
         connection = self._connections.get(device.id)
-        if connection is None or connection.dialled != dialled:
+        if connection is None or connection.dialled != (*dialled, device.witness):
             self.drop([device.id])
             driver = connect(self._settings, device.kind, *dialled, watched=self.watched)
             slots = asyncio.Semaphore(self._settings.device_concurrency)
-            connection = self._connections[device.id] = Connection(driver, slots, dialled)
+            witness = connect(self._settings, "witness", device.witness, device.credentials) if device.witness else None
+            connection = self._connections[device.id] = Connection(driver, slots, (*dialled, device.witness), witness)
         return connection
 
     def ids(self) -> set[int]:
@@ -113,17 +118,17 @@ class Connections:
 
     def drop(self, device_ids: Collection[int]) -> None:
         for device_id in self._connections.keys() & device_ids:
-            self._closing.start(self._close_later(self._connections.pop(device_id).driver))
+            self._closing.start(self._close_later(self._connections.pop(device_id)))
 
-    async def _close_later(self, driver: Device) -> None:
+    async def _close_later(self, connection: Connection) -> None:
         try:
             await asyncio.sleep(self._settings.device_timeout_s)  # a write in flight is never cut off
         finally:
-            await driver.close()
+            await connection.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._closing.cancel()
-        await asyncio.gather(*(connection.driver.close() for connection in self._connections.values()))
+        await asyncio.gather(*(connection.close() for connection in self._connections.values()))

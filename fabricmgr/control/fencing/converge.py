@@ -14,6 +14,7 @@ from typing import TypeVar, cast
 import structlog
 
 from fabricmgr.control.fencing.connections import Connections
+from fabricmgr.control.fencing.drivers import is_own_witness
 from fabricmgr.control.replica.lease import Term
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.domain.devices import (
@@ -30,6 +31,7 @@ from fabricmgr.domain.devices import (
 )
 from fabricmgr.domain.inventory import DeviceRecord, Fence
 from fabricmgr.domain.planner import Target, Write, diff
+from fabricmgr.domain.witness import Witness
 from fabricmgr.settings import Settings
 from fabricmgr.store.fencing.partitions import Outcome
 
@@ -46,6 +48,7 @@ class Converger:
         fence: Fence,
         term: Term,
         store_as_found: Callable[[Fence], Awaitable[None]],
+        withhold: Callable[[Set[Member]], Awaitable[None]],
     ) -> None:
         """`fence` is the record from before the claim, with all that may be written among its possible members."""
         self.device = device
@@ -54,7 +57,7 @@ class Converger:
         self.written: list[Write] = []
         self.extra_members: set[Member] = set()
         self._settings, self._connections, self._term = settings, connections, term
-        self._store_as_found = store_as_found
+        self._store_as_found, self._withhold = store_as_found, withhold
         self._qos_sent = False  # since the last write of members
         self._deadline = 0.0
         self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
@@ -124,6 +127,19 @@ class Converger:
             raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
         if self.tried and observed and target.members:
             await self._confirm_qos(observed)
+        if is_own_witness(self.device.address):
+            await self._withhold_unread(self.fence.possible_members - target.members)
+
+    async def _withhold_unread(self, left: Set[Member]) -> None:
+        """A port that left while it was down still has the key. It must be withheld before it is free to be sold."""
+        if not (left and self.tried):
+            return
+        try:
+            reading = await self._call(lambda: cast(Witness, self._driver).tables(left))
+        except TimeoutError:
+            raise Unreachable("it did not answer in time") from None
+        if unread := left - reading.tables.keys():
+            await self._withhold(unread)
 
     async def _keep_as_found(self, observed: Partition) -> None:
         """Record how a partition differs from its record before any write, so that a rollback can make it again."""

@@ -6,9 +6,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from fabricmgr.control.fencing.connections import WRITES, Connections, connect
+from fabricmgr.control.fencing.drivers import DriverKind
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.devices import ControllerReader, Device, DeviceReader, SubnetReader
-from fabricmgr.domain.inventory import DeviceKind, DeviceRecord
+from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.witness import Witness
 from fabricmgr.settings import Settings
 
 
@@ -38,6 +40,11 @@ class Readers:
     def subnet_manager(self, subnet: DeviceRecord) -> SubnetReader:
         return _ReadOnly(self._connections[subnet].driver)
 
+    def witness(self, subnet: DeviceRecord) -> Witness:
+        """Only for a subnet of which `drivers.has_witness` holds."""
+        connection = self._connections[subnet]
+        return _ReadOnly(connection.witness or connection.driver)
+
     def audit_slots(self, device: DeviceRecord) -> asyncio.Semaphore:
         return self._connections[device].audits
 
@@ -52,7 +59,7 @@ class Readers:
 
 @asynccontextmanager
 async def dial(
-    settings: Settings, kind: DeviceKind, address: str, credentials: str | None, server_name: str | None
+    settings: Settings, kind: DriverKind, address: str, credentials: str | None, server_name: str | None
 ) -> AsyncIterator[Any]:
     """Read a device that need not be in the site, on a connection of its own."""
     driver = connect(settings, kind, address, credentials, server_name)

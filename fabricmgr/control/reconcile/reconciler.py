@@ -15,8 +15,10 @@ import structlog
 
 from fabricmgr.control.evidence.readings import Inspection, inspect
 from fabricmgr.control.fencing.claims import Fencing
+from fabricmgr.control.fencing.drivers import has_witness
 from fabricmgr.control.reconcile import repair
 from fabricmgr.control.reconcile.recording import Reporter, Superseded
+from fabricmgr.control.reconcile.tablewatch import TableWatch, Watched
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.pacing import Pacer, backoff_s, in_step
 from fabricmgr.control.replica.signals import device_topic
@@ -59,6 +61,7 @@ class Reconciler:
         self._failures = 0
         self._survey_at = 0.0
         self._mapper = cabling.Mapper(fencing.readers, device)
+        self._tables = TableWatch(fencing, device) if has_witness(device) else None
 
     async def run(self, alarm: asyncio.Event) -> None:
         while True:
@@ -85,7 +88,8 @@ class Reconciler:
             await anext(changes)  # listen before the first reading, so that no change falls between the two
             self._reporter.polled = None
             self._hardware_changed()
-            tasks = [asyncio.create_task(self._listen(changes, alarm)), asyncio.create_task(self._keep_true(alarm))]
+            jobs = [self._tables.run(alarm)] if self._tables else []
+            tasks = list(map(asyncio.create_task, [*jobs, self._listen(changes, alarm), self._keep_true(alarm)]))
             try:
                 await next(asyncio.as_completed(tasks))
             finally:
@@ -126,6 +130,7 @@ class Reconciler:
         """Returns how soon another is needed, should nothing happen meanwhile."""
         if time.monotonic() >= self._survey_at:
             await self._survey()
+        testimony = await self._tables.testimony() if self._tables else None  # before our records are fetched
         inspection = await inspect(self._readers, self._device)
         comparison, device = inspection.comparison, inspection.comparison.device
         if device.revision != self._device.revision:
@@ -135,12 +140,15 @@ class Reconciler:
             return _LOOK_AGAIN_S
         writable = device.mode == "manage" and device.paused is None
         if writable and (default := comparison.default_partition):
-            await self._reporter.partitions(inspection, "connecting")
+            await self._reporter.partitions(inspection, "connecting", Watched())
             await repair.remove_default_partition(self._fencing, device, default)
             return 0
-        await self._reporter.partitions(inspection, "ready")
+        watched = await self._tables.judge(testimony, comparison) if self._tables else Watched()
+        await self._reporter.partitions(inspection, "ready", watched)
+        if self._tables and writable:
+            self._tables.mend_if_due(watched, device)
         self._observed[device.id], self._failures = inspection.read_at, 0
-        again_in_s = self._start_repairs(inspection, alarm, writable=writable)
+        again_in_s = min(self._start_repairs(inspection, alarm, writable=writable), watched.again_in_s)
         return again_in_s if inspection.trusted else min(again_in_s, self._replica.settings.warmup_s)
 
     async def _survey(self) -> None:

@@ -7,7 +7,9 @@ import structlog
 
 from fabricmgr.control.evidence.readings import Inspection
 from fabricmgr.control.reconcile import surveys
+from fabricmgr.control.reconcile.tablewatch import Watched
 from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain import porttables
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.devices import Member, RackSurvey, SubnetSurvey
 from fabricmgr.domain.inventory import DeviceRecord, DeviceState
@@ -16,11 +18,13 @@ from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.site import devices
 from fabricmgr.store.site.devices import Report
 
 log = structlog.get_logger()
+
+_NO_NEWS = ("changing", "witness_pending")  # An ordinary change, or a start, has these for a moment.
 
 
 class Superseded(Exception):
@@ -52,11 +56,11 @@ class Reporter:
         self._survey, self._report = survey, None  # GPUs that are new to us may be external
         return True
 
-    async def partitions(self, inspection: Inspection, state: DeviceState) -> None:
+    async def partitions(self, inspection: Inspection, state: DeviceState, watched: Watched) -> None:
         comparison, device = inspection.comparison, self._device
         # A partition that is being worked on keeps its findings until it can be judged again.
         busy = {fence.number for fence, _ in comparison.changed} | {f.number for f, _ in comparison.ours if f.claimed}
-        findings = [*inspection.findings]
+        findings = [*inspection.findings, *self._of_tables(watched)]
         fresh = {(finding.code, finding.partition) for finding in findings}
         findings += [
             each for each in self._findings if each.partition in busy and (each.code, each.partition) not in fresh
@@ -82,10 +86,12 @@ class Reporter:
         health_changes = [
             (fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health
         ]
-        if report == self._report and not health_changes:
+        if report == self._report and not health_changes and not watched.port_faults:
             return
         self._report = None  # should the commit's answer be lost, we no longer know what is stored
         async with self._as_owner() as (tx, stored):
+            if watched.port_faults:
+                await portfaults.change(tx, watched.port_faults)
             await devices.set_report(tx, device, report)
             news = list(self._events_for(findings))
             if state == "ready" and stored.state != "ready":
@@ -112,12 +118,18 @@ class Reporter:
         if before != "unavailable":
             log.warning("device unavailable", error=error)
 
+    def _of_tables(self, watched: Watched) -> Sequence[Finding]:
+        """What the witness last showed stands until it has answered again."""
+        if watched.findings is not None:
+            return watched.findings
+        return [*(each for each in self._findings if each.code in porttables.CODES), porttables.pending(self._device)]
+
     def _events_for(self, findings: Sequence[Finding]) -> Iterator[NewEvent]:
         """An event for each tenant that a finding newly concerns."""
-        told = {(each.code, each.partition, who) for each in self._findings for who in each.tenant_ids or (None,)}
+        told = {(f.code, f.severity, f.partition, who) for f in self._findings for who in f.tenant_ids or (None,)}
         for finding in findings:
             for tenant_id in finding.tenant_ids or (None,):
-                if (finding.code, finding.partition, tenant_id) in told:
+                if finding.code in _NO_NEWS or (finding.code, finding.severity, finding.partition, tenant_id) in told:
                     continue
                 log.warning(
                     "finding",
@@ -128,7 +140,8 @@ class Reporter:
                 )
                 breach = finding.severity == "breach"
                 event_type = f"{'breach' if breach else 'drift'}.{finding.code}"
-                yield NewEvent(event_type, finding.detail, "error" if breach else "warning", tenant_id, finding.device)
+                detail = finding.detail_for_tenants if tenant_id else finding.detail
+                yield NewEvent(event_type, detail, "error" if breach else "warning", tenant_id, finding.device)
 
     @asynccontextmanager
     async def _as_owner(self) -> AsyncIterator[tuple[Tx, devices.Stored]]:

@@ -10,12 +10,15 @@ from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from fabricmgr import certificates
+from fabricmgr.control.fencing.drivers import is_own_witness
+from fabricmgr.control.fencing.readers import dial
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.site import documents as stored
 from fabricmgr.control.site import onboarding
 from fabricmgr.domain import trays
 from fabricmgr.domain.devices import (
     DEFAULT_PARTITION,
+    DEFAULT_PKEY,
     Cause,
     DefaultPKey,
     DeviceError,
@@ -24,6 +27,8 @@ from fabricmgr.domain.devices import (
     SubnetSurvey,
 )
 from fabricmgr.domain.errors import some
+from fabricmgr.domain.porttables import FAULTS
+from fabricmgr.domain.witness import TableReading
 from fabricmgr.models.onboarding import Check, Diagnosis, Status
 from fabricmgr.models.site import Qos, Rack, Site, Subnet
 from fabricmgr.models.sitediff import address
@@ -115,6 +120,8 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
                 check, fix = _UNREADABLE[error.cause]
                 chart.found(check, "error", f"It cannot be read: {error}", fix)
             await _encryption(replica.settings, device, chart, connected=survey is not None)
+            if isinstance(device, Subnet) and (device.witness or (survey and is_own_witness(device.url))):
+                await _witness(replica.settings, device, survey if isinstance(survey, SubnetSurvey) else None, chart)
         return survey
 
     surveys = dict(zip(charts, await asyncio.gather(*map(visit, everything)), strict=True))
@@ -141,13 +148,19 @@ async def _encryption(settings: Settings, device: Rack | Subnet, chart: _Chart, 
         return
     if connected:
         chart.ok("tls", "Its certificate is trusted.")
+    await _certificates(settings, device, url, device.server_name, _SETTINGS[scheme], chart)
+
+
+async def _certificates(
+    settings: Settings, device: Rack | Subnet, url: str, server_name: str | None, variables: str, chart: _Chart
+) -> None:
     try:
         secrets = settings.secrets(device.credentials)
     except SettingsError:
         return  # connecting has failed for it, and said so
     credentials = secrets.for_rack() if isinstance(device, Rack) else secrets.for_subnet()
-    for each in await certificates.relied_on(url, device.server_name, credentials, _SETTINGS[scheme]):
-        what = _capital(each.what)
+    for each in await certificates.relied_on(url, server_name, credentials, variables):
+        what = f"For the witness, {each.what}" if url != address(device) else _capital(each.what)
         if each.fault:
             chart.found("certificate", "error", f"{_capital(each.fault)}.", "Renew it, if the clock is right.")
         elif (each.ends - datetime.now(UTC)).days < _EXPIRY_NOTICE_DAYS:
@@ -230,6 +243,40 @@ async def _subnet(settings: Settings, subnet: Subnet, tenants: Mapping[int, str]
         except DeviceError as error:
             chart.found("keys", "warning", f"Its settings cannot be read: {error}", "Check them in opensm.conf.")
     return survey
+
+
+async def _witness(settings: Settings, subnet: Subnet, survey: SubnetSurvey | None, chart: _Chart) -> None:
+    if subnet.witness and urlsplit(subnet.witness).scheme == "http":
+        chart.found("tls", "warning", "Its witness is not encrypted.", "Turn TLS on there, and address it as https://.")
+    elif subnet.witness:
+        await _certificates(settings, subnet, subnet.witness, None, "AGENT", chart)
+    url, server_name = (subnet.witness, None) if subnet.witness else (subnet.url, subnet.server_name)
+    try:
+        async with dial(settings, "witness", url, subnet.credentials, server_name) as witness:
+            _tables(await witness.tables(), survey, chart)
+    except DeviceError as error:
+        chart.found("witness", "error", f"The ports' tables cannot be read: {error}", _UNREADABLE[error.cause][1])
+
+
+def _tables(reading: TableReading, survey: SubnetSurvey | None, chart: _Chart) -> None:
+    up = {port.guid for port in survey.ports if port.up} if survey else set()
+    if unread := up - reading.tables.keys():
+        fix = "Check that the agent's host is on this subnet's fabric, and that it has the ports' M_Keys."
+        detail = f"The witness cannot read {len(unread)} of the {len(up)} ports that are up: {some(sorted(unread))}."
+        chart.found("witness", "error" if unread == up else "warning", detail, fix)
+    else:
+        chart.ok("witness", f"The witness has read the tables of {len(reading.tables)} ports.")
+    hosts = up.intersection(reading.tables) - {manager.guid for manager in reading.managers}
+    if full := sorted(port for port in hosts if DEFAULT_PKEY in reading.tables[port].full):
+        detail = f"By their own tables, these are full members of the default PKey and reach every port: {some(full)}."
+        fix = (
+            "Unless they are your own servers, look for a line of the partitions file that the subnet manager rejects."
+        )
+        chart.found("tables", "error" if len(full) == len(hosts) else "warning", detail, fix)
+    for fault in reading.faults:
+        if severity := FAULTS.get(fault.code):
+            fix = "fabricmgr mends this while it may write there." if fault.mendable else "See docs/operate/runbook.md."
+            chart.found(fault.code, "warning" if severity == "warning" else "error", fault.detail, fix)
 
 
 async def _qos(driver: DeviceReader, subnet: Subnet, tenants: Mapping[int, str], chart: _Chart) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from fabricmgr.control.fencing.claims import settle
-from fabricmgr.control.fencing.drivers import schemes
+from fabricmgr.control.fencing.drivers import is_own_witness, schemes
 from fabricmgr.control.operations import booking, changes, planning
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.replica.process import Replica
@@ -22,7 +22,7 @@ from fabricmgr.models.sitediff import SiteDiff, address
 from fabricmgr.store.database import Database, DatabaseUnavailable, Queries, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, tenants
 from fabricmgr.store.reconcile import hardware
@@ -90,6 +90,11 @@ async def trust(replica: Replica, caller: Caller, name: str) -> None:
 
 def check_drivers(document: Site) -> None:
     places = [(f"subnets[{i}].url", each.url, schemes("subnet")) for i, each in enumerate(document.subnets)]
+    agents = [scheme for scheme in schemes("witness") if not is_own_witness(f"{scheme}://")]
+    for i, subnet in enumerate(document.subnets):
+        if subnet.witness and is_own_witness(subnet.url):
+            raise Rejected("invalid_request", f"subnets[{i}].witness: leave it out, since its `url` is its own witness")
+        places += [(f"subnets[{i}].witness", subnet.witness, agents)] if subnet.witness else []
     for i, rack in enumerate(document.racks):
         places += [(f"racks[{i}].controller", rack.controller, schemes("rack"))] if rack.controller else []
     for place, url, known in places:
@@ -104,7 +109,9 @@ def _warnings(diff: SiteDiff) -> Iterator[str]:
             f"Coming under management: {some(managed)}. Each rack's factory default partition will be deleted, "
             "which cuts NVLink for whatever runs in it."
         )
-    if plain := [d.name for d in diff.new.devices.values() if (address(d) or "").startswith(("http:", "grpc:"))]:
+    addresses = {device.name: address(device) for device in diff.new.devices.values()}
+    addresses |= {f"the witness of {subnet.name}": subnet.witness for subnet in document.subnets}
+    if plain := [name for name, url in addresses.items() if urlsplit(url or "").scheme.endswith(("http", "grpc"))]:
         yield f"Not encrypted: {some(plain)}. Use https:// and grpcs:// outside a lab."
     if viewed := [device.name for device in diff.new.devices.values() if device.mode == "observe"]:
         yield f"View-only: {some(viewed)}. Nothing can be allocated there without `mode: manage`."
@@ -156,6 +163,7 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     if diff.put_nodes:
         await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])
     await site.assign_subnets(tx)
+    await portfaults.follow_site(tx, [subnet.name for subnet in new.site.subnets if is_own_witness(subnet.url)])
     # A rack with tenants stays pinned to its NVLink domain, so a mistyped address cannot redirect their writes.
     vacant = diff.kept.intersection(diff.put_devices) - {row.device for row in ours}
     moved = [

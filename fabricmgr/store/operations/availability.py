@@ -11,7 +11,9 @@ GPUS = """gpus g JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rac
 GPU_OBSTACLE = """CASE WHEN g.external THEN 'foreign_partition'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external) THEN 'foreign_pkey'
     WHEN coalesce(g.cordon, n.cordon) IS NOT NULL THEN 'cordoned'
-    WHEN g.health <> 'healthy' THEN 'unhealthy' END"""
+    WHEN g.health <> 'healthy' THEN 'unhealthy'
+    WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND table_fault IS NOT NULL)
+        THEN (SELECT min(table_fault) FROM ports WHERE gpu_id = g.id) END"""
 RACK_OBSTACLE = """CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
     WHEN r.mode <> 'manage' THEN 'view_only'
     WHEN r.state <> 'ready' THEN 'rack_down'

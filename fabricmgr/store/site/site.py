@@ -96,19 +96,20 @@ async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[
             "shared_pkeys": shared,
             "by_uid": False,
             "qos": device.qos,
+            "witness": device.witness,
         }
 
     rows = await db.rows(
         """INSERT INTO devices AS d (kind, name, address, credentials, server_name, mode, multicast_limit,
-            pkey_low, pkey_high, shared_pkeys, by_uid, qos, state)
+            pkey_low, pkey_high, shared_pkeys, by_uid, qos, witness, state)
         SELECT kind, name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys,
-            by_uid, qos, CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
+            by_uid, qos, witness, CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
         FROM jsonb_populate_recordset(CAST(NULL AS devices), :devices)
         ON CONFLICT (lower(name)) DO UPDATE SET revision = d.revision + 1,
             (name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys) =
                 (excluded.name, excluded.address, excluded.credentials, excluded.server_name, excluded.mode,
                 excluded.multicast_limit, excluded.pkey_low, excluded.pkey_high, excluded.shared_pkeys),
-            by_uid = excluded.by_uid, qos = excluded.qos,
+            by_uid = excluded.by_uid, qos = excluded.qos, witness = excluded.witness,
             state = CASE WHEN (d.address, d.credentials, d.server_name, d.mode) IS NOT DISTINCT FROM
                 (excluded.address, excluded.credentials, excluded.server_name, excluded.mode)
                 THEN d.state ELSE excluded.state END

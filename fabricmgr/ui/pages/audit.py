@@ -12,6 +12,7 @@ from fabricmgr.ui import forms
 from fabricmgr.ui.render import page
 
 _MOST_FINDINGS = 100
+_MOST_PORTS = 1000
 
 
 class Scope(BaseModel):
@@ -32,6 +33,15 @@ async def show_audit(request: Call) -> Response[str]:
     shown = found.findings[:_MOST_FINDINGS]
     names = await overview.member_names(request.plane.database, shown)
     subnets = {each.name for each in (await fleet.subnets(request.plane.replica, Paging())).items}
+    ports = sorted(found.ports, key=lambda port: port.tenant is None)[:_MOST_PORTS]
     return await page(
-        request, "audit.html", audit=found, findings=shown, names=names, subnets=subnets, fresh=fresh, scope=scope
+        request,
+        "audit.html",
+        audit=found,
+        findings=shown,
+        ports=ports,
+        names=names,
+        subnets=subnets,
+        fresh=fresh,
+        scope=scope,
     )

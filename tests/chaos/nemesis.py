@@ -90,17 +90,25 @@ class Nemesis:
                 self._for_a_while, self._rack, sim.down, partial(sim.up, empty_s=self._warmup_s / 2)
             ),
             "controller: standby": self._behaves(self._rack, control_plane=("standby", "configured")),
+            "controller: restarts, and refuses Subscribe": partial(
+                self._for_a_while, self._rack, self._refuse_stream, partial(sim.configure, subscribe="accept")
+            ),
             "controller: silent stream": self._behaves(self._rack, silent=(True, False)),
             "UFM: down": partial(self._for_a_while, _subnet, sim.down, sim.up, longest_s=0.3),
             "UFM: hangs": partial(self._for_a_while, _subnet, sim.hang, sim.up, longest_s=self._settle_s / 2),
             "UFM: stopped": self._behaves(_subnet, longest_s=0.3, html_503=(True, False)),
         }
 
+    async def _refuse_stream(self, rack):
+        await self._sim.configure(rack, subscribe="not_supported")
+        await self._sim.restart(rack, empty_s=0)
+
     def _quirks(self):
         sim = self._sim
         return {
             "device: slow": self._behaves(self._device, write_latency_s=(0.1, 0)),
             "device: reads lag": self._behaves(self._device, read_lag_s=(0.15, 0)),
+            "UFM: ignores a new PKey's QoS": self._behaves(_subnet, qos_on_add=("ignore", "honour")),
             "controller: frees GPUs late": self._behaves(self._rack, free_delay_s=(0.3, 0)),
             "hardware: GPU unhealthy": partial(
                 self._for_a_while,

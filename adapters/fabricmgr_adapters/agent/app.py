@@ -13,6 +13,7 @@ import structlog
 from litestar import Litestar, Request, Response, get, post
 from litestar.datastructures import Headers
 from litestar.exceptions import HTTPException, ValidationException
+from litestar.params import FromQuery, JSONBody
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
@@ -70,7 +71,7 @@ def _reading_routes(parts: Parts) -> list[Callable[..., Any]]:
         return Status((await fabric.walk()).local, keeper.status() if keeper else None)
 
     @post("/v1/tables", status_code=200)
-    async def tables(data: Ports) -> TableReading:
+    async def tables(data: JSONBody[Ports]) -> TableReading:
         started, whole = datetime.now(UTC), data.ports is None
         managers, faults = await parts.managers.judge(keeper.status() if keeper else None) if whole else ([], [])
         read = await fabric.tables(data.ports)
@@ -112,7 +113,7 @@ def _opensm_routes(parts: Parts) -> list[Callable[..., Any]]:
         return Marks(f"{run}-{parts.fabric.hardware_changes}", parts.fabric.table_changes, file)
 
     @get("/v1/partitions")
-    async def partitions(number: int | None = None) -> list[Partition]:
+    async def partitions(number: FromQuery[int | None] = None) -> list[Partition]:
         return await parts.keeping.partitions(number)
 
     @get("/v1/default-pkey")
@@ -120,15 +121,15 @@ def _opensm_routes(parts: Parts) -> list[Callable[..., Any]]:
         return parts.keeping.default_pkey()
 
     @post("/v1/edits", status_code=200)
-    async def edit(data: Edit) -> None:
+    async def edit(data: JSONBody[Edit]) -> None:
         await parts.keeping.edit(data)
 
     @post("/v1/mend", status_code=200)
-    async def mend(data: Mend) -> None:
+    async def mend(data: JSONBody[Mend]) -> None:
         await parts.keeping.mend(data.within_s)
 
     @post("/v1/follow", status_code=200)
-    async def follow(data: Follow) -> None:
+    async def follow(data: JSONBody[Follow]) -> None:
         await parts.keeping.follow(data.entries, data.spare_ports, data.within_s)
 
     return [marks, partitions, default_pkey, edit, mend, follow]

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from fabricmgr.domain.devices import Link, LinkEnd, PortReading, Unreachable
-from fabricmgr.domain.ibnetdiscover import switch_name
+from fabricmgr.domain.devices import Link, PortReading, Unreachable
+from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
 from fabricmgr.domain.witness import ManagerReading, PortTable, Unreadable
 from fabricmgr_adapters.agent.child import Child
 from fabricmgr_adapters.agent.mkeys import KeySource
@@ -36,7 +36,7 @@ class Fabric:
 
     def __init__(self, child: Child, keys: KeySource) -> None:
         self.last_seen: dict[str, PortTable] = {}  # What each port held when it last answered.
-        self.manager_ports: set[str] = set()  # Those that have been seen to run a subnet manager.
+        self.manager_ports: set[str] = set()  # Those that run a subnet manager, and may be full in 0x7fff.
         self.hardware_changes = self.table_changes = 0
         self._child, self._keys = child, keys
         self._walk = Walk("", [], [], [])
@@ -78,7 +78,10 @@ class Fabric:
         walk = await self.walk()
         hosts = [cable.far for cables in self._hosts.values() for cable in cables[:1] if cable.state != "down"]
         guards = await self._in_batches(self._child.guards, [*walk.switches, *hosts])
-        self.manager_ports.update(guard.manager.guid for guard in guards if guard.manager)
+        running = [guard.manager for guard in guards if guard.manager]
+        if any(manager.state == "master" for manager in running):  # With none, the last one's table stays as it was.
+            self.manager_ports.clear()
+        self.manager_ports.update(manager.guid for manager in running)
         return guards
 
     async def managers(self) -> list[ManagerReading]:
@@ -95,12 +98,13 @@ class Fabric:
         return readings
 
     async def links(self) -> list[Link]:
-        links = []
-        for cable in (await self.walk(time.monotonic() - _FRESH_S)).cables:
-            if not _inside_switch(cable):
-                a, b = sorted((_end(cable.switch, cable.port), _end(cable.far, cable.far_port)))
-                links.append(Link(a, b, cable.width, cable.speed))
-        return sorted(links, key=lambda link: link.a)
+        """Every cable, by way of ibnetdiscover's text, so that one reader names switches, planes and cages for both."""
+        try:
+            return await asyncio.to_thread(
+                read_ibnetdiscover, _as_capture(await self.walk(time.monotonic() - _FRESH_S))
+            )
+        except DiscoveryError:
+            raise Unreachable("the fabric changed while the agent walked it") from None
 
     async def close(self) -> None:
         await self._child.close()
@@ -179,10 +183,21 @@ def _inside_switch(cable: Cable) -> bool:
     A tenant with root can give its adapter that name to hide it, so the place counts too: a switch has an even number
     of sockets, and its aggregation node is on one more port after them.
     """
-    return cable.last_port and cable.port % 2 == 1 and "Aggregation Node" in cable.far.description
+    return cable.port == cable.switch.ports and cable.port % 2 == 1 and "Aggregation Node" in cable.far.description
 
 
-def _end(node: Node, port: int) -> LinkEnd:
-    return LinkEnd(
-        node.guid, switch_name(node.description) if node.is_switch else node.description, port, node.is_switch
-    )
+def _as_capture(walk: Walk) -> str:
+    def name(node: Node) -> str:  # Adapters go by their routes, since several can claim one GUID.
+        return f'"S-{node.guid[2:]}"' if node.is_switch else f'"H-{numbers.setdefault(node.route, len(numbers)):016x}"'
+
+    numbers: dict[str, int] = {}
+    records: dict[Node, list[str]] = {}
+    for cable in walk.cables:
+        ends = (cable.switch, cable.port), (cable.far, cable.far_port)
+        for (near, port), (far, far_port) in (ends, ends[::-1]):
+            records.setdefault(near, []).append(f"[{port}]({near.guid[2:]}) {name(far)}[{far_port}] # {cable.rate}")
+    lines = []
+    for node, ports in records.items():
+        kind = "Switch" if node.is_switch else "Ca"
+        lines += [f"sysimgguid={node.system}", f'{kind} {node.ports} {name(node)} # "{node.description}"', *ports]
+    return "\n".join(lines)

@@ -34,6 +34,8 @@ class Node(Struct, frozen=True, array_like=True, gc=False):
     route: str
     is_switch: bool
     capacity: int  # The size of its PKey table; for a switch, that of each of its ports.
+    ports: int
+    system: str  # The system image GUID, which the chips of one switch share.
 
 
 class Cable(Struct, frozen=True, array_like=True, gc=False):
@@ -42,9 +44,7 @@ class Cable(Struct, frozen=True, array_like=True, gc=False):
     far: Node
     far_port: int
     state: LinkState
-    width: str
-    speed: str
-    last_port: bool  # of the switch
+    rate: str  # As ibnetdiscover writes it: "4xNDR".
 
 
 class Walk(Struct):
@@ -89,11 +89,11 @@ class Probe:
         first = self._meet(f"0,{local[36]}", keys.behind(walk.local, local[36]), {})
         if first is None or not first[0].is_switch:
             raise ProbeError("no switch answers beyond its own port; check the cable and the M_Key")
-        switches, waiting = {first[0].guid: first[0]}, deque([(first[0], first[2])])
+        switches, waiting = {first[0].guid: first[0]}, deque([first[0]])
         walked: set[tuple[str, int]] = set()
         while waiting:
-            switch, ports = waiting.popleft()
-            m_key = keys.of(switch.guid)
+            switch = waiting.popleft()
+            m_key, ports = keys.of(switch.guid), switch.ports
             for port in range(1, ports + 1):
                 if (switch.guid, port) in walked:
                     continue
@@ -107,14 +107,13 @@ class Probe:
                 if met is None:
                     walk.unanswered.append((switch.guid, port))
                     continue
-                far, far_port, far_ports = met
-                rate = _WIDTHS.get(info[31], ""), _SPEEDS.get(info[62] >> 4, "")
-                walk.cables.append(Cable(switch, port, far, far_port, state, *rate, port == ports))
+                far, far_port = met
+                walk.cables.append(Cable(switch, port, far, far_port, state, _rate(info)))
                 if far.is_switch:
                     walked.add((far.guid, far_port))
                     if far.guid not in switches:
                         switches[far.guid] = far
-                        waiting.append((far, far_ports))
+                        waiting.append(far)
         walk.switches += switches.values()
         return walk
 
@@ -133,8 +132,8 @@ class Probe:
                 guards.append(Guard(any(info[:8]) or level > 0, level, self._manager(node) if is_sm else None))
         return guards
 
-    def _meet(self, route: str, m_key: int | None, switches: dict[str, Node]) -> tuple[Node, int, int] | None:
-        """The node at the end of a route, the port by which the route enters it, and how many ports it has."""
+    def _meet(self, route: str, m_key: int | None, switches: dict[str, Node]) -> tuple[Node, int] | None:
+        """The node at the end of a route, and the port by which the route enters it."""
         info = self._get(route, m_key, Attribute.NODE_INFO) if route.count(",") <= _MOST_HOPS else None
         if info is None:
             return None
@@ -146,8 +145,8 @@ class Probe:
             if text is None or sizes is None:
                 return None
             capacity = int.from_bytes(sizes[14:16] if is_switch else sizes[28:30])
-            node = Node(guid, _printable(text), route, is_switch, capacity)
-        return node, info[36], info[3]
+            node = Node(guid, _printable(text), route, is_switch, capacity, info[3], f"0x{info[4:12].hex()}")
+        return node, info[36]
 
     def _sight(self, cable: Cable) -> Sighting:
         # The switch is asked first: it tells a link that is down from a port that is silent, and costs no timeout.
@@ -198,6 +197,12 @@ def _parse_table(slots: bytes) -> PortTable:
 def _link_state(port_info: bytes) -> LinkState:
     state = port_info[32] & 0xF
     return "down" if state <= 1 else "active" if state >= 4 else "starting"
+
+
+def _rate(port_info: bytes) -> str:
+    width = _WIDTHS.get(port_info[31])
+    speed = "XDR" if port_info[56] >> 5 & 3 == 2 else _SPEEDS.get(port_info[62] >> 4, "")
+    return width + speed if width else "??"
 
 
 def _guid(node_info: bytes) -> str:

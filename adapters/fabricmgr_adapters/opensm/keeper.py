@@ -36,6 +36,7 @@ class Keeper:
         self._spare_key = spare_key
         self._spare_ports: Counter[str] = Counter()
         self._writing = asyncio.Lock()
+        self._changed_at = float("-inf")
         self._parsed: tuple[bytes | None, Layout] = None, read_layout(None)
         self._intact: Entries | None = None  # Our entries when they were last seen undamaged.
         self._past: dict[int, Entry] = {}  # The last name and QoS of each key.
@@ -89,7 +90,7 @@ class Keeper:
         await self._managers.check_ready(self._daemon)
         changed = await self._commit(lambda layout: edits.apply(edit, layout, self._spare_key), deadline)
         log.info("partitions file edited", verb=edit.verb, pkey=f"{asked.key:#x}", ports=len(ports), changed=changed)
-        await self._prove(ports, deadline, sweeping=changed)
+        await self._prove(ports, deadline)
 
     async def mend(self, within_s: float) -> None:
         deadline = time.monotonic() + within_s
@@ -97,7 +98,7 @@ class Keeper:
         await self._fabric.managers()
         stale = self._differing(self.layout(), (await self._fabric.tables()).own)
         log.info("partitions file mended", changed=changed, ports=len(stale))
-        await self._prove(stale, deadline, sweeping=changed)
+        await self._prove(stale, deadline)
 
     async def follow(self, entries: Sequence[Entry], spare_ports: Collection[str], within_s: float) -> None:
         """Take the entries of another subnet manager's agent, which proves them itself."""
@@ -138,12 +139,12 @@ class Keeper:
             if layout.damage:
                 log.warning("damaged entries rewritten", damage=layout.damage)
             self._remember(new, draft)
+            self._changed_at = time.monotonic()
             return entries, True
 
-    async def _prove(self, ports: Set[str], deadline: float, *, sweeping: bool) -> None:
+    async def _prove(self, ports: Set[str], deadline: float) -> None:
         try:
-            now = time.monotonic()
-            first_try = min(now + _SWEEP_PATIENCE_S, (now + deadline) / 2) if sweeping else now
+            first_try = min(self._changed_at + _SWEEP_PATIENCE_S, (time.monotonic() + deadline) / 2)
             if (late := await self._await_tables(ports, first_try)) and (late := await self._refresh(late, deadline)):
                 raise OutcomeUnknown(
                     f"OpenSM's file has the change, but the tables of {len(late)} of its ports, such as {min(late)}, "

@@ -21,7 +21,7 @@ from fabricmgr.domain.devices import DefaultPKey, DeviceError, Link, Partition, 
 from fabricmgr.domain.witness import PortTable, TableReading
 from fabricmgr_adapters.agent.fabric import Fabric
 from fabricmgr_adapters.agent.managers import Managers
-from fabricmgr_adapters.agent.wire import ERRORS, Edit, Follow, Marks, Mend, Ports, Problem, Status
+from fabricmgr_adapters.agent.wire import ERRORS, Edit, Follow, Versions, Mend, Ports, Problem, Status
 from fabricmgr_adapters.opensm.keeper import Keeper
 
 log = structlog.get_logger()
@@ -106,11 +106,11 @@ def _reading_routes(parts: Parts) -> list[Callable[..., Any]]:
 def _opensm_routes(parts: Parts) -> list[Callable[..., Any]]:
     run = secrets.token_hex(4)  # The counts start again with the agent.
 
-    @get("/v1/marks")
-    async def marks() -> Marks:
+    @get("/v1/versions")
+    async def versions() -> Versions:
         file = parts.keeping.status()
         await parts.fabric.walk()
-        return Marks(f"{run}-{parts.fabric.hardware_changes}", parts.fabric.table_changes, file)
+        return Versions(f"{run}-{parts.fabric.hardware_changes}", parts.fabric.table_changes, file)
 
     @get("/v1/partitions")
     async def partitions(number: FromQuery[int | None] = None) -> list[Partition]:
@@ -132,7 +132,7 @@ def _opensm_routes(parts: Parts) -> list[Callable[..., Any]]:
     async def follow(data: JSONBody[Follow]) -> None:
         await parts.keeping.follow(data.entries, data.spare_ports, data.within_s)
 
-    return [marks, partitions, default_pkey, edit, mend, follow]
+    return [versions, partitions, default_pkey, edit, mend, follow]
 
 
 def _same_keys(copy: PortTable, own: PortTable | None) -> bool:

@@ -29,7 +29,7 @@ class Managers:
     async def judge(self, file: FileStatus | None) -> tuple[list[ManagerReading], list[FabricFault]]:
         """The subnet managers that run now, and what is wrong with them. `file` is ours, if we keep one."""
         running, peers = await asyncio.gather(self._fabric.managers(), self._ask_peers())
-        faults = [_unknown(each) for each in await self._strangers(running, peers, keeping=file is not None)]
+        faults = [_unknown(each) for each in await self._not_ours(running, peers, keeping=file is not None)]
         if not any(each.state == "master" for each in running):
             detail = "No subnet manager is master, so no table can change. Start it."
             faults.append(FabricFault("no_master_sm", detail))
@@ -82,9 +82,9 @@ class Managers:
         return {peer.address: status for peer, status in zip(self._peers, statuses, strict=True)}
 
     async def _unaccounted(self, peers: Mapping[str, Status | None]) -> bool:
-        return bool(await self._strangers(await self._fabric.managers(), peers, keeping=True))
+        return bool(await self._not_ours(await self._fabric.managers(), peers, keeping=True))
 
-    async def _strangers(
+    async def _not_ours(
         self, running: Sequence[ManagerReading], peers: Mapping[str, Status | None], *, keeping: bool
     ) -> list[ManagerReading]:
         ours = {(await self._fabric.walk()).local, *self._known}

@@ -71,7 +71,7 @@ class Status(Struct):
     file: FileStatus | None
 
 
-class Marks(Struct):
+class Versions(Struct):
     """Each changes when what it names may have changed."""
 
     hardware: str

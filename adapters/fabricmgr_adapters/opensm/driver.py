@@ -15,7 +15,7 @@ from fabricmgr.domain.devices import (
     Temporary,
 )
 from fabricmgr_adapters.agent.client import AgentWitness
-from fabricmgr_adapters.agent.wire import Edit, Entry, Marks, Mend, Verb
+from fabricmgr_adapters.agent.wire import Edit, Entry, Versions, Mend, Verb
 
 _AGENT_SHARE = 0.8  # of a write's time, so that the agent can still say which port did not follow
 
@@ -66,12 +66,12 @@ class OpenSm(AgentWitness):
     async def changes(self) -> AsyncGenerator[Change, None]:
         last = None
         while True:
-            marks = await self._agent.read("/v1/marks", Marks)
-            if last is None or marks.hardware != last.hardware:
+            versions = await self._agent.read("/v1/versions", Versions)
+            if last is None or versions.hardware != last.hardware:
                 yield Change.HARDWARE
-            elif marks != last:
+            elif versions != last:
                 yield Change.PARTITIONS
-            last = marks
+            last = versions
             await asyncio.sleep(self._endpoint.heartbeat_s)
 
     async def _edit(self, verb: Verb, partition: Partition, ports: Set[Member], qos: Qos | None = None) -> None:

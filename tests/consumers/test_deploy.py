@@ -101,8 +101,9 @@ def test_compose_needs_its_secrets_and_starts_commands_that_exist():
     }
 
 
-def test_systemd_takes_the_unit_and_finds_it_confined(tmp_path):
-    unit = tmp_path / "fabricmgr.service"
+@pytest.mark.parametrize("name", ["fabricmgr.service", "fabricmgr-agent.service"])
+def test_systemd_takes_the_unit_and_finds_it_confined(tmp_path, name):
+    unit = tmp_path / name
     unit.write_text((ROOT / "deploy/systemd" / unit.name).read_text().replace("/opt/fabricmgr", sys.prefix))
     assert unit.name not in run("systemd-analyze", "verify", unit).stderr
     run("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)

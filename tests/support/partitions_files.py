@@ -10,6 +10,7 @@ SOUND = {
     "any bytes in a comment": f"# caf\xe9 \xe2\x80\x94 \x85\x0c\r\n{CLOSED}",
     "no default": f"storage=0x20 : {PORT}=full ;\n",
     "over several lines": f"{CLOSED}\n\tstorage = 0x8020 , ipoib, mtu=5 :\n  # ours\n  {PORT} = full ,\n  SELF ;\n",
+    "GUIDs with leading zeros": f"{CLOSED}a=0x20 : 0x0000000000100001, 0x2c90300001234 ;\n",
     "two on a line": f"a=32,defmember=full:{PORT};b=0x21,indx0:ALL_CAS=limi,ALL_SWITCHES=full;\n",
     "a key for a name, and no members": f"{CLOSED}0x20 : ;\n",
     "the last membership wins": f"a=0x20 : {PORT}=full ;\nb=0x20 : ALL=limited ;\nc=0x7fff : {PORT}=both ;\n",

@@ -21,7 +21,7 @@ from fabricmgr.domain.devices import DefaultPKey, DeviceError, Link, Partition, 
 from fabricmgr.domain.witness import PortTable, TableReading
 from fabricmgr_adapters.agent.fabric import Fabric
 from fabricmgr_adapters.agent.managers import Managers
-from fabricmgr_adapters.agent.wire import ERRORS, Edit, Follow, Versions, Mend, Ports, Problem, Status
+from fabricmgr_adapters.agent.wire import ERRORS, Edit, Follow, Mend, Ports, Problem, Status, Versions
 from fabricmgr_adapters.opensm.keeper import Keeper
 
 log = structlog.get_logger()

@@ -15,7 +15,7 @@ from fabricmgr.domain.devices import (
     Temporary,
 )
 from fabricmgr_adapters.agent.client import AgentWitness
-from fabricmgr_adapters.agent.wire import Edit, Entry, Versions, Mend, Verb
+from fabricmgr_adapters.agent.wire import Edit, Entry, Mend, Verb, Versions
 
 _AGENT_SHARE = 0.8  # of a write's time, so that the agent can still say which port did not follow
 

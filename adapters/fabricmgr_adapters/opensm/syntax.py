@@ -14,6 +14,7 @@ EVERY_HOST, SELF = "ALL", "SELF"
 _LONGEST_LINE = 4093  # OpenSM reads a longer one in pieces.
 _BLANK = " \t\n"
 _NUMBER = re.compile("0[xX][0-9a-fA-F]+|0[0-7]*|[1-9][0-9]*")
+_WHOLE_GUID = re.compile("0[xX][0-9a-fA-F]{13,16}")  # Tools leave out up to three leading zeros.
 _GROUPS = {"ALL": EVERY_HOST, "ALL_CAS": EVERY_HOST, "SELF": SELF}
 _NO_HOSTS = ("ALL_SWITCHES", "ALL_ROUTERS", "NONE", "")
 _IS_FULL = {"full": True, "both": True, "limited": False, "limi": False, "limit": False}  # The manual has all five.
@@ -130,7 +131,7 @@ class _Reader:
             return
         if name not in _GROUPS and not (_NUMBER.fullmatch(name) and _number(name)):
             raise Mistake("has a port that is not a GUID with 0x; is a `;` missing before it?", opens=True)
-        if name not in _GROUPS and not (name[:2] in ("0x", "0X") and 1 << 48 <= _number(name) < 1 << 64):
+        if name not in _GROUPS and not _WHOLE_GUID.fullmatch(name):
             self._doubt("has a GUID that is cut short, too long or without 0x, and matches no port")
         if membership and (":" in membership or "=" in membership):
             raise Mistake("runs two ports or definitions together; is a `,` or `;` missing?", opens=False)

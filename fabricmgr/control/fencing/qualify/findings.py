@@ -162,3 +162,4 @@ def advise(devices: Sequence[DeviceReport], settings: Settings) -> Iterator[Advi
         "read",
     )
     yield from advice("SETTLE_S", settings.settle_s, "to carry a write out", "write", "write_shows", "tables_follow")
+    yield from advice("SWEEP_LAG_S", settings.sweep_lag_s, "to bring a write to the ports", "tables_follow")

@@ -52,7 +52,10 @@ class Run:
         """Read the devices and return whether all could be read. Raise `Rejected` if a tray is in use."""
         nodes = inspection.choose(self._site, names)
         self.journal.nodes = [node.name for node in nodes]
-        self.subjects = self.subjects or [self._subject(each) for each in inspection.devices_of(self._site, nodes)]
+        try:
+            self.subjects = self.subjects or [self._subject(each) for each in inspection.devices_of(self._site, nodes)]
+        except DeviceError as error:  # There is no driver for a witness's address.
+            raise Rejected("invalid_request", sentence(error)) from None
         return await inspection.inspect(self.subjects, self._site, nodes, self._settings)
 
     @property
@@ -163,7 +166,11 @@ class Run:
 
     def _subject(self, device: Rack | Subnet) -> Subject:
         subject = Subject(device, self._connect(device), Findings(device.name, _kind(device)))
-        if hasattr(subject.driver, "tables"):
+        if isinstance(device, Subnet) and device.witness:
+            witness = connections.connect(self._settings, "witness", device.witness, device.credentials)
+            self._drivers.push_async_callback(witness.close)
+            subject.witness = cast(Witness, witness)
+        elif hasattr(subject.driver, "tables"):
             subject.witness = cast(Witness, subject.driver)
         return subject
 

@@ -10,13 +10,16 @@ from fabricmgr.control.fencing.qualify.bench import Bench, patiently
 from fabricmgr.control.fencing.qualify.findings import answer_to, sentence
 from fabricmgr.control.fencing.qualify.inspection import Subject, invented_port
 from fabricmgr.control.fencing.qualify.listener import Listener
-from fabricmgr.domain.devices import DeviceError, Member, Partition, Qos, SetsQos, SubnetManager, Temporary
+from fabricmgr.domain.devices import DeviceError, Member, Partition, Qos, SetsQos, SubnetManager
 from fabricmgr.domain.dialects import Answer, ForcesNames
 from fabricmgr.domain.errors import some
-from fabricmgr.domain.witness import Witness
 from fabricmgr.models.site import Subnet
 
 _ECHO_S = 1  # UFM's driver reports each change stamp again after a second, which must not pass for news of our write.
+
+
+class _Behind(Exception):
+    """A port's table does not show a write yet."""
 
 
 async def look(subject: Subject) -> None:
@@ -51,7 +54,7 @@ async def write(subject: Subject, bench: Bench, listener: Listener) -> None:
 
     with findings.trying("create"):
         seen = await bench.create(pkey, first)
-    await _tables_follow(subject.witness, bench, pkey, inside=first, outside=rest)
+    await _tables_follow(subject, bench, pkey, inside=first, outside=rest)
     await listener.judge()
     named = seen.name == pkey.name
     findings.judge("keeps_name", named, "It stores none, so our PKeys are known only by their members.")
@@ -60,10 +63,10 @@ async def write(subject: Subject, bench: Bench, listener: Listener) -> None:
         grown = await bench.change("add", pkey, rest)
     if grown and grown.qos:
         findings.judge("qos", grown.qos == qos, f"Adding ports changed it to {grown.qos}.", f"It got {qos}.")
-    await _tables_follow(subject.witness, bench, pkey, inside=first | rest, outside=set())
+    await _tables_follow(subject, bench, pkey, inside=first | rest, outside=set())
     with findings.trying("remove"):
         await bench.change("remove", pkey, rest)
-    await _tables_follow(subject.witness, bench, pkey, inside=first, outside=rest)
+    await _tables_follow(subject, bench, pkey, inside=first, outside=rest)
 
     with findings.trying("repeats"):
         added = await bench.provoke("add", pkey, first)
@@ -75,7 +78,7 @@ async def write(subject: Subject, bench: Bench, listener: Listener) -> None:
 
     with findings.trying("delete"):
         await bench.change("delete", pkey)
-    await _tables_follow(subject.witness, bench, pkey, inside=set(), outside=first | rest)
+    await _tables_follow(subject, bench, pkey, inside=set(), outside=first | rest)
 
     if not named and hasattr(bench.driver, "create_named"):
         send, whole = cast(ForcesNames, bench.driver).create_named, replace(pkey, members=first)
@@ -113,11 +116,11 @@ async def _judge_qos(bench: Bench, seen: Partition, qos: Qos) -> None:
 
 
 async def _tables_follow(
-    witness: Witness | None, bench: Bench, pkey: Partition, inside: Set[Member], outside: Set[Member]
+    subject: Subject, bench: Bench, pkey: Partition, inside: Set[Member], outside: Set[Member]
 ) -> None:
-    """Time the subnet manager's sweep after the last write. A witness that fails stops no trial."""
+    """Time the subnet manager's sweep after the last write. A failure here stops no trial, and is waited for once."""
     findings, late_s = bench.findings, 0.0
-    if witness is None:
+    if (witness := subject.witness) is None:
         findings.skip("tables_follow", "Only a `witness` can read them, so the sweep was not timed.")
         return
     behind: list[Member] = []
@@ -129,14 +132,17 @@ async def _tables_follow(
         joined = {port for port, table in tables.items() if pkey.number in table.full and table.index0 == pkey.number}
         left = {port for port, table in tables.items() if pkey.number not in table.keys}
         if behind := sorted((inside - joined) | (outside - left)):
-            raise Temporary
+            raise _Behind
 
     try:
-        await patiently(look, bench.settings.device_timeout_s, DeviceError, unless=bench.interrupted)
+        await patiently(look, bench.settings.device_timeout_s, _Behind, unless=bench.interrupted)
     except DeviceError as error:
-        if not behind:
-            findings.skip("tables_follow", f"The witness cannot be read: {error}.")
-        if not behind or bench.interrupted():
+        subject.witness = None
+        findings.skip("tables_follow", f"The witness cannot be read: {error}.")
+        return
+    except _Behind:
+        subject.witness = None
+        if bench.interrupted():
             return
     findings.samples["tables_follow"].append(late_s)
     findings.judge("tables_follow", not behind, f"After {late_s:.0f} s, they did not on {some(behind)}.")

@@ -24,7 +24,7 @@ from fabricmgr_adapters.opensm.layout import Entries, Layout, read_layout
 
 log = structlog.get_logger()
 
-_SWEEP_PATIENCE_S = 2  # A table that has not followed by then is taken to have been changed behind OpenSM's back.
+_SWEEP_PATIENCE_S = 2  # How long a write that changes nothing waits for the sweep of the one before it.
 _POLL_S = 0.005, 0.25
 
 
@@ -90,7 +90,7 @@ class Keeper:
         await self._managers.check_ready(self._daemon)
         changed = await self._commit(lambda layout: edits.apply(edit, layout, self._spare_key), deadline)
         log.info("partitions file edited", verb=edit.verb, pkey=f"{asked.key:#x}", ports=len(ports), changed=changed)
-        await self._prove(ports, deadline)
+        await self._prove(ports, deadline, changed=changed)
 
     async def mend(self, within_s: float) -> None:
         deadline = time.monotonic() + within_s
@@ -98,7 +98,7 @@ class Keeper:
         await self._fabric.managers()
         stale = self._differing(self.layout(), (await self._fabric.tables()).own)
         log.info("partitions file mended", changed=changed, ports=len(stale))
-        await self._prove(stale, deadline)
+        await self._prove(stale, deadline, changed=changed)
 
     async def follow(self, entries: Sequence[Entry], spare_ports: Collection[str], within_s: float) -> None:
         """Take the entries of another subnet manager's agent, which proves them itself."""
@@ -142,9 +142,11 @@ class Keeper:
             self._changed_at = time.monotonic()
             return entries, True
 
-    async def _prove(self, ports: Set[str], deadline: float) -> None:
+    async def _prove(self, ports: Set[str], deadline: float, *, changed: bool) -> None:
         try:
-            first_try = min(self._changed_at + _SWEEP_PATIENCE_S, (time.monotonic() + deadline) / 2)
+            # OpenSM follows a changed file by itself, and further sweeps would only slow a large fabric down.
+            halfway = (time.monotonic() + deadline) / 2
+            first_try = halfway if changed else min(self._changed_at + _SWEEP_PATIENCE_S, halfway)
             if (late := await self._await_tables(ports, first_try)) and (late := await self._refresh(late, deadline)):
                 raise OutcomeUnknown(
                     f"OpenSM's file has the change, but the tables of {len(late)} of its ports, such as {min(late)}, "

@@ -27,6 +27,7 @@ ODDITIES = [
     Oddity("older", "rack01", "silent", True, "stream", NO, "silent"),
     Oddity("versions", "rack00", "control_plane", "degraded", "control_plane", "degraded"),
     Oddity("versions", "rack00", "partition_health", "unhealthy", "healthy", NO, "unhealthy"),
+    Oddity("versions", "rack00", "controller_health", "degraded", "sound", NO, "degraded"),
     Oddity("versions", "rack00", "max_partitions", 4, "room", NO, "takes 4"),
     Oddity("versions", "rack00", "conflict_codes", "new", "conflict_codes", "refused", "return code 25"),
     Oddity("versions", "rack00", "without_hello", "code", "without_hello", "code", "return code 10"),
@@ -69,7 +70,7 @@ DELAYS = {
     "write_latency_s": ("rack02", 0.5, "write"),
     "read_latency_s": ("compute", 0.3, "read"),
 }
-WITH_A_WITNESS = {"sweep_s"}  # UFM cannot show it. See tests/fabric/test_qualify.py.
+ON_THEIR_OWN = {"serial_writes", "sweep_s"}  # The second needs a witness: see tests/fabric/test_qualify.py.
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +87,9 @@ def reports(three_racks, tmp_path_factory):
             await sim.configure(each.device, **{each.setting: each.value})
         for setting, (device, seconds, _) in DELAYS.items() if run == "delays" else ():
             await sim.configure(device, **{setting: seconds})
+        if run == "queues":
+            await sim.configure(write_latency_s=0.4)
+            await sim.configure(["rack00", "compute"], serial_writes=True)
         before, folder = await sim.state(), tmp_path_factory.mktemp(run)
         line = ["qualify", str(site_file(sim, folder)), "r00-n01", "r01-n01", "r02-n01", "--yes", "--json"]
         with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as printed:
@@ -105,7 +109,7 @@ def reports(three_racks, tmp_path_factory):
 
 
 def test_every_behaviour_of_the_simulator_is_covered():
-    assert {each.setting for each in ODDITIES} | DELAYS.keys() | WITH_A_WITNESS == Behaviour.model_fields.keys()
+    assert {each.setting for each in ODDITIES} | DELAYS.keys() | ON_THEIR_OWN == Behaviour.model_fields.keys()
 
 
 @pytest.mark.parametrize(
@@ -160,3 +164,10 @@ async def test_a_delay_is_measured(reports, setting):
     assert report.outcome == "passed"
     assert report.having("contradicted") == {("rack00", "shows_at_once"), ("rack01", "free_at_once")}
     assert report.advised("READ_TIMEOUT_S" if measure == "read" else "DEVICE_TIMEOUT_S") >= 2.4 * seconds
+
+
+@pytest.mark.slow
+async def test_writes_that_queue_are_told_from_writes_that_overlap(reports):
+    report = await reports("queues")
+    said = [report.says(device, "serial_writes") for device in ("rack00", "compute", "rack01")]
+    assert said == ["serial", "serial", "overlapping"]

@@ -16,6 +16,7 @@ from fabricmgr.settings import PREFIX, Settings
 _CLAIMS: Mapping[DeviceKind, Mapping[str, str]] = {
     "rack": {
         "ready": "It answers, lets us in and is ready for writes",
+        "sound": "It reports itself healthy",
         "room": "It has room for a partition on each tray",
         "default_lends": "GPUs can leave the factory default partition and return to it",
         "default_deleted": "The factory default partition can be deleted",

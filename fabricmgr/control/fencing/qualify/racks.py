@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
+from fabricmgr.control.fencing.qualify import overlap
 from fabricmgr.control.fencing.qualify.bench import Bench, Stopped
 from fabricmgr.control.fencing.qualify.findings import answer_to, sentence
 from fabricmgr.control.fencing.qualify.inspection import Subject
@@ -18,6 +19,7 @@ from fabricmgr.models.site import Rack
 async def look(subject: Subject) -> None:
     """Judge what reads alone can show."""
     findings, survey = subject.findings, cast(RackSurvey, subject.survey)
+    findings.judge("sound", survey.health == "healthy", f"It is {survey.health}.")
     trays, most = len({(gpu.chassis, gpu.tray) for gpu in survey.gpus}), survey.max_partitions
     findings.judge("room", most >= trays, f"It takes {most} partitions, for {trays} trays.", f"It takes {most}.")
     if default := subject.default:
@@ -128,6 +130,7 @@ async def _conflicts(bench: Bench, partition: Partition, inside: Set[Member], el
         removed = await bench.provoke("remove", partition, elsewhere)
     findings.variants["add_member_again"] = answer_to("Adding a member again", added)
     findings.variants["remove_non_member"] = answer_to("Removing a GPU that is no member", removed)
+    await overlap.measure(bench, partition, inside)
 
     with findings.trying("exclusive"):
         refusal = await bench.provoke("add", partition, {min(elsewhere)})

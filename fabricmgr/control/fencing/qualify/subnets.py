@@ -6,6 +6,7 @@ from collections.abc import Set
 from dataclasses import replace
 from typing import cast
 
+from fabricmgr.control.fencing.qualify import overlap
 from fabricmgr.control.fencing.qualify.bench import Bench, patiently
 from fabricmgr.control.fencing.qualify.findings import answer_to, sentence
 from fabricmgr.control.fencing.qualify.inspection import Subject, invented_port
@@ -73,6 +74,7 @@ async def write(subject: Subject, bench: Bench, listener: Listener) -> None:
         removed = await bench.provoke("remove", pkey, rest)
     findings.variants["add_member_again"] = answer_to("Adding a member again", added)
     findings.variants["remove_non_member"] = answer_to("Removing a port that is no member", removed)
+    await overlap.measure(bench, pkey, first)
     refusal = await bench.provoke("add", pkey, {invented_port(bench.scope.members)})
     findings.variants["unknown_guid"] = answer_to("Adding a GUID that is not on the fabric", refusal)
 

@@ -90,7 +90,7 @@ class Comparison:
 
     def _judge_ours(self, fence: Fence, seen: Partition | None, owners: Owners) -> Iterator[Finding]:
         observed = seen.members if seen else frozenset()
-        if observed == fence.members and not (seen and seen.misflagged):
+        if observed == fence.members and not (seen and seen.misflagged) and not fence.unseen:
             return
         name = self.device.spell(fence.number)
 
@@ -98,6 +98,10 @@ class Comparison:
             tenants, members = {fence.owner, *others}, {"intended": fence.members, "observed": observed}
             return Finding.about(tenants, code, severity, self.device.name, detail, fence.number, **members)
 
+        if set(fence.unseen) - (observed ^ fence.members):
+            yield finding(
+                "write_unseen", "unverified", f"It accepted a change to the {name} that it does not list yet."
+            )
         if extra := observed - fence.tolerated:
             # The extra members' owners are told too, so this leaves out the number, which is not theirs to know.
             if fence.retired:
@@ -109,7 +113,7 @@ class Comparison:
             return  # it is on its way from one set of members to another
         if leftovers := observed - fence.members - extra:
             yield finding("leftover_member", "warning", f"The {name} still has {self._count(leftovers)} to let go.")
-        if seen is None:
+        if seen is None and fence.members:
             yield finding("partition_missing", "warning", f"The {name} is gone.")
         elif missing := fence.members - observed:
             yield finding("missing_member", "warning", f"The {name} lacks {self._count(missing)}.")

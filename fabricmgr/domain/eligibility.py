@@ -1,10 +1,12 @@
 """Whether a tenant may go from one set of GPUs to another, and what it should know if it does."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import combinations
 
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER, DeviceRecord, Gpu, Obstacle, TenantRecord, split_nodes
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, Obstacle, TenantRecord, split_nodes
 
 _OBSTACLES: dict[Obstacle, str] = {
     "foreign_partition": "is in an NVLink partition that is not ours",
@@ -93,8 +95,21 @@ def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -
                 raise Rejected("gpu_unavailable", f"Port {port.guid} of {gpu} is in another PKey. Take it out first.")
 
 
+def subnet_warnings(gpus: Iterable[Gpu], devices: Mapping[int, DeviceRecord]) -> Iterator[str]:
+    """A PKey on each subnet does not join nodes that are on different ones."""
+    subnets: dict[str, set[str]] = defaultdict(set)
+    for gpu in gpus:
+        subnets[gpu.node] |= {devices[port.subnet_id].name for port in gpu.ports if port.subnet_id}
+    nodes: dict[frozenset[str], list[str]] = defaultdict(list)
+    for node, names in subnets.items():
+        nodes[frozenset(names)].append(node)
+    if any(one and other and one.isdisjoint(other) for one, other in combinations(nodes, 2)):
+        places = "; ".join(f"{some(each, 3)} on {some(sorted(names))}" for names, each in nodes.items() if names)
+        yield f"Some nodes have no subnet in common, so InfiniBand does not join them: {places}."
+
+
 def controller_warnings(racks: Iterable[DeviceRecord]) -> Iterator[str]:
-    if unhealthy := [rack.name for rack in racks if rack.health in UNHEALTHY_CONTROLLER]:
+    if unhealthy := [rack.name for rack in racks if rack.unhealthy]:
         yield f"The controller of {some(unhealthy)} reports itself unhealthy, so the fence there cannot be verified."
 
 

@@ -8,7 +8,7 @@ FAMILIES = {
     "device": "health polled ready trusted unavailable",
     "drift": "controller_unhealthy default_pkey_unknown leftover_member missing_member no_master_sm partition_missing "
     "partitions_file_damaged partitions_file_invalid port_conflict port_table_differs port_unread standby_differs "
-    "unknown_sm witness_unreachable wrong_flags",
+    "unknown_sm witness_unreachable write_unseen wrong_flags",
     "gpu": "health replaced",
     "maintenance": "cordoned paused resumed uncordoned wiped",
     "operation": "rolled_back rolling_back started stuck succeeded",

@@ -158,6 +158,7 @@ class Fence:
     health: str = "healthy"
     error: str | None = None
     tenant_deleted: bool = False
+    unseen: Sequence[Member] = ()  # An accepted write has moved these in or out, and no reading has shown it.
     # It is created with these, and so is made again as it was by a rollback or a repair.
     by_uid: bool = False
     qos: Qos | None = None

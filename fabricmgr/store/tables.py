@@ -253,6 +253,7 @@ partitions = Table(
     Column("qos", JSONB),
     required("members", ARRAY(Text), "'{}'"),
     required("footprint", ARRAY(Text), "'{}'"),
+    required("unseen", ARRAY(Text), "'{}'"),
     reference("claim_id", "claims", "SET NULL", optional=True),
     Column("unsettled_until", Time),
     required("changed_at", Time, "clock_timestamp()"),

@@ -53,10 +53,11 @@ async def _guard(connection: Connection, handler: BaseRouteHandler) -> None:
 
 
 def _respond(request: Request[Any, Any, Any], error: Exception) -> Response[dict[str, str]]:
+    headers = getattr(error, "headers", None)
     if isinstance(error, NotFoundException):
         error = Fault(404, "NOT_FOUND", "fabricmgr does not serve this ONES route.")
     elif not isinstance(error, Fault):
         problem = problems.describe(request, error)
         error = Fault(problem.status, problem.code.upper(), problem.detail)
     body = {"status": "error", "error": error.code, "message": error.message}
-    return Response(body, status_code=error.status, headers=problems.HEADERS.get(error.status))
+    return Response(body, status_code=error.status, headers=headers or problems.HEADERS.get(error.status))

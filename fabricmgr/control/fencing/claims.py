@@ -1,5 +1,6 @@
 """The claim protocol, which operations, repairs and recovery all follow to write to a partition.
 
+take_turns  for an operation: first make sure that the devices can serve its writes in time
 take        in the planning transaction: claim the partitions, and record until when a write to them may land
 next_step   before each step: extend that time, and give the step its deadline
 converger   write and read back
@@ -7,11 +8,13 @@ close       in the transaction that records the outcome, which must not be recor
 """
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar, cast
 from uuid import uuid4
 
+from fabricmgr.control.fencing.admission import Busy, Turn
+from fabricmgr.control.fencing.calls import Calls
 from fabricmgr.control.fencing.connections import Connections
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.readers import Readers
@@ -20,7 +23,7 @@ from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.domain.devices import Member, Refused, Temporary
-from fabricmgr.domain.errors import Contended
+from fabricmgr.domain.errors import Contended, Later
 from fabricmgr.domain.inventory import DeviceRecord, Fence
 from fabricmgr.domain.witness import Mender
 from fabricmgr.models.tenants import Step
@@ -40,13 +43,32 @@ class Claim:
 
     def __init__(self, replica: Replica, connections: Connections) -> None:
         self.id = uuid4()
-        self._replica, self._connections, self._term = replica, connections, replica.lease.term
+        self._replica, self._connections, self.term = replica, connections, replica.lease.term
+        self.turns: dict[int, Turn] = {}
         self._taken_at: float | None = None  # until the first step has begun
+
+    def take_turns(self, device_ids: Collection[int]) -> bool:
+        """Take a turn to write on each of these devices, if all have room now."""
+        turns = self._connections.admission.take([each for each in device_ids if each not in self.turns])
+        self.turns |= {turn.device_id: turn for turn in turns or ()}
+        return turns is not None
+
+    async def wait_for_turns(self, devices: Mapping[int, DeviceRecord], until: float) -> None:
+        """Wait, outside any transaction, for those turns. Raises `Later` if they will not come in time."""
+        self.give_back_turns()
+        try:
+            self.turns = {turn.device_id: turn for turn in await self._connections.admission.wait(devices, until)}
+        except Busy as busy:
+            detail = f"{devices[busy.device_id].name} has more changes waiting than it can serve in time."
+            raise Later("device_unavailable", f"{detail} Nothing was tried; retry.", busy.retry_after_s) from None
+
+    def give_back_turns(self, keeping: Collection[int] = ()) -> None:
+        self._connections.admission.give_back([self.turns.pop(each) for each in self.turns.keys() - keeping])
 
     async def take(self, tx: Tx, fences: Collection[Fence]) -> None:
         """Claim partitions that nobody else has. The caller holds their tenants' locks, or the site's."""
         self._taken_at = time.monotonic()
-        if not (self._term.good and await replicas.open_claim(tx, self.id, self._term.id)):
+        if not (self.term.good and await replicas.open_claim(tx, self.id, self.term.id)):
             raise Contended("database_unavailable", "This server is renewing its lease. Retry shortly.")
         await partitions.claim(tx, self.id, fences, self._replica.settings.lands_in_s)
 
@@ -63,10 +85,8 @@ class Claim:
         return (taken_at or await self.persistently(extend)) + self._replica.settings.device_timeout_s
 
     def converger(self, device: DeviceRecord, fence: Fence) -> Converger:
-        device = self._replica.here(device)
-        return Converger(
-            self._replica.settings, self._connections, device, fence, self._term, self._store_as_found, self._withhold
-        )
+        calls = Calls(self._replica.settings, self._connections, self._replica.here(device), self)
+        return Converger(calls, fence, self._store_as_found, self._withhold)
 
     async def _withhold(self, ports: Collection[Member]) -> None:
         try:
@@ -113,6 +133,7 @@ class Fencing:
         try:
             yield claim
         finally:
+            claim.give_back_turns()
             self.replica.lease.claims.discard(claim.id)
 
     async def mend(self, subnet: DeviceRecord) -> None:

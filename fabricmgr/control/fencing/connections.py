@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import structlog
 
+from fabricmgr.control.fencing.admission import Admission
 from fabricmgr.control.fencing.drivers import DriverKind, driver_class
 from fabricmgr.control.replica.tasks import Tasks
 from fabricmgr.domain.devices import (
@@ -42,6 +43,7 @@ def connect(
     server_name: str | None = None,
     *,
     watched: int = 0,
+    write_timeout_s: float | None = None,
 ) -> Device:
     """A driver of the caller's own, to close when done."""
     try:
@@ -53,7 +55,7 @@ def connect(
         secrets.for_rack() if kind == "rack" else secrets.for_subnet(),
         server_name,
         read_timeout_s=read_timeout_s(settings),
-        write_timeout_s=settings.device_timeout_s,
+        write_timeout_s=write_timeout_s or settings.device_timeout_s,
         heartbeat_s=(settings.heartbeat_s or heartbeat_s(watched)) if kind == "rack" else settings.ufm_poll_s,
         warmup_s=settings.warmup_s,
     )
@@ -84,7 +86,7 @@ class _Contained:
 @dataclass(slots=True)
 class Connection:
     driver: Device
-    slots: asyncio.Semaphore  # bounds the calls in flight
+    reads: asyncio.Semaphore  # bounds the reads in flight for operations and repairs
     dialled: tuple[str | None, ...]
     witness: Device | None = None  # the driver of an agent beside it
     audits: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))  # any token can ask for one
@@ -97,6 +99,7 @@ class Connection:
 class Connections:
     def __init__(self, settings: Settings) -> None:
         self.watched = 0  # how many devices this replica reconciles
+        self.admission = Admission(settings.device_concurrency, settings.device_timeout_s)
         self._settings = settings
         self._connections: dict[int, Connection] = {}
         self._closing = Tasks()
@@ -107,7 +110,9 @@ class Connections:
         connection = self._connections.get(device.id)
         if connection is None or connection.dialled != (*dialled, device.witness):
             self.drop([device.id])
-            driver = connect(self._settings, device.kind, *dialled, watched=self.watched)
+            # `calls` ends each write, later than usual if it is queued behind all the others that we may have sent.
+            longest_s = (self._settings.device_concurrency + 1) * self._settings.device_timeout_s
+            driver = connect(self._settings, device.kind, *dialled, watched=self.watched, write_timeout_s=longest_s)
             slots = asyncio.Semaphore(self._settings.device_concurrency)
             witness = connect(self._settings, "witness", device.witness, device.credentials) if device.witness else None
             connection = self._connections[device.id] = Connection(driver, slots, (*dialled, device.witness), witness)

@@ -4,22 +4,21 @@ Adding, removing, rolling back and repairing are all this, with different target
 that isolation rests on: which of its writes may still land.
 """
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Set
-from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar, cast
 
 import structlog
 
-from fabricmgr.control.fencing.connections import Connections
+from fabricmgr.control.fencing.calls import Calls
 from fabricmgr.control.fencing.drivers import is_own_witness
-from fabricmgr.control.replica.lease import Term
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.domain.devices import (
     STARTING,
+    Cause,
     Device,
+    DeviceError,
     Listing,
     Member,
     OutcomeUnknown,
@@ -29,10 +28,9 @@ from fabricmgr.domain.devices import (
     Temporary,
     Unreachable,
 )
-from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.inventory import Fence
 from fabricmgr.domain.planner import Target, Write, diff
 from fabricmgr.domain.witness import Witness
-from fabricmgr.settings import Settings
 from fabricmgr.store.fencing.partitions import Outcome
 
 T = TypeVar("T")
@@ -42,24 +40,21 @@ log = structlog.get_logger()
 class Converger:
     def __init__(
         self,
-        settings: Settings,
-        connections: Connections,
-        device: DeviceRecord,
+        calls: Calls,
         fence: Fence,
-        term: Term,
         store_as_found: Callable[[Fence], Awaitable[None]],
         withhold: Callable[[Set[Member]], Awaitable[None]],
     ) -> None:
         """`fence` is the record from before the claim, with all that may be written among its possible members."""
-        self.device = device
+        self.device = calls.device
         self.fence = fence
         self.tried = False  # a write may have reached the device
         self.written: list[Write] = []
         self.extra_members: set[Member] = set()
-        self._settings, self._connections, self._term = settings, connections, term
+        self._calls, self._settings = calls, calls.settings
         self._store_as_found, self._withhold = store_as_found, withhold
         self._qos_sent = False  # since the last write of members
-        self._deadline = 0.0
+        self._moved_unseen = set(fence.unseen)  # out of what is committed, by accepted writes that no reading has shown
         self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
         self._unlisted_refused = False
         self._unseen_since = 0.0
@@ -73,21 +68,23 @@ class Converger:
 
         A write whose outcome is unknown ends the attempt, unless we `insist`, as on the way back to what is committed.
         """
-        self._deadline = deadline
         # Stop early enough that the last attempt fails for the device's reason and not for want of time.
-        last_start = deadline - min(1, self._settings.device_timeout_s / 5)
-        with structlog.contextvars.bound_contextvars(device=self.device.name, tenant=self.fence.tenant):
+        margin_s = min(1, self._settings.device_timeout_s / 5)
+        with (
+            structlog.contextvars.bound_contextvars(device=self.device.name, tenant=self.fence.tenant),
+            self._calls.step(deadline),
+        ):
             await retried(
-                lambda: self._attempt(target),
+                lambda: self._attempt(target, undoing=insist),
                 *((Temporary, OutcomeUnknown) if insist else (Temporary,)),
-                until=last_start,
+                until=lambda: self._calls.deadline - margin_s,
                 longest_wait_s=min(1, self._settings.device_timeout_s / 10),
                 give_up=give_up,
             )
 
     def expect_echo(self) -> None:
         """Tell the device's reconciler that its next event is likely to be about what was just written."""
-        self._connections[self.device].operated_at = time.monotonic()
+        self._calls.connection.operated_at = time.monotonic()
 
     def outcome(self, members: Set[Member], *, clean: bool, error: str | None = None) -> Outcome:
         """What to record, given the members that are now committed and whether the device was read back as that."""
@@ -98,16 +95,33 @@ class Converger:
         untouched = not self.tried and members == self.fence.members
         settled = latest is None and ((clean and (was_settled or self.fence.due)) or (untouched and was_settled))
         earlier = self.fence.unsettled_until
-        return Outcome(self.fence.id, self.device.id, members, clean, settled, earlier, lands_in_s, error)
+        return Outcome(
+            self.fence.id,
+            self.device.id,
+            members,
+            clean,
+            settled,
+            earlier,
+            lands_in_s,
+            error,
+            frozenset(() if clean else self._moved_unseen),
+        )
 
-    async def _attempt(self, target: Target) -> None:
+    async def _attempt(self, target: Target, *, undoing: bool) -> None:
         if self._unlisted_refused:
             target = replace(target, never_add=target.never_add | target.unlisted)
         listing, observed = await self._read()
         if self._unseen and time.monotonic() > self._unseen_since + self._settings.device_timeout_s / 2:
             self._may_land_until(self._unseen_deadline)  # write again; that settles nothing about the attempt before
             self._unseen.clear()
+        if undoing and self._moved_unseen and not self._unseen:
+            await self._undo_unseen(target, listing, observed)
+            listing, observed = await self._read()
         if not self._unseen and (writes := diff(target, observed, self._driver.removal_limit)):
+            # Closing a breach, and finishing or undoing what has begun, go before new work.
+            urgent = self.tried or self.fence.rollback_waits or writes[0].verb in ("remove", "delete")
+            if await self._calls.wait_for_turn(urgent=urgent):
+                return await self._attempt(target, undoing=undoing)
             if observed and self.fence.members and not self.tried:
                 await self._keep_as_found(observed)
             for write in writes:
@@ -121,7 +135,7 @@ class Converger:
                         raise Temporary(str(refusal)) from None
                     raise
             listing, observed = await self._read()
-        if self._unseen or diff(target, observed):
+        if self._unseen or (undoing and self._moved_unseen) or diff(target, observed):
             raise Temporary(f"it accepted a change to {self.device.spell(self.fence.number)} that does not show")
         if lacking := (target.members & target.must_return) - (observed.members if observed else frozenset()):
             raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
@@ -129,15 +143,33 @@ class Converger:
             await self._confirm_qos(observed)
         if is_own_witness(self.device.address):
             await self._withhold_unread(self.fence.possible_members - target.members)
+        return None
+
+    async def _undo_unseen(self, target: Target, listing: Listing, observed: Partition | None) -> None:
+        """Undo accepted writes that no reading has shown. A list that lacks them may only be lagging."""
+        fence = self.fence
+        self._moved_unseen -= target.never_add
+        if not observed and any(other.number == fence.number for other in listing.partitions):
+            self._moved_unseen.clear()  # The number is someone else's, and we must not write to it.
+        listed = observed or Partition(fence.number, fence.name, by_uid=fence.by_uid)
+        members = listed.members ^ self._moved_unseen
+        accepted = replace(listed, members=members) if members else None
+        for write in diff(target, accepted, self._driver.removal_limit):
+            if write.members.isdisjoint(self._moved_unseen):
+                continue
+            self._check_room(write, listing)
+            try:
+                await self._write(write, accepted)
+            except DeviceError as error:
+                if error.cause is not Cause.ALREADY_SO:
+                    raise
+                self._moved_unseen -= write.members
 
     async def _withhold_unread(self, left: Set[Member]) -> None:
         """A port that left while it was down still has the key. It must be withheld before it is free to be sold."""
         if not (left and self.tried):
             return
-        try:
-            reading = await self._call(lambda: cast(Witness, self._driver).tables(left))
-        except TimeoutError:
-            raise Unreachable("it did not answer in time") from None
+        reading = await self._calls.read(lambda: cast(Witness, self._driver).tables(left))
         if unread := left - reading.tables.keys():
             await self._withhold(unread)
 
@@ -155,17 +187,14 @@ class Converger:
         if not self._qos_sent:
             log.info("device write", verb="set_qos", partition=self.fence.number)
             try:
-                await self._call(lambda: cast(SetsQos, self._driver).set_qos(observed, wanted))
-            except (OutcomeUnknown, TimeoutError) as error:  # It moves no member, so repeating it is safe.
-                raise Temporary(f"its QoS could not be set: {str(error) or 'it did not answer in time'}") from None
+                await self._calls.write(lambda: cast(SetsQos, self._driver).set_qos(observed, wanted))
+            except OutcomeUnknown as error:  # It moves no member, so repeating it is safe.
+                raise Temporary(f"its QoS could not be set: {error}") from None
             self._qos_sent = True
         raise Temporary(f"{self.device.spell(self.fence.number)} reads back with {observed.qos}, and not {wanted}")
 
     async def _read(self) -> tuple[Listing, Partition | None]:
-        try:
-            listing = await self._call(lambda: self._driver.partitions(self.fence.number))
-        except TimeoutError:
-            raise Unreachable("it did not answer in time") from None
+        listing = await self._calls.read(lambda: self._driver.partitions(self.fence.number))
         if listing.domain_uuid != self.device.domain_uuid:
             raise Refused(f"the controller at its address serves another NVLink domain, {listing.domain_uuid}")
         may_exist = self.written or self._lost_deadline or self.fence.members or self.fence.unsettled_until
@@ -173,6 +202,7 @@ class Converger:
             raise Temporary(STARTING)
         observed = next(filter(self.fence.owns, listing.partitions), None)
         self._unseen = [write for write in self._unseen if not write.shows_in(observed)]
+        self._moved_unseen -= (observed.members if observed else frozenset()) ^ self.fence.members
         self.extra_members |= observed.members - self.fence.possible_members if observed else set()
         return listing, observed
 
@@ -188,14 +218,10 @@ class Converger:
                 raise Refused(f"{min(taken)} is in {self.device.spell(other.number)}")
 
     async def _write(self, write: Write, observed: Partition | None) -> None:
-        if self.device.paused is not None or self.device.mode != "manage":
-            raise Refused("writes to it are paused" if self.device.mode == "manage" else "it is view-only")
-        log.info("device write", verb=write.verb, partition=self.fence.number, members=len(write.members))
-        with suppress(TimeoutError):
-            return await self._call(lambda: self._send(write, observed))
-        raise OutcomeUnknown("it did not answer a write in time")
+        await self._calls.write(lambda: self._send(write, observed))
 
     async def _send(self, write: Write, observed: Partition | None) -> None:
+        log.info("device write", verb=write.verb, partition=self.fence.number, members=len(write.members))
         driver, fence, tried_before = self._driver, self.fence, self.tried
         self.tried, self._qos_sent = True, False
         if observed and not observed.members:  # A controller reports no kind for an empty partition.
@@ -214,22 +240,17 @@ class Converger:
         except (Refused, Temporary):
             raise
         except BaseException:  # no answer, a deadline, or a fault in the driver
-            self._may_land_until(self._deadline)
+            self._may_land_until(self._calls.deadline)
             raise
         self.written.append(write)
         self._unseen.append(write)
-        self._unseen_since, self._unseen_deadline = time.monotonic(), self._deadline
-
-    async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
-        async with asyncio.timeout(self._deadline - time.monotonic()), self._connections[self.device].slots:
-            self._term.check()
-            if time.monotonic() >= self._deadline:
-                raise Unreachable("the step ran out of time")
-            return await call()
+        away = write.members - fence.members if write.verb in ("create", "add") else write.members & fence.members
+        self._moved_unseen = self._moved_unseen - write.members | away
+        self._unseen_since, self._unseen_deadline = time.monotonic(), self._calls.deadline
 
     def _may_land_until(self, deadline: float) -> None:
         self._lost_deadline = max(deadline, self._lost_deadline or 0)
 
     @property
     def _driver(self) -> Device:
-        return self._connections[self.device].driver
+        return self._calls.connection.driver

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from fabricmgr.control.replica.retries import retried
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh, visible
 from fabricmgr.domain.errors import Contended
+from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.models.tenants import NodeGpus, Operation
 from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.operations.operations import Origin
@@ -34,13 +36,27 @@ class Options:
     if_match: str | None = None
 
 
+@dataclass
+class _NoRoom(Exception):
+    """A device is busy. The request waits with nothing reserved and no deadline running, and is then planned again."""
+
+    devices: Mapping[int, DeviceRecord]
+
+
 async def submit(fencing: Fencing, caller: Caller, change: Change, options: Options | None = None) -> Operation:
     """Run a change, whether or not anyone waits for it. Raises `Rejected` if nothing was tried."""
     options = options or Options()
+    served_by = time.monotonic() + fencing.settings.device_timeout_s
     with ExitStack() as claims:
 
         async def reserve() -> Saga | Operation:
-            return await _reserve(fencing.replica, caller, change, options, claims.enter_context(fencing.claim()))
+            claims.close()  # An attempt that was contended gives its turns back.
+            claim = claims.enter_context(fencing.claim())
+            while True:
+                try:
+                    return await _reserve(fencing.replica, caller, change, options, claim)
+                except _NoRoom as full:
+                    await claim.wait_for_turns(full.devices, served_by)
 
         reserved = await retried(reserve, Contended, until=time.monotonic() + _PATIENCE_S, longest_wait_s=0.25)
         if isinstance(reserved, Operation):
@@ -71,7 +87,9 @@ async def _reserve(
         tenant = visible(caller, change.tenant, found)
         check_fresh(options.if_match, tenant.etag, tenant.name)
         plan = await planning.plan(replica, tx, tenant, change, caller.name)
-        writes = bool(plan.targets.keys() - plan.deferred)
+        writes = {device_id: plan.devices[device_id] for device_id in plan.targets.keys() - plan.deferred}
+        if not (options.dry_run or claim.take_turns(writes)):
+            raise _NoRoom(writes)
         fences = await booking.book(tx, plan, claim if writes else None)
         operation = Operation(
             id=uuid4(),

@@ -12,7 +12,7 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
 from fabricmgr.domain.kinds import Membership
-from fabricmgr.domain.planner import desired, needs_pkey
+from fabricmgr.domain.planner import changed_partitions, needs_pkey
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx
@@ -65,12 +65,7 @@ async def plan(
 
     policy = change.patch.get("pkey_policy", tenant.pkey_policy) or site.pkey_policy
     fences = await partitions.of_tenant(tx, tenant.id)
-    members = desired(kept, policy)
-    targets = {
-        device_id: members.get(device_id, frozenset())
-        for device_id in sorted(members.keys() | fences.keys())
-        if members.get(device_id, frozenset()) != (fences[device_id].members if device_id in fences else frozenset())
-    }
+    targets = changed_partitions(kept, policy, fences)
     racks = {gpu.rack_id for gpu in (*joining, *leaving)}
     found = await devices.with_subnets(tx, racks | targets.keys())
     records = {device_id: replica.here(device) for device_id, device in found.items()}
@@ -102,6 +97,7 @@ async def plan(
         raise Contended("device_unavailable", f"{tenant.name}'s share of {some(repairing)} is being repaired. Retry.")
 
     warnings = [
+        *eligibility.subnet_warnings(kept if with_pkey and joining and len(subnets) > 1 else (), records),
         *eligibility.controller_warnings(records[rack] for rack in sorted({gpu.rack_id for gpu in joining})),
         *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & targets.keys())),
         *imex.warnings(before.values(), kept),

@@ -112,6 +112,8 @@ class Saga:
         ]
         if not changes or (self.operation.error and phase != "rollback"):
             return
+        # A device that has nothing to do yet must not wait, unused, for a slow one.
+        self._claim.give_back_turns(keeping=[change.converger.device.id for change in changes])
         try:
             deadline = await self._claim.next_step()
         except (Lapsed, DatabaseUnavailable):

@@ -172,7 +172,7 @@ class Reconciler:
                 unresolved.add(fence.id)
                 waits.append(_LOOK_AGAIN_S)
                 continue
-            drifted = bool(diff(Target(fence.members, never_add), seen))
+            drifted = bool(fence.unseen or diff(Target(fence.members, never_add), seen))
             if not (writable if drifted else fence.due or fence.rollback_waits or fence.error):
                 waits += [fence.settles_in_s] if fence.settles_in_s and not fence.due else []
                 continue

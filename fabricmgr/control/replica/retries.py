@@ -13,11 +13,11 @@ _FIRST_WAIT_S = 0.02
 async def retried(
     work: Callable[[], Awaitable[T]],
     *passing: type[Exception],
-    until: float,
+    until: float | Callable[[], float],
     longest_wait_s: float,
     give_up: Callable[[], bool] = lambda: False,
 ) -> T:
-    """No repeat starts after the moment `until`. The last failure is raised as it is."""
+    """Run `work` again after a passing failure, but not after the moment `until`."""
     # Nearly everything works at once, and setting tenacity up each time would be a tenth of an operation's CPU time.
     try:
         return await work()
@@ -32,6 +32,8 @@ async def retried(
     return await AsyncRetrying(
         retry=retry_if_exception_type(passing),
         wait=wait_random_exponential(_FIRST_WAIT_S, min=_FIRST_WAIT_S, max=longest_wait_s),
-        stop=lambda state: give_up() or time.monotonic() + state.upcoming_sleep > until,
+        stop=lambda state: (
+            give_up() or time.monotonic() + state.upcoming_sleep > (until() if callable(until) else until)
+        ),
         reraise=True,
     )(attempt)

@@ -20,6 +20,7 @@ _FENCE = """SELECT p.id, p.device_id, p.tenant_id, (SELECT name FROM tenants WHE
     EXISTS (SELECT FROM operations o WHERE o.tenant_id = p.tenant_id AND o.state IN ('rolling_back', 'stuck')
         AND p.id = ANY(o.waiting_on)) AS rollback_waits,
     CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error,
+    p.unseen,
     p.by_uid, p.qos"""
 
 
@@ -143,19 +144,22 @@ class Outcome:
     earlier: datetime | None  # its `unsettled_until` from before the claim
     lands_in_s: float | None = None  # for a write under this claim that went unanswered or unseen
     error: str | None = None
+    unseen: Set[Member] = frozenset()
 
 
 async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
     """Store each partition's committed members, and settle or retire it if no write can still land."""
     await tx.run(
         """UPDATE partitions p SET changed_at = clock_timestamp(), error = o.error, members = sorted.members,
+            unseen = o.unseen,
             verified_at = CASE WHEN o.clean THEN now() ELSE p.verified_at END,
             unsettled_until = CASE WHEN NOT o.settled
                 THEN coalesce(greatest(o.earlier, clock_timestamp() + make_interval(secs => o.lands_in_s)), now()) END,
             footprint = CASE WHEN o.settled AND o.members <> '{}' THEN sorted.members ELSE p.footprint END,
             retired_at = coalesce(p.retired_at, CASE WHEN o.settled AND o.members = '{}' THEN now() END)
         FROM jsonb_to_recordset(:outcomes)
-            o(id bigint, members text[], clean bool, settled bool, earlier timestamptz, lands_in_s float8, error text),
+            o(id bigint, members text[], clean bool, settled bool, earlier timestamptz, lands_in_s float8, error text,
+                unseen text[]),
             LATERAL (SELECT ARRAY(SELECT m FROM unnest(o.members) m ORDER BY m COLLATE "C")) sorted(members)
         WHERE p.id = o.id AND p.id = ANY(:ids)""",
         ids=[outcome.id for outcome in outcomes],

@@ -9,7 +9,7 @@ import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import allocation, placement, trouble, upkeep
+from benchmarks import allocation, placement, slow_devices, trouble, upkeep
 from benchmarks.fleet import Lab, progress
 from fabricmgr.store.cluster import Cluster
 
@@ -25,6 +25,7 @@ SECTIONS = {
         trouble.refusal,
         trouble.hanging,
         trouble.restart,
+        slow_devices.serial,
         upkeep.linear,
         allocation.history,
         allocation.giant,

@@ -107,6 +107,9 @@ class Nemesis:
         sim = self._sim
         return {
             "device: slow": self._behaves(self._device, write_latency_s=(0.1, 0)),
+            "device: slow and serial": self._behaves(
+                self._device, write_latency_s=(0.2, 0), serial_writes=(True, False)
+            ),
             "device: reads lag": self._behaves(self._device, read_lag_s=(0.15, 0)),
             "UFM: ignores a new PKey's QoS": self._behaves(_subnet, qos_on_add=("ignore", "honour")),
             "controller: frees GPUs late": self._behaves(self._rack, free_delay_s=(0.3, 0)),
@@ -131,8 +134,10 @@ class Nemesis:
         }
 
     def _behaves(self, choose, longest_s=1.5, **setting):
-        [(name, values)] = setting.items()
-        begin, end = (partial(self._sim.configure, **{name: value}) for value in values)
+        begin, end = (
+            partial(self._sim.configure, **dict(zip(setting, each, strict=True)))
+            for each in zip(*setting.values(), strict=True)
+        )
         return partial(self._for_a_while, choose, begin, end, longest_s=longest_s)
 
     async def _for_a_while(self, choose, begin, end, rng, longest_s=1.5):

@@ -31,7 +31,7 @@ def test_the_tour_passes_on_an_untidy_capture_and_its_smpquery_command_works(tmp
             table = subprocess.run(command, shell=True, capture_output=True, text=True, check=True).stdout
         finally:
             demo.terminate()
-    assert (said.count("✓"), said.count("✗"), demo.returncode) == (14, 0, 0)
+    assert (said.count("✓"), said.count("✗"), demo.returncode) == (17, 0, 0)
     assert "0x8101 0x7fff" in table
 
 

@@ -1,9 +1,11 @@
 """The tour on real OpenSM. After each step, smpquery reads every port, and each must hold exactly the right keys."""
 
 import shlex
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from rich.padding import Padding
 from rich.text import Text
@@ -48,8 +50,8 @@ class FabricTour:
         self._client.create_tenant("gold", description="Inference")
         output.say()
         self._expect("No port is in a tenant's PKey yet.")
-        self._narrator.play(self._span_racks, self._grow, self._fail_midway, self._shrink)
-        heading("Was anyone ever exposed?")
+        self._narrator.play(self._span_racks, self._grow, self._fail_midway, self._shrink, self._break_the_file)
+        heading("At the end")
         check("No write to a rack mixed two tenants.", not self._stage.sim("violations"))
         check("fabricmgr's own audit says: isolated.", self._client.audit().verdict == "isolated")
 
@@ -62,14 +64,14 @@ class FabricTour:
 
     def _span_racks(self) -> None:
         heading(
-            "1/4  Two tenants, each across two racks", "Between racks, traffic takes InfiniBand: each needs a PKey."
+            "1/5  Two tenants, each across two racks", "Between racks, traffic takes InfiniBand: each needs a PKey."
         )
         self._narrator.run("allocate", self._client.allocate, "blue", fold(self._blue))
         self._narrator.run("allocate", self._client.allocate, "gold", fold(self._gold))
         self._expect("Each tenant's ports hold its key, and no other port does.", blue=self._blue, gold=self._gold)
 
     def _grow(self) -> None:
-        heading("2/4  Blue grows", "It keeps its PKey, so that its running jobs are not cut.")
+        heading("2/5  Blue grows", "It keeps its PKey, so that its running jobs are not cut.")
         pkey = self._key("blue")
         self._narrator.run("allocate", self._client.allocate, "blue", fold(self._rest))
         self._expect("The new trays' ports have joined.", blue=self._blue + self._rest, gold=self._gold)
@@ -77,7 +79,7 @@ class FabricTour:
 
     def _fail_midway(self) -> None:
         heading(
-            "3/4  Gold swaps a tray, and a controller refuses",
+            "3/5  Gold swaps a tray, and a controller refuses",
             "The new tray joins, and we tell the rack to refuse the old one's removal. Half a swap must not remain.",
         )
         sim, rack, joining = self._stage.sim, self._racks[0], sorted(self._site.ports[self._spare])
@@ -104,12 +106,41 @@ class FabricTour:
         check("The racks are exactly as before.", sim("state", device=self._racks) == before)
 
     def _shrink(self) -> None:
-        heading("4/4  Blue shrinks, and then to one rack", "A port loses the key when its GPU leaves the tenant.")
+        heading("4/5  Blue shrinks, and then to one rack", "A port loses the key when its GPU leaves the tenant.")
         self._narrator.run("release", self._client.release, "blue", fold(self._rest))
         self._expect("The released trays' ports have left.", blue=self._blue, gold=self._gold)
         output.say()
         self._narrator.run("release", self._client.release, "blue", self._blue[1])
         self._expect("In one rack Blue needs no PKey, and its key is gone from every port.", gold=self._gold)
+
+    def _break_the_file(self) -> None:
+        heading(
+            "5/5  Someone breaks OpenSM's partitions file",
+            "One bad line makes OpenSM open the whole fabric. Our records stay right; only the tables can tell.",
+        )
+        sim, file = self._stage.sim, Path(self._fabric["partitions_file"])
+        sound = file.read_text()
+        ports = {"one": min(self._site.ports[self._blue[0]]), "other": min(self._site.ports[self._gold[0]])}
+        check("So far, the audit says: isolated.", self._client.audit().verdict == "isolated")
+        output.say()
+        output.say("An administrator adds a line with a stray semicolon.")
+        sim("write_partitions", text=";\n", append=True)
+        self._await_verdict("breached")
+        check("smpquery agrees: Blue's port can now reach Gold's.", sim("can_talk", **ports))
+        output.say()
+        output.say("The administrator removes that line, and spoils one of ours by accident.")
+        before, _, after = sound.partition(ports["other"])
+        sim("write_partitions", text=f"{before}; ;{after}")
+        until("our entries to be written again", lambda: file.read_text() == sound, *self._stage.programs)
+        until("the fabric to close", lambda: not sim("can_talk", **ports), *self._stage.programs)
+        self._await_verdict("isolated")
+        output.say()
+        self._expect("fabricmgr has written its entries again, and the fabric is closed.", gold=self._gold)
+
+    def _await_verdict(self, verdict: str) -> None:
+        started = time.monotonic()
+        until(f"the audit to say {verdict}", lambda: self._client.audit().verdict == verdict, *self._stage.programs)
+        output.say(f"After {time.monotonic() - started:.1f} s, fabricmgr's audit says: ", output.state(verdict))
 
     def _key(self, tenant: str) -> str:
         """Give the tenant's PKey as it stands in a full member's table."""

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from fabricmgr_adapters.simulator import Simulator
+from fabricmgr_adapters.simulator.fabric import CLOSED
+from tests.support.agent import TOKEN, guids, overwrite_table, start_agent
 from tests.support.api import eventually, ok, problem, until_passes
 from tests.support.command import finished
 
@@ -304,3 +306,37 @@ async def test_nothing_is_sold_under_an_agent_that_has_never_answered(sim, serve
     await until_obstacle(api, FREE, "port_unread")
     await sim.set_agent(up=True)
     await until_obstacle(api, FREE, None)
+
+
+async def under_agent(serve, agent, nodes=()):
+    """A server whose site is this agent's subnet, and these HGX nodes."""
+    api = await serve(agent_token=TOKEN)
+    racks = [{"name": "hgx", "mode": "manage", "nodes": nodes}] if nodes else []
+    site = {"subnets": [{"name": "compute", "url": f"opensm+{agent.url}", "mode": "manage"}], "racks": racks}
+    return await api.set_up(site)
+
+
+@pytest.mark.parametrize(("code", "advice"), [("unknown_sm", "--peer"), ("standby_differs", "Make them the same")])
+async def test_a_standby_that_would_apply_another_file_is_reported(serve, ib, code, advice):
+    standby = await asyncio.to_thread(ib.add_standby, f"{CLOSED}old=0x200 : ALL=full ;\n")
+    flags = ["--peer", (await asyncio.to_thread(start_agent, ib, sm=standby)).url] if code == "standby_differs" else []
+    api = await under_agent(serve, await asyncio.to_thread(start_agent, ib, *flags, sm=ib.sm))
+    assert advice in (await api.until_event(f"drift.{code}"))["detail"]
+    assert codes(await api.read("/audit"), "warning") == {code}
+    assert (await doctor(api, code))["status"] == "warning"
+
+
+async def test_a_free_ports_table_that_was_changed_behind_opensms_back_is_written_again(serve, ib):
+    (victim, *_) = ports = sorted(guids(ib, FREE))
+    agent = await asyncio.to_thread(start_agent, ib, sm=ib.sm)
+    api = await under_agent(serve, agent, [{"name": FREE, "hcas": [[each] for each in ports]}])
+    ok(await api.post("/pause", json={"reason": "so that the table can be seen"}))
+    await asyncio.to_thread(overwrite_table, ib, victim, [0xFFFF])
+    await until_obstacle(api, FREE, "port_table_differs")
+    metrics = (await api.get(f"{api.url}/metrics")).text
+    assert 'fabricmgr_ports_withheld{device="compute",reason="port_table_differs"} 1' in metrics
+    assert ib.table(victim) == [0xFFFF]
+    ok(await api.post("/resume", json={}))
+    await api.until_event("repair.tables")
+    await until_obstacle(api, FREE, None)
+    assert ib.table(victim) == [0x7FFF]

@@ -40,10 +40,12 @@ async def _read(replica: Replica) -> list[Metric]:
         holdings, health = await metrics.holdings(db), await metrics.gpu_health(db)
         unfinished, replicas = await metrics.unfinished(db), await metrics.replicas(db)
         delays_s = await cursors.delays_s(db, labels)
+        withheld = await metrics.ports_withheld(db)
     findings = (await audit.standing(replica)).findings
     return [
         *_devices(devices),
         *_gpus(holdings, health),
+        _gauge("ports_withheld", "Ports that their own PKey tables keep from being sold.", "device reason", withheld),
         *_history(totals),
         _gauge(
             "operations_unfinished",

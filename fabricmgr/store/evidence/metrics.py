@@ -98,3 +98,12 @@ async def unfinished(db: Queries) -> dict[str, int]:
 async def replicas(db: Queries) -> Sequence[bool]:
     """For each that is alive, whether it reconciles."""
     return await db.values("SELECT reconciles FROM replicas WHERE expires_at > now()")
+
+
+async def ports_withheld(db: Queries) -> dict[tuple[str, str], int]:
+    """By subnet and reason."""
+    rows = await db.rows(
+        """SELECT d.name, p.table_fault, count(*) FROM ports p JOIN devices d ON d.id = p.subnet_id
+        WHERE p.table_fault IS NOT NULL GROUP BY d.name, p.table_fault"""
+    )
+    return {(row["name"], row["table_fault"]): row["count"] for row in rows}

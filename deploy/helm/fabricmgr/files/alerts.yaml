@@ -39,6 +39,15 @@ groups:
         annotations:
           summary: "Isolation on {{ $labels.device }} cannot be verified ({{ $labels.code }})."
           runbook_url: docs/operate/runbook.md#a-tenant-is-unverified
+      - alert: FabricmgrTablesInDoubt
+        expr: |
+          max by (device, code) (fabricmgr_audit_findings{
+            severity="warning", code=~"port_table_differs|no_master_sm|unknown_sm|standby_differs"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The ports' tables on {{ $labels.device }} are wrong, or may become so ({{ $labels.code }})."
+          runbook_url: docs/operate/runbook.md#the-ports-tables-are-in-doubt
       - alert: FabricmgrRollbackWaiting
         expr: max(fabricmgr_operations_unfinished{state="rolling_back"}) > 0
         for: 15m

@@ -15,6 +15,7 @@ from litestar.params import QueryParameter
 from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller, Right
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected, some
 
 Connection: TypeAlias = ASGIConnection[Any, Any, Any, Any]
@@ -57,13 +58,13 @@ class Call(Request[Caller, None, State]):
         try:
             return json.loads(await self.body(), object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError) as error:
-            raise Rejected("invalid_request", f"The body is not JSON: {error}.") from None
+            raise Rejected("invalid_request", ForAnyone(f"The body is not JSON: {error}.")) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         twice = (ascii(name[:80]) for name, count in Counter(name for name, _ in pairs).items() if count > 1)
-        raise Rejected("invalid_request", f"The body gives the field {some(twice)} twice.")
+        raise Rejected("invalid_request", ForAnyone(f"The body gives the field {some(twice)} twice."))
     return fields
 
 
@@ -75,7 +76,7 @@ def address_of(connection: Connection) -> str:
 def bearer(connection: Connection) -> str:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
-        raise Rejected("unauthenticated", "Send a token, as `Authorization: Bearer TOKEN`.")
+        raise Rejected("unauthenticated", ForAnyone("Send a token, as `Authorization: Bearer TOKEN`."))
     return token.strip()
 
 
@@ -94,14 +95,16 @@ async def guard(
 
 def check_url(connection: Connection) -> None:
     if "\0" in connection.scope["path"] or b"%00" in connection.scope["query_string"]:
-        raise Rejected("invalid_request", "A URL cannot hold a NUL character.")
+        raise Rejected("invalid_request", ForAnyone("A URL cannot hold a NUL character."))
 
 
 def check_query(connection: Connection, handler: BaseRouteHandler) -> None:
     """A misspelt `dry_run` must not do the real thing."""
     if unknown := [name[:80] for name in connection.query_params if name not in _query_names(handler)]:
         known = some(sorted(_query_names(handler)), 20) or "none"
-        raise Rejected("invalid_request", f"Unknown query parameter {some(unknown)}. This route takes: {known}.")
+        raise Rejected(
+            "invalid_request", ForAnyone(f"Unknown query parameter {some(unknown)}. This route takes: {known}.")
+        )
 
 
 @cache

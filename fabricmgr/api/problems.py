@@ -8,6 +8,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 from pydantic import ValidationError
 
+from fabricmgr.domain.audience import refusal
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.models.base import explain
 from fabricmgr.models.problems import PROBLEM_JSON, Problem, device_failed
@@ -49,7 +50,7 @@ def _problem(code: str, detail: str) -> Problem:
 def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
     match error:
         case Rejected():
-            return _problem(error.code, error.detail)
+            return _problem(error.code, error.detail if _is_staff(request) else refusal(error.code, error.detail))
         case OperationFailed(operation=operation):
             return device_failed(operation)
         case ValidationException():
@@ -65,6 +66,12 @@ def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
     log.error("request failed", exc_info=error)
     request_id = structlog.contextvars.get_contextvars().get("request")
     return _problem("internal_error", f"The server failed. Its log has the cause, under request {request_id}.")
+
+
+def _is_staff(request: Request[Any, Any, Any]) -> bool:
+    """Someone who has not signed in is told no more than a tenant."""
+    caller = request.scope.get("user")
+    return caller is not None and caller.tenant_id is None
 
 
 def respond(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:

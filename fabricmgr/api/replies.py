@@ -4,7 +4,7 @@ from litestar import Response
 
 from fabricmgr.api.call import Call
 from fabricmgr.api.problems import OperationFailed
-from fabricmgr.control.operations import coordinator, tenancy
+from fabricmgr.control.operations import coordinator
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.models.tenants import Operation
@@ -16,7 +16,6 @@ async def run(request: Call, change: Change, options: Options) -> Response[Opera
 
 def answer(request: Call, operation: Operation) -> Response[Operation]:
     """200 means succeeded or planned, and nothing else."""
-    operation = tenancy.as_seen_by(request.caller, operation)
     if operation.state == "running":
         return Response(operation, status_code=202, headers={"Location": f"/api/v1/operations/{operation.id}"})
     if operation.state in ("succeeded", "planned"):

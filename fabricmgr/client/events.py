@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from datetime import datetime
 
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
@@ -22,12 +23,14 @@ class Events(Connection):
         device: str | None = None,
         type: str | None = None,
         severity: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tenant_id: int | None = None,
         page_size: int = 100,
     ) -> Iterator[Event]:
         """Newest first."""
-        return self._list(
-            Event, "/events/history", tenant=tenant, device=device, type=type, severity=severity, limit=page_size
-        )
+        filters = {"tenant": tenant, "tenant_id": tenant_id, "device": device, "type": type, "severity": severity}
+        return self._list(Event, "/events/history", **filters, since=since, until=until, limit=page_size)
 
     def follow_events(
         self,

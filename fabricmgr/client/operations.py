@@ -38,12 +38,12 @@ class Operations(Connection):
         node: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        tenant_id: int | None = None,
         page_size: int = 100,
     ) -> Iterator[Operation]:
         """Newest first."""
-        return self._list(
-            Operation, "/operations", tenant=tenant, state=state, node=node, since=since, until=until, limit=page_size
-        )
+        filters = {"tenant": tenant, "tenant_id": tenant_id, "state": state, "node": node}
+        return self._list(Operation, "/operations", **filters, since=since, until=until, limit=page_size)
 
     def operation(self, id: UUID | str) -> Operation:
         return self._get(Operation, route("operations", id))

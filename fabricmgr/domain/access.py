@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, TypeAlias
 
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 
 Role: TypeAlias = Literal["admin", "operator", "viewer", "tenant", "tenant_admin"]
@@ -34,7 +35,7 @@ class Caller:
     def require(self, right: Right) -> None:
         if not self.may(right):
             roles = " or ".join(", ".join(right.value).rsplit(", ", 1))
-            raise Rejected("forbidden", f"This needs the role {roles}; yours is {self.role}.")
+            raise Rejected("forbidden", ForAnyone(f"This needs the role {roles}; yours is {self.role}."))
 
     def sees(self, tenant_id: int) -> bool:
         return self.tenant_id in (None, tenant_id)

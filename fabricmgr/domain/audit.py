@@ -5,20 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
+from fabricmgr.domain import audience
 from fabricmgr.domain.devices import DefaultPKey, Member, Partition
 from fabricmgr.domain.inventory import DeviceRecord, Fence, TenantRef
 
 Severity: TypeAlias = Literal["breach", "unverified", "warning"]
 Verdict: TypeAlias = Literal["breached", "unverified", "isolated"]
 Owners: TypeAlias = Mapping[Member, TenantRef]
-
-# The details of these findings quote an error or a file, which can name anyone. A tenant is told this instead.
-_FOR_TENANTS = {
-    "unreadable": "It cannot be read.",
-    "witness_unreachable": "The ports' tables cannot be read.",
-    "partitions_file_damaged": "The subnet manager's settings are damaged, so the ports' tables may change.",
-    "partitions_file_invalid": "The subnet manager's settings have a mistake, so the ports' tables may change.",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +20,7 @@ class Finding:
     severity: Severity
     device: str
     tenants: tuple[str, ...]
-    detail: str  # names no tenant and no member; a tenant is shown `detail_for_tenants`
+    detail: str  # for operators; a tenant is shown `detail_for_tenants`
     partition: int | None = None
     intended: tuple[Member, ...] = ()
     observed: tuple[Member, ...] = ()
@@ -35,7 +28,7 @@ class Finding:
 
     @property
     def detail_for_tenants(self) -> str:
-        return _FOR_TENANTS.get(self.code, self.detail)
+        return audience.finding(self.code, self.severity)
 
     @classmethod
     def about(
@@ -103,7 +96,6 @@ class Comparison:
                 "write_unseen", "unverified", f"It accepted a change to the {name} that it does not list yet."
             )
         if extra := observed - fence.tolerated:
-            # The extra members' owners are told too, so this leaves out the number, which is not theirs to know.
             if fence.retired:
                 detail = f"A deleted {self.device.partitions.noun} is back, with {self._count(observed)}."
             else:

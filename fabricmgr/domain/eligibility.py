@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import combinations
 
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Obstacle, TenantRecord, split_nodes
@@ -71,8 +72,10 @@ def check_quota(tenant: TenantRecord, counted_before: int, after: int, unwiped: 
         waiting = f", with {unwiped} more that await a wipe," if unwiped else ""
         raise Rejected(
             "quota_exceeded",
-            f"{tenant.name} would have {after} GPUs{waiting} and its limit is {tenant.gpu_limit}. "
-            f"Ask for fewer, {'wait for the wipe, ' if unwiped else ''}or have the limit raised.",
+            ForAnyone(
+                f"{tenant.name} would have {after} GPUs{waiting} and its limit is {tenant.gpu_limit}. "
+                f"Ask for fewer, {'wait for the wipe, ' if unwiped else ''}or have the limit raised."
+            ),
         )
 
 
@@ -105,12 +108,14 @@ def subnet_warnings(gpus: Iterable[Gpu], devices: Mapping[int, DeviceRecord]) ->
         nodes[frozenset(names)].append(node)
     if any(one and other and one.isdisjoint(other) for one, other in combinations(nodes, 2)):
         places = "; ".join(f"{some(each, 3)} on {some(sorted(names))}" for names, each in nodes.items() if names)
-        yield f"Some nodes have no subnet in common, so InfiniBand does not join them: {places}."
+        yield ForAnyone(f"Some nodes have no subnet in common, so InfiniBand does not join them: {places}.")
 
 
 def controller_warnings(racks: Iterable[DeviceRecord]) -> Iterator[str]:
     if unhealthy := [rack.name for rack in racks if rack.unhealthy]:
-        yield f"The controller of {some(unhealthy)} reports itself unhealthy, so the fence there cannot be verified."
+        yield ForAnyone(
+            f"The controller of {some(unhealthy)} reports itself unhealthy, so the fence there cannot be verified."
+        )
 
 
 def warnings(
@@ -119,16 +124,20 @@ def warnings(
     """The limits of the fences, each where it applies."""
     if split := split_nodes(known, after):
         yield (
-            f"Split trays ({some(split)}): their hosts can be shared with other tenants, "
-            "and NVIDIA's Kubernetes driver rejects a split tray."
+            ForAnyone(
+                f"Split trays ({some(split)}): their hosts can be shared with other tenants, "
+                "and NVIDIA's Kubernetes driver rejects a split tray."
+            )
         )
     if joining and len({gpu.node for gpu in after}) > 1 and not with_pkey:
-        yield "A tenant within one rack has no InfiniBand of its own. Set its pkey_policy to always if it needs that."
+        yield ForAnyone(
+            "A tenant within one rack has no InfiniBand of its own. Set its pkey_policy to always if it needs that."
+        )
     if nameless := dict.fromkeys(gpu.node for gpu in joining if gpu.nameless):
-        yield f"The site document names no host for {some(nameless)}, so no topology file will list it."
+        yield ForAnyone(f"The site document names no host for {some(nameless)}, so no topology file will list it.")
     if pkey_changes:
-        yield "Ports follow UFM's record after the subnet manager's next sweep, which can take some seconds."
+        yield ForAnyone("Ports follow UFM's record after the subnet manager's next sweep, which can take some seconds.")
     if with_pkey and (down := [str(gpu) for gpu in joining if not all(port.up for port in gpu.ports)]):
-        yield f"InfiniBand ports are down on {some(down)}."
+        yield ForAnyone(f"InfiniBand ports are down on {some(down)}.")
     if joining and len(joining) == len(after):
-        yield "Ethernet is not fenced: isolate it by other means."
+        yield ForAnyone("Ethernet is not fenced: isolate it by other means.")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.inventory import Gpu
 from fabricmgr.domain.sorting import natural_order
@@ -40,7 +41,7 @@ def _moved(before: Sequence[str], after: Sequence[str]) -> list[str]:
 
 
 def _warning(moved: Iterable[str]) -> str:
-    return (
+    return ForAnyone(
         f"The IMEX node list moves {some(moved)} to another line, which is a node's identity there. Unless"
         " NVIDIA's DRA driver runs IMEX, stop it on every node of the partition before any starts with the new list."
     )

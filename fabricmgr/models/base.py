@@ -16,6 +16,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected, some
 
 T = TypeVar("T")
@@ -117,4 +118,4 @@ def validated(model: type[M], fields: object) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise Rejected("invalid_request", explain(error.errors())) from None
+        raise Rejected("invalid_request", ForAnyone(explain(error.errors()))) from None

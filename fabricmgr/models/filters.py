@@ -4,10 +4,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, TypeAlias
 
+from fabricmgr.domain.audience import ForAnyone
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.tenants import OperationState
 
 Severity: TypeAlias = Literal["info", "warning", "error"]
+
+
+def check_period(since: datetime | None, until: datetime | None) -> None:
+    """A period that runs backward must not pass for one in which nothing happened."""
+    if since and until and since > until:
+        raise Rejected("invalid_request", ForAnyone("`since` must come before `until`."))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +33,7 @@ class OperationFilters:
     node: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    tenant_id: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +42,9 @@ class EventFilters:
     device: str | None = None
     type: str | None = None  # or a family of types
     severity: Severity | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    tenant_id: int | None = None
+
+    def __post_init__(self) -> None:
+        check_period(self.since, self.until)

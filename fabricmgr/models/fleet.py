@@ -100,6 +100,7 @@ class Event(Output):
     severity: str
     detail: str
     tenant: str | None
+    tenant_id: int | None = Field(None, description="Tells apart tenants that had the same name.")
     device: str | None
     actor: str | None
     data: dict[str, Any]

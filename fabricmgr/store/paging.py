@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
 from fabricmgr.store.database import Row
@@ -25,7 +26,7 @@ class Paging:
     @property
     def position(self) -> int | None:
         if self.cursor is not None and not re.fullmatch("[0-9]{1,18}", self.cursor):
-            raise Rejected("invalid_request", "cursor: pass back the `next` of the page before, unchanged.")
+            raise Rejected("invalid_request", ForAnyone("cursor: pass back the `next` of the page before, unchanged."))
         return None if self.cursor is None else int(self.cursor)
 
     def page(self, rows: Sequence[Row], build: Callable[[Row], T], key: str) -> Page[T]:

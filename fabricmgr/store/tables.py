@@ -287,6 +287,7 @@ operations = Table(
     required("gpus_after", Integer),
     required("steps", JSONB),
     required("warnings", ARRAY(Text)),
+    required("for_tenants", JSONB, "'{}'"),  # the actor and the warnings that its tenant is told
     Column("error", JSONB),
     reference("claim_id", "claims", "SET NULL", optional=True),
     required("waiting_on", ARRAY(BigInteger), "'{}'"),
@@ -367,4 +368,28 @@ sessions = Table(
     Column("admin_seal", LargeBinary),
     required("expires_at", Time),
     index("sessions_expiry", "expires_at"),
+)
+
+access_log = Table(
+    "access_log",
+    metadata,
+    key(BigInteger),
+    required("at", Time),
+    Column("actor", Text),
+    Column("role", Text),
+    Column("tenant", Text),
+    Column("address", Text),
+    Column("user_agent", Text),
+    required("method", Text),
+    required("path", Text),
+    required("status", Integer),
+    Column("code", Text),
+    Column("request_id", Text, nullable=False, unique=True),
+    Column("action", Text),
+    required("source", Text),
+    Column("region", Text),
+    required("dry_run", Boolean),
+    required("count", Integer),
+    required("last_at", Time),
+    index("access_log_last_at", "last_at"),
 )

@@ -7,6 +7,7 @@ from litestar import Request, Response
 
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.ui import security
 from fabricmgr.ui.live import HELD
@@ -38,4 +39,4 @@ def not_found(connection: Request[Any, Any, Any], error: Exception) -> Response[
     request = cast(Call, connection)
     if f"{request.url.path}/".startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
         return problems.respond(request, error)
-    return respond(request, Rejected("not_found", "There is no page at this address."))
+    return respond(request, Rejected("not_found", ForAnyone("There is no page at this address.")))

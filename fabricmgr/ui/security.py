@@ -10,6 +10,7 @@ from litestar.handlers import BaseRouteHandler
 
 from fabricmgr.api.call import Call
 from fabricmgr.control.identity import sessions
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 
 COOKIE = "fabricmgr_session"
@@ -29,17 +30,19 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     request = cast(Call, connection)
     changing = request.method != "GET"
     if changing and not _from_here(request):
-        raise Rejected("forbidden", "This form was sent from another site.")
+        raise Rejected("forbidden", ForAnyone("This form was sent from another site."))
     if handler.opt.get("public"):
         return
     if not (secret := request.cookies.get(COOKIE)):
-        raise Rejected("unauthenticated", "Sign in first.")
+        raise Rejected("unauthenticated", ForAnyone("Sign in first."))
     request.scope["user"] = caller = await sessions.resume(request.plane.replica, secret)
     caller.require(handler.opt["right"])
     if changing:
         sent = str((await request.form()).get("csrf", ""))
         if not hmac.compare_digest(sent.encode(), csrf_token(request).encode()):
-            raise Rejected("forbidden", "This form belongs to another session. Reload the page and try again.")
+            raise Rejected(
+                "forbidden", ForAnyone("This form belongs to another session. Reload the page and try again.")
+            )
 
 
 def csrf_token(request: Call) -> str:

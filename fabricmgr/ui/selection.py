@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fabricmgr.client import InvalidInput, hostlist
 from fabricmgr.control.evidence import overview
 from fabricmgr.control.plane import Plane
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.tenants import Operation, Selector, Tenant
 
@@ -20,7 +21,7 @@ def parse(text: str) -> list[Selector]:
     try:
         return hostlist.selectors([text])
     except InvalidInput as error:
-        raise Rejected("invalid_request", str(error)) from None
+        raise Rejected("invalid_request", ForAnyone(str(error))) from None
 
 
 async def moved(plane: Plane, operation: Operation, tenant: Tenant | None = None) -> Moved:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from fabricmgr.api.call import OPEN, Call, Connection, needs
 from fabricmgr.api.ones.wire import Json, success
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 
 _CHECK_AGAIN_S = 3600
@@ -24,7 +25,7 @@ def token_of(connection: Connection) -> str:
     scheme, _, rest = (header := connection.headers.get("authorization", "")).partition(" ")
     if token := (rest if scheme.lower() == "bearer" else header).strip():
         return token
-    raise Rejected("unauthenticated", "Send a token in the Authorization header.")
+    raise Rejected("unauthenticated", ForAnyone("Send a token in the Authorization header."))
 
 
 async def _checked(request: Call, token: str) -> str:

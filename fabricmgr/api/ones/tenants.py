@@ -16,6 +16,7 @@ from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import validated
 from fabricmgr.models.tenants import Allocation, NewTenant, Operation, Selector
@@ -87,7 +88,7 @@ async def get_operation(request: Call, id: FromPath[UUID]) -> Json:
         return views.operation(plane, await tenancy.operation(plane.database, caller, id))
     found = await tenancy.page(plane.replica, replace(caller, tenant_id=id.int), Paging(1))
     if not found.items or not caller.sees(id.int):
-        raise Rejected("not_found", f"There is no operation {id}.")
+        raise Rejected("not_found", ForAnyone(f"There is no operation {id}."))
     tenant = found.items[0]
     creation = Operation(
         id=id,
@@ -117,7 +118,7 @@ def _is_async(request: Call) -> bool:
 async def _run(request: Call, change: Change) -> Response[Json]:
     key = request.headers.get("idempotency-key") or None
     if key and len(key) > 255:
-        raise Rejected("invalid_request", "An Idempotency-Key has at most 255 characters.")
+        raise Rejected("invalid_request", ForAnyone("An Idempotency-Key has at most 255 characters."))
     options = Options(wait=not _is_async(request), idempotency_key=key)
     operation = await coordinator.submit(request.plane.fencing, request.caller, change, options)
     if not options.wait or operation.state == "running":

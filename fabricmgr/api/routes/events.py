@@ -9,7 +9,7 @@ from litestar.params import FromQuery, HeaderParameter, QueryParameter
 from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.api.params import Paged
+from fabricmgr.api.params import Paged, TenantId, When, moment
 from fabricmgr.control.events import eventlog
 from fabricmgr.control.evidence import filters
 from fabricmgr.domain.access import Right
@@ -63,9 +63,11 @@ async def list_events(
     device: FromQuery[str | None] = None,
     type: Type = None,
     severity: FromQuery[Severity | None] = None,
+    since: When = None,
+    until: When = None,
+    tenant_id: TenantId = None,
 ) -> Page[Event]:
-    """Newest first."""
+    """Newest first. The period includes `since`, and not `until`."""
     await filters.check(request.plane.database, request.caller, tenant=tenant, device=device, event_type=type)
-    return await eventlog.page(
-        request.plane.database, request.caller, paging, EventFilters(tenant, device, type, severity)
-    )
+    wanted = EventFilters(tenant, device, type, severity, moment("since", since), moment("until", until), tenant_id)
+    return await eventlog.page(request.plane.database, request.caller, paging, wanted)

@@ -1,6 +1,5 @@
 """Isolation reports and usage."""
 
-from datetime import datetime
 from typing import Annotated
 
 from litestar import Response, get
@@ -8,14 +7,16 @@ from litestar.params import FromPath, QueryParameter
 
 from fabricmgr.api import printable
 from fabricmgr.api.call import Call, needs
-from fabricmgr.api.params import moment
+from fabricmgr.api.params import A_TIME, moment
 from fabricmgr.control.evidence import filters, isolation_report, usage
 from fabricmgr.domain.access import Right
 from fabricmgr.models.evidence import IsolationReport, Usage
 
 TAGS = ["evidence"]
-Since = Annotated[datetime | None, QueryParameter(description="Left out, the start of the month, in UTC.")]
-Until = Annotated[datetime | None, QueryParameter(description="Not included. Left out, now.")]
+Since = Annotated[
+    str | None, QueryParameter(schema_extra=A_TIME, description="Left out, the start of the month, in UTC.")
+]
+Until = Annotated[str | None, QueryParameter(schema_extra=A_TIME, description="Not included. Left out, now.")]
 Whose = Annotated[str | None, QueryParameter(description="Also finds deleted tenants of that name.")]
 
 
@@ -43,7 +44,7 @@ async def get_usage_csv(request: Call, since: Since = None, until: Until = None,
     return usage.as_csv(await _usage(request, since, until, tenant))
 
 
-async def _usage(request: Call, since: datetime | None, until: datetime | None, tenant: str | None) -> Usage:
+async def _usage(request: Call, since: str | None, until: str | None, tenant: str | None) -> Usage:
     await filters.check(request.plane.database, request.caller, tenant=tenant)
     return await usage.report(
         request.plane.database, request.caller, moment("since", since), moment("until", until), tenant

@@ -1,6 +1,5 @@
 """The record of operations."""
 
-from datetime import datetime
 from typing import Annotated
 from uuid import UUID
 
@@ -8,7 +7,7 @@ from litestar import get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.api.params import Paged, moment
+from fabricmgr.api.params import Paged, TenantId, When, moment
 from fabricmgr.control.evidence import filters
 from fabricmgr.control.operations import tenancy
 from fabricmgr.domain.access import Right
@@ -26,12 +25,13 @@ async def list_operations(
     tenant: FromQuery[str | None] = None,
     operation_state: Annotated[OperationState | None, QueryParameter(name="state")] = None,
     node: FromQuery[str | None] = None,
-    since: FromQuery[datetime | None] = None,
-    until: FromQuery[datetime | None] = None,
+    since: When = None,
+    until: When = None,
+    tenant_id: TenantId = None,
 ) -> Page[Operation]:
     """Newest first."""
     await filters.check(request.plane.database, request.caller, tenant=tenant, node=node)
-    wanted = OperationFilters(tenant, operation_state, node, moment("since", since), moment("until", until))
+    wanted = OperationFilters(tenant, operation_state, node, moment("since", since), moment("until", until), tenant_id)
     return await tenancy.history(request.plane.database, request.caller, paging, wanted)
 
 

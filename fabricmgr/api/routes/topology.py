@@ -15,6 +15,7 @@ from fabricmgr.control.evidence.topology import Document
 from fabricmgr.control.operations import placement
 from fabricmgr.control.site import cabling
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES
@@ -38,7 +39,9 @@ async def _rendering(
     node: Annotated[str | None, QueryParameter(description="For imex: the node that reads it.", max_length=253)] = None,
 ) -> Options:
     if block_sizes and not re.fullmatch(r" *[0-9]{1,9}( *, *[0-9]{1,9}){0,15} *", block_sizes):
-        raise Rejected("invalid_request", "block_sizes: give whole numbers with commas between them, such as 18,36.")
+        raise Rejected(
+            "invalid_request", ForAnyone("block_sizes: give whole numbers with commas between them, such as 18,36.")
+        )
     return Options(
         slurm_version, [int(size) for size in block_sizes.split(",")] if block_sizes else (), namespace, node
     )

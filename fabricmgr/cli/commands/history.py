@@ -7,7 +7,7 @@ from uuid import UUID
 from cyclopts import Parameter, validators
 
 from fabricmgr.cli import changes, output, times
-from fabricmgr.cli.app import FABRIC, TENANTS, Json, app
+from fabricmgr.cli.app import FABRIC, TENANTS, Failed, Json, app
 from fabricmgr.client import Client, ClientError
 from fabricmgr.models.filters import Severity
 from fabricmgr.models.fleet import Event
@@ -17,6 +17,7 @@ from fabricmgr.models.words import gpu_count, took
 _COUNT = Parameter(validator=validators.Number(gte=0, lt=2**62))
 Limit = Annotated[int, _COUNT, Parameter(help="How many of the latest to show.")]
 Time = Annotated[str | None, Parameter(help="A date, a time, or a span back from now such as 12h.")]
+TenantId = Annotated[int | None, Parameter(help="For a deleted tenant whose name another has taken.")]
 
 
 @app.command(group=TENANTS)
@@ -25,6 +26,7 @@ def operations(
     /,
     *,
     tenant: str | None = None,
+    tenant_id: TenantId = None,
     state: OperationState | None = None,
     node: str | None = None,
     since: Time = None,
@@ -38,7 +40,7 @@ def operations(
             _show_operation(client.operation(id), json)
             return
         matching = client.operations(
-            tenant=tenant, state=state, node=node, since=times.past(since), until=times.past(until)
+            tenant=tenant, tenant_id=tenant_id, state=state, node=node, since=times.past(since), until=times.past(until)
         )
         found = list(islice(matching, limit))
         more = next(matching, None)
@@ -63,15 +65,30 @@ def events(
     follow: Annotated[bool, Parameter(name=("--follow", "-f"), help="Keep printing, through any outage.")] = False,
     after: Annotated[int | None, _COUNT, Parameter(help="Everything after the event with this id.")] = None,
     tenant: str | None = None,
+    tenant_id: TenantId = None,
     device: str | None = None,
     type: Annotated[str | None, Parameter(help="A type, or a family of them such as `operation`.")] = None,
     severity: Severity | None = None,
-    limit: Limit = 50,
+    since: Time = None,
+    until: Time = None,
+    limit: Annotated[int | None, _COUNT, Parameter(help="How many of the latest: 50, or with --since all.")] = None,
     json: Annotated[Json, Parameter(help="Print JSON: a list, or with --follow an event to a line.")] = False,
 ) -> None:
     """Print the log of operations, drift, repairs and device state, oldest first."""
+    if follow and (until or tenant_id or (since and after is not None)):
+        raise Failed("--follow cannot go with --until or --tenant-id, nor with both --since and --after.")
+    if limit is None and not since:
+        limit = 50
     with Client() as client:
-        newest_first = client.events(tenant=tenant, device=device, type=type, severity=severity)
+        newest_first = client.events(
+            tenant=tenant,
+            tenant_id=tenant_id,
+            device=device,
+            type=type,
+            severity=severity,
+            since=times.past(since),
+            until=times.past(until),
+        )
         if after is None:
             # Following on from what was listed, rather than from now, leaves no gap between the two.
             latest = list(islice(client.events(page_size=1), 1)) if follow else []

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import EVENTS
 from fabricmgr.control.replica.tasks import nap
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import EventFilters
@@ -31,16 +32,14 @@ class Batch:
 class Gap(Rejected):
     def __init__(self, pruned: int) -> None:
         detail = f"Events up to {pruned} are past their retention. Read the state afresh, then resume from {pruned}."
-        super().__init__("stale", detail)
+        super().__init__("stale", ForAnyone(detail))
         self.pruned = pruned
 
 
 async def page(database: Database, caller: Caller, paging: Paging, filters: EventFilters) -> Page[Event]:
     """Newest first."""
     async with database.statements() as db:
-        found = await events.read(
-            db, paging.fetch, before=paging.position, tenant_id=caller.tenant_id, **asdict(filters)
-        )
+        found = await events.read(db, paging.fetch, filters, before=paging.position, seen_by=caller.tenant_id)
     shown = found[: paging.limit]
     return Page(items=shown, next=str(shown[-1].id) if len(found) > len(shown) else None)
 
@@ -56,7 +55,9 @@ async def check_resumable(database: Database, after: int) -> None:
     if after < pruned:
         raise Gap(pruned)
     if after > latest:
-        raise Rejected("stale", f"The log ends at {latest}, as after a restore. Read the state afresh, then go on.")
+        raise Rejected(
+            "stale", ForAnyone(f"The log ends at {latest}, as after a restore. Read the state afresh, then go on.")
+        )
 
 
 async def batches(
@@ -79,7 +80,7 @@ async def _next(database: Database, after: int, filters: EventFilters, tenant_id
     async with database.statements() as db:
         if (latest := await events.latest_position(db)) <= after:
             return Batch([], after)
-        found = await events.read(db, _BATCH, after=after, before=latest + 1, tenant_id=tenant_id, **asdict(filters))
+        found = await events.read(db, _BATCH, filters, after=after, before=latest + 1, seen_by=tenant_id)
         if after < (pruned := await events.pruned_through(db)):
             raise Gap(pruned)
     return Batch(found, found[-1].id if len(found) == _BATCH else latest)

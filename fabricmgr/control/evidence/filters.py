@@ -2,6 +2,7 @@
 
 from fabricmgr.domain import eventtypes
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.store.database import Database
 from fabricmgr.store.evidence import names
@@ -18,7 +19,7 @@ async def check(
 ) -> None:
     """What has left the site passes, for the sake of its history."""
     if event_type is not None and (why := eventtypes.why_unknown(event_type)):
-        raise Rejected("invalid_request", f"type: {why}")
+        raise Rejected("invalid_request", ForAnyone(f"type: {why}"))
     # A tenant's token must not learn which names exist.
     if caller.tenant or (tenant, device, node) == (None, None, None):
         return

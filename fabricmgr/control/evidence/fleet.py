@@ -5,6 +5,7 @@ from typing import TypeVar
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.models import tenant_view
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Device, Gpu, Rack, RackDetail, Subnet
@@ -44,6 +45,5 @@ async def gpus(database: Database, caller: Caller, paging: Paging, filters: GpuF
     async with database.statements() as db:
         found = await fleet.gpus(db, paging, filters, caller.tenant_id)
     if caller.tenant:
-        for gpu in found.items:
-            gpu.cordon = gpu.cordon and "cordoned"  # an operator's reason may name anyone
+        found.items = [tenant_view.gpu(each) for each in found.items]
     return found

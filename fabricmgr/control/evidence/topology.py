@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sorting import natural_order
@@ -47,12 +48,14 @@ async def render(
             try:
                 text = chosen.render(view, asked)
             except Unrenderable as error:
-                raise Rejected("no_topology", f"{error} {left_out(view)}" if view.nameless else str(error)) from None
+                raise Rejected(
+                    "no_topology", ForAnyone(f"{error} {left_out(view)}" if view.nameless else str(error))
+                ) from None
             return Document(text, chosen.media_type, chosen.file_name, chosen.warnings(view, asked))
 
         return await asyncio.to_thread(write)
     except BadOption as error:
-        raise Rejected("invalid_request", str(error)) from None
+        raise Rejected("invalid_request", ForAnyone(str(error))) from None
 
 
 def _view(name: str, rows: Sequence[topology.HostRecord], tiers: Sequence[int]) -> Topology:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sheets import write_sheet
 from fabricmgr.models.evidence import Usage
@@ -19,7 +20,7 @@ async def report(
 ) -> Usage:
     """From the start of `until`'s month unless told otherwise, and never beyond now."""
     if since and until and since >= until:
-        raise Rejected("invalid_request", "`since` must come before `until`.")
+        raise Rejected("invalid_request", ForAnyone("`since` must come before `until`."))
     now = datetime.now(UTC)
     until = min(until or now, now).astimezone(UTC)
     last_moment = until - datetime.resolution

@@ -12,6 +12,7 @@ from fabricmgr.control.identity import tokens
 from fabricmgr.control.identity.oidc import Provider
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 
 log = structlog.get_logger()
@@ -67,7 +68,9 @@ def _origin(address: str) -> str:
 
 
 def _too_many() -> Rejected:
-    return Rejected("rate_limited", "Too many sign-ins from your address have failed. Try again in a minute.")
+    return Rejected(
+        "rate_limited", ForAnyone("Too many sign-ins from your address have failed. Try again in a minute.")
+    )
 
 
 class Gate:

@@ -28,6 +28,7 @@ from pydantic import AfterValidator, BaseModel
 
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import TENANT_ROLES, Caller, Role
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.settings import protected_url, reveal, trusting
 from fabricmgr.store.operations import tenants
@@ -48,7 +49,7 @@ REFETCH_AFTER_S = 5.0  # so that made-up key ids cannot turn us against the prov
 class ProviderUnavailable(Rejected):
     def __init__(self) -> None:
         detail = "The identity provider cannot be used; the server's log says why. API tokens still work."
-        super().__init__("provider_unavailable", detail)
+        super().__init__("provider_unavailable", ForAnyone(detail))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,10 +123,12 @@ class Provider:
     async def exchange(self, flow: Flow, code: str, state: str) -> SignedIn:
         """`code` and `state` are what the provider sent the browser back with."""
         if not secrets.compare_digest(state.encode(errors="replace"), flow.state.encode(errors="replace")):
-            raise Rejected("unauthenticated", "This sign-in was not started in this browser. Start again.")
+            raise Rejected("unauthenticated", ForAnyone("This sign-in was not started in this browser. Start again."))
         claims = await self._verify(await self._redeem(flow, code), self._client_id)
         if claims.get("nonce") != flow.nonce or claims.get("azp", self._client_id) != self._client_id:
-            raise Rejected("unauthenticated", "The provider's answer belongs to another sign-in. Start again.")
+            raise Rejected(
+                "unauthenticated", ForAnyone("The provider's answer belongs to another sign-in. Start again.")
+            )
         return await self._identify(claims)
 
     async def _redeem(self, flow: Flow, code: str) -> str:
@@ -147,7 +150,9 @@ class Provider:
                 reply = await http.post(_offered(discovery.token_endpoint), data=form)
             if reply.is_client_error and (error := reply.json()["error"]):
                 if error == "invalid_grant":
-                    raise Rejected("unauthenticated", "This sign-in has expired or was used already. Start again.")
+                    raise Rejected(
+                        "unauthenticated", ForAnyone("This sign-in has expired or was used already. Start again.")
+                    )
                 raise ValueError(f"its token endpoint said {error!r:.80}")
             return str(reply.raise_for_status().json()["id_token"])
 
@@ -166,9 +171,11 @@ class Provider:
                 claims = jwt.decode(token, (await self._current(anew=True)).keys, registry=_SIGNATURES).claims
             expected.validate(claims)
         except JoseError as error:
-            raise Rejected("unauthenticated", f"This JWT is refused: {str(error).rstrip(': ')[:120]}.") from None
+            raise Rejected(
+                "unauthenticated", ForAnyone(f"This JWT is refused: {str(error).rstrip(': ')[:120]}.")
+            ) from None
         except (ValueError, TypeError):
-            raise Rejected("unauthenticated", "This JWT is malformed.") from None
+            raise Rejected("unauthenticated", ForAnyone("This JWT is malformed.")) from None
         return claims
 
     async def _current(self, *, anew: bool = False) -> _Published:
@@ -203,7 +210,9 @@ class Provider:
         if role in TENANT_ROLES:
             async with self._replica.database.statements() as db:
                 if (tenant := await tenants.find(db, tenant_name)) is None:
-                    raise Rejected("forbidden", f"Your group gives you the tenant {tenant_name}, which does not exist.")
+                    raise Rejected(
+                        "forbidden", ForAnyone(f"Your group gives you the tenant {tenant_name}, which does not exist.")
+                    )
             caller = Caller(caller.key, name, role, tenant.id, tenant.name)
         return SignedIn(caller, datetime.fromtimestamp(min(claims["exp"], 2**32), UTC))
 
@@ -212,10 +221,14 @@ class Provider:
         for role in _STRONGEST_FIRST:
             names = sorted({tenant.lower() for granted, _, tenant in grants if granted == role})
             if len(names) > 1:
-                raise Rejected("forbidden", f"Your groups name several tenants ({some(names)}). Use a token for each.")
+                raise Rejected(
+                    "forbidden", ForAnyone(f"Your groups name several tenants ({some(names)}). Use a token for each.")
+                )
             if names:
                 return role, names[0]
-        raise Rejected("forbidden", f"{name} is in no group that has a role here. Ask whoever runs this site.")
+        raise Rejected(
+            "forbidden", ForAnyone(f"{name} is in no group that has a role here. Ask whoever runs this site.")
+        )
 
 
 def _usable_keys(published: Mapping[str, Any]) -> KeySet:

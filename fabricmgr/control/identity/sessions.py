@@ -7,6 +7,7 @@ from datetime import datetime
 from fabricmgr.control.identity.tokens import ADMIN, digest
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.settings import Settings, reveal
 from fabricmgr.store.database import Database
@@ -30,7 +31,7 @@ async def resume(replica: Replica, secret: str) -> Caller:
     async with replica.database.statements() as db:
         if caller := await sessions.holder(db, digest(secret), _seal(replica.settings, secret)):
             return caller
-    raise Rejected("unauthenticated", "Your session has ended. Sign in again.")
+    raise Rejected("unauthenticated", ForAnyone("Your session has ended. Sign in again."))
 
 
 async def end(database: Database, secret: str) -> None:
@@ -47,7 +48,9 @@ async def redeem(replica: Replica, code: str) -> str:
     """Start a session from a link."""
     async with replica.database.statements() as db:
         if (taken := await sessions.take_link(db, digest(code), _seal(replica.settings, code))) is None:
-            raise Rejected("unauthenticated", "This link has been used or has expired. Sign in with a token.")
+            raise Rejected(
+                "unauthenticated", ForAnyone("This link has been used or has expired. Sign in with a token.")
+            )
     caller, expires_at = taken
     return await start(replica, caller, expires_at if by_sso(caller) else None)
 
@@ -60,7 +63,7 @@ async def _issue(
     async with replica.database.statements() as db:
         if await sessions.insert(db, kind, digest(secret), caller, seal, lifetime_s, until):
             return secret
-    raise Rejected("unauthenticated", "This token was revoked.")
+    raise Rejected("unauthenticated", ForAnyone("This token was revoked."))
 
 
 def _seal(settings: Settings, secret: str) -> bytes:

@@ -8,6 +8,7 @@ from pydantic import SecretStr
 
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Page
@@ -41,7 +42,7 @@ async def authenticate(replica: Replica, secret: str) -> Caller:
     async with replica.database.statements() as db:
         if caller := await tokens.caller(db, digest(secret)):
             return caller
-    raise Rejected("unauthenticated", "This token is not known, has expired or was revoked.")
+    raise Rejected("unauthenticated", ForAnyone("This token is not known, has expired or was revoked."))
 
 
 async def first_admin_token(replica: Replica) -> str | None:

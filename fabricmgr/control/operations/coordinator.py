@@ -20,6 +20,8 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh, visible
 from fabricmgr.domain.errors import Contended
 from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.models import tenant_view
+from fabricmgr.models.tenant_view import ForTenants, OperationRecord
 from fabricmgr.models.tenants import NodeGpus, Operation
 from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.operations.operations import Origin
@@ -60,10 +62,10 @@ async def submit(fencing: Fencing, caller: Caller, change: Change, options: Opti
 
         reserved = await retried(reserve, Contended, until=time.monotonic() + _PATIENCE_S, longest_wait_s=0.25)
         if isinstance(reserved, Operation):
-            return reserved
+            return tenant_view.operation(caller, reserved)
         accepted = None if options.wait else reserved.operation.model_copy(deep=True)
         running = fencing.replica.work.start(_run(reserved, claims.pop_all()))
-    return accepted or await asyncio.shield(running)
+    return tenant_view.operation(caller, accepted or await asyncio.shield(running))
 
 
 async def _run(saga: Saga, claim: ExitStack) -> Operation:
@@ -82,7 +84,8 @@ async def _reserve(
     origin = _origin(caller, change, options)
     async with replica.database.transaction(by_index=not change.needs_placement) as tx:
         found = await tenants.lock(tx, change.tenant)
-        if earlier := await idempotency.earlier_run(tx, origin, change):
+        # A person who signs in by OIDC keeps their keys when they move to another tenant.
+        if (earlier := await idempotency.earlier_run(tx, origin, change)) and caller.sees(earlier.tenant_id):
             return earlier
         tenant = visible(caller, change.tenant, found)
         check_fresh(options.if_match, tenant.etag, tenant.name)
@@ -91,7 +94,7 @@ async def _reserve(
         if not (options.dry_run or claim.take_turns(writes)):
             raise _NoRoom(writes)
         fences = await booking.book(tx, plan, claim if writes else None)
-        operation = Operation(
+        operation = OperationRecord(
             id=uuid4(),
             kind=change.kind,
             tenant=tenant.name,
@@ -103,6 +106,7 @@ async def _reserve(
             removed=NodeGpus.of(plan.leaving),
             steps=[],
             warnings=list(plan.warnings),
+            for_tenants=ForTenants.of(caller, plan.warnings),
         )
         saga = Saga(replica, plan, fences, operation, claim)
         if options.dry_run:  # it has passed every check that the real thing must pass, the database's own included

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from fabricmgr.control.operations.changes import Change
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.tenants import Operation, Selector
 from fabricmgr.store.database import Queries
@@ -22,7 +23,9 @@ async def earlier_run(db: Queries, origin: Origin, change: Change) -> Operation 
 
 
 def conflict() -> Rejected:
-    return Rejected("idempotency_conflict", "This Idempotency-Key was used for a different request. Use a new key.")
+    return Rejected(
+        "idempotency_conflict", ForAnyone("This Idempotency-Key was used for a different request. Use a new key.")
+    )
 
 
 def _as_first_released(change: Change) -> str:

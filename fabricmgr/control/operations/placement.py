@@ -1,6 +1,7 @@
 """Choose GPUs for a request that gives only a count, and say how much room is left."""
 
 from fabricmgr.domain import eligibility, placement
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Contended, Rejected
 from fabricmgr.domain.inventory import TenantRecord, by_node
 from fabricmgr.domain.placement import BadCount, NoCapacity, RackSpace
@@ -21,10 +22,10 @@ async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None = N
     try:
         shares = placement.choose_racks(racks, count, segment)
     except BadCount as error:
-        raise Rejected("invalid_request", str(error)) from None
+        raise Rejected("invalid_request", ForAnyone(str(error))) from None
     except NoCapacity as error:
         await _check_not_paused(tx)
-        raise Rejected("no_capacity", str(error)) from None
+        raise Rejected("no_capacity", ForAnyone(str(error))) from None
 
     trays = await space.trays(tx, shares, tenant.id)
     chosen: dict[str, list[int]] = {}
@@ -32,7 +33,7 @@ async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None = N
         for rack in (rack for rack in racks if rack.name in shares):
             chosen |= placement.choose_gpus(trays[rack.name], shares[rack.name], rack.tray_gpus)
     except NoCapacity as error:  # a request by name, or a fault, came between the count and the list
-        raise Contended("no_capacity", str(error)) from None
+        raise Contended("no_capacity", ForAnyone(str(error))) from None
     return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
 
 
@@ -44,7 +45,7 @@ async def shrink(tx: Tx, tenant: TenantRecord, count: int) -> list[Selector]:
     try:
         leaving = placement.choose_release(own, count, down)
     except BadCount as error:
-        raise Rejected("invalid_request", str(error)) from None
+        raise Rejected("invalid_request", ForAnyone(str(error))) from None
     return [Selector(node=node, indices=sorted(indices)) for node, indices in by_node(leaving).items()]
 
 

@@ -7,9 +7,11 @@ from fabricmgr.control.operations import changes, coordinator
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.checks import check_fresh, visible
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import TenantRecord
+from fabricmgr.models import tenant_view
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import OperationFilters
 from fabricmgr.models.tenants import NewTenant, Operation, Tenant, TenantPatch
@@ -18,8 +20,6 @@ from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.paging import Paging
-
-_HIDDEN = "The device reported an error. Your operator can see it."
 
 
 async def create(replica: Replica, caller: Caller, tenant: NewTenant) -> Tenant:
@@ -40,8 +40,7 @@ async def page(replica: Replica, caller: Caller, paging: Paging, name: str | Non
     async with replica.database.statements() as db:
         found = await tenants.page(db, paging, replica.settings.stale_after_s, tenant_id=caller.tenant_id, name=name)
     if caller.tenant:
-        for partition in (partition for tenant in found.items for partition in tenant.partitions):
-            partition.error = partition.error and _HIDDEN
+        found.items = [tenant_view.tenant(each) for each in found.items]
     return found
 
 
@@ -71,20 +70,11 @@ async def operation(database: Database, caller: Caller, operation_id: UUID) -> O
     async with database.statements() as db:
         found = await operations.get(db, operation_id)
     if found is None or not caller.sees(found.tenant_id):
-        raise Rejected("not_found", f"There is no operation {operation_id}.")
-    return as_seen_by(caller, found)
+        raise Rejected("not_found", ForAnyone(f"There is no operation {operation_id}."))
+    return tenant_view.operation(caller, found)
 
 
 async def history(database: Database, caller: Caller, paging: Paging, filters: OperationFilters) -> Page[Operation]:
     async with database.statements() as db:
         found = await operations.page(db, paging, filters, caller.tenant_id)
-    return Page(items=[as_seen_by(caller, each) for each in found.items], next=found.next)
-
-
-def as_seen_by(caller: Caller, operation: Operation) -> Operation:
-    """An operation as the caller may see it. A device's error can say anything, so a tenant is not shown it."""
-    if not caller.tenant or not operation.error:
-        return operation
-    steps = [step.model_copy(update={"error": step.error and _HIDDEN}) for step in operation.steps]
-    error = operation.error.model_copy(update={"detail": _HIDDEN} if operation.error.device else {})
-    return operation.model_copy(update={"steps": steps, "error": error})
+    return Page(items=[tenant_view.operation(caller, each) for each in found.items], next=found.next)

@@ -140,8 +140,7 @@ class Reporter:
                 )
                 breach = finding.severity == "breach"
                 event_type = f"{'breach' if breach else 'drift'}.{finding.code}"
-                detail = finding.detail_for_tenants if tenant_id else finding.detail
-                yield NewEvent(event_type, detail, "error" if breach else "warning", tenant_id, finding.device)
+                yield NewEvent(event_type, finding.detail, "error" if breach else "warning", tenant_id, finding.device)
 
     @asynccontextmanager
     async def _as_owner(self) -> AsyncIterator[tuple[Tx, devices.Stored]]:

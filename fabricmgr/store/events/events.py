@@ -1,17 +1,20 @@
 """The event log. An event is written in the transaction that makes it true."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from fabricmgr.domain.errors import some
-from fabricmgr.models.filters import Severity
+from fabricmgr.models import tenant_view
+from fabricmgr.models.filters import EventFilters, Severity
 from fabricmgr.models.fleet import Event
 from fabricmgr.models.maintenance import Uncordon
 from fabricmgr.models.tenants import Operation
-from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
+from fabricmgr.store.database import Queries, Tx, as_json, matching
+from fabricmgr.store.operations.tenants import LATEST_NAMED
 
-_EVENT = """SELECT position AS id, at, type, severity, detail, device, actor, data,
-    (SELECT name FROM tenants WHERE id = e.tenant_id) AS tenant FROM events e"""
+_COLUMNS = """position AS id, at, type, severity, detail, device, actor, data, tenant_id,
+    (SELECT name FROM tenants WHERE id = e.tenant_id) AS tenant"""
+_TOLD_ACTOR = "(SELECT for_tenants ->> 'actor' FROM operations WHERE id = CAST(e.data ->> 'operation' AS uuid))"
 APPEND = """INSERT INTO events (type, detail, severity, tenant_id, device, actor, data)
     SELECT * FROM jsonb_to_recordset(:events)
         e(type text, detail text, severity text, tenant_id int, device text, actor text, data jsonb)"""
@@ -19,7 +22,7 @@ APPEND = """INSERT INTO events (type, detail, severity, tenant_id, device, actor
 
 @dataclass(frozen=True, slots=True)
 class NewEvent:
-    """The tenant that an event is about gets to see it, so it must say nothing of any other."""
+    """An event in an operator's words. What its tenant is told of it is in `models/tenant_view.py`."""
 
     type: str
     detail: str
@@ -70,42 +73,35 @@ async def latest_position(db: Queries) -> int:
 async def read(
     db: Queries,
     limit: int,
+    filters: EventFilters,
     *,
     after: int | None = None,
     before: int | None = None,
-    tenant_id: int | None = None,
-    tenant: str | None = None,
-    device: str | None = None,
-    type: str | None = None,
-    severity: str | None = None,
+    seen_by: int | None = None,
 ) -> list[Event]:
-    """Oldest first when given `after`, else newest first. `type` also matches a family, such as `operation`."""
-    values = {
-        "after": after,
-        "before": before,
-        "tenant_id": tenant_id,
-        "tenant": tenant,
-        "device": device,
-        "type": type,
-        "severity": severity,
-    }
+    """Read events, oldest first when given `after` and else newest first. `seen_by` gives that tenant's copies."""
+    values = asdict(filters) | {"after": after, "before": before, "seen_by": seen_by}
     where = matching(
         {
             "after": "position > :after",
             "before": "position < :before",
+            "seen_by": "tenant_id = :seen_by AND (type = ANY(:told) OR split_part(type, '.', 1) = ANY(:findings))",
             "tenant_id": "tenant_id = :tenant_id",
-            "tenant": "tenant_id = ANY(ARRAY(SELECT id FROM tenants WHERE lower(name) = lower(:tenant)))",
+            "tenant": f"tenant_id = {LATEST_NAMED}",
             "device": "lower(device) = lower(:device)",
             "type": ":type IN (type, split_part(type, '.', 1))",
             "severity": "severity = :severity",
+            "since": "at >= :since",
+            "until": "at < :until",
         },
         **values,
     )
-    order = "DESC" if after is None else "ASC"
-    rows: Sequence[Row] = await db.rows(
-        f"{_EVENT} WHERE {where} ORDER BY position {order} LIMIT :limit", limit=limit, **values
-    )
-    return [Event(**row) for row in rows]
+    page = f"FROM events e WHERE {where} ORDER BY position {'DESC' if after is None else 'ASC'} LIMIT :limit"
+    if seen_by is None:
+        return await db.all(Event, f"SELECT {_COLUMNS} {page}", limit=limit, **values)
+    values |= {"told": list(tenant_view.EVENTS), "findings": tenant_view.FINDING_FAMILIES}
+    rows = await db.rows(f"SELECT {_COLUMNS}, {_TOLD_ACTOR} AS told_actor {page}", limit=limit, **values)
+    return [tenant_view.event(Event(**row), row["told_actor"]) for row in rows]
 
 
 async def pruned_through(db: Queries) -> int:

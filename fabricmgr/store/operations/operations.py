@@ -6,14 +6,17 @@ from uuid import UUID
 
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import OperationFilters
+from fabricmgr.models.tenant_view import ForTenants, OperationRecord
 from fabricmgr.models.tenants import Failure, Operation, Step
 from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.operations.tenants import LATEST_NAMED
 from fabricmgr.store.paging import Paging
 
 _COLUMNS = """o.id, o.position, o.kind, o.tenant_id, o.state, o.actor, o.created_at, o.ended_at, o.added, o.removed,
-    o.steps, o.warnings, o.error, o.fingerprint, (SELECT name FROM tenants WHERE id = o.tenant_id) AS tenant,
+    o.steps, o.warnings, o.error, o.for_tenants, o.fingerprint,
+    (SELECT name FROM tenants WHERE id = o.tenant_id) AS tenant,
     ARRAY(SELECT d.name FROM partitions p JOIN devices d ON d.id = p.device_id
         WHERE o.state IN ('rolling_back', 'stuck') AND p.id = ANY(o.waiting_on) ORDER BY d.name) AS waiting_for"""
 
@@ -28,7 +31,7 @@ class Origin:
 
 
 def _operation(row: Row) -> Operation:
-    return Operation(**row)
+    return OperationRecord(**row)
 
 
 async def insert(
@@ -38,12 +41,13 @@ async def insert(
     inserted = await db.run(
         f"""WITH logged AS ({events.APPEND})
         INSERT INTO operations (id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
-            warnings, nodes, gpus_after, claim_id, waiting_on, caller, idempotency_key, fingerprint)
+            warnings, for_tenants, nodes, gpus_after, claim_id, waiting_on, caller, idempotency_key, fingerprint)
         SELECT id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
-            warnings, :nodes, :gpus_after, :claim, :partitions, :caller, :idempotency_key, :fingerprint
+            warnings, :for_tenants, :nodes, :gpus_after, :claim, :partitions, :caller, :idempotency_key, :fingerprint
         FROM jsonb_populate_record(CAST(NULL AS operations), :operation)
         ON CONFLICT (caller, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING""",
         operation=as_json(operation),
+        for_tenants=as_json(ForTenants.within(operation)),
         events=as_json([events.about(operation)] if claim else []),
         nodes=[each.node.lower() for each in (*operation.added, *operation.removed)],
         gpus_after=gpus_after,
@@ -131,13 +135,14 @@ async def with_key(db: Queries, origin: Origin) -> tuple[Operation, str] | None:
     return (_operation(row), row["fingerprint"]) if row else None
 
 
-async def page(db: Queries, paging: Paging, filters: OperationFilters, tenant_id: int | None) -> Page[Operation]:
-    """Newest first. A name finds the operations of deleted tenants too."""
-    values = asdict(filters) | {"tenant_id": tenant_id, "cursor": paging.position}
+async def page(db: Queries, paging: Paging, filters: OperationFilters, seen_by: int | None) -> Page[Operation]:
+    """Newest first. A name finds a deleted tenant too, until another tenant takes it."""
+    values = asdict(filters) | {"seen_by": seen_by, "cursor": paging.position}
     where = matching(
         {
+            "seen_by": "tenant_id = :seen_by",
             "tenant_id": "tenant_id = :tenant_id",
-            "tenant": "tenant_id = ANY(ARRAY(SELECT id FROM tenants WHERE lower(name) = lower(:tenant)))",
+            "tenant": f"tenant_id = {LATEST_NAMED}",
             "state": "state = :state" + " AND state <> 'succeeded'" * (filters.state != "succeeded"),
             "node": "nodes @> ARRAY[lower(:node)]",
             "since": "created_at >= :since",

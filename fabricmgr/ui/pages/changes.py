@@ -12,6 +12,7 @@ from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.placement import MAX_SEGMENT
 from fabricmgr.models.base import Name, Text
@@ -91,7 +92,7 @@ async def run(request: Call) -> Response[str]:
 
 def _change(request: Call, wish: Wish) -> Change:
     if not wish.tenant or bool(wish.gpus) == bool(wish.count):
-        raise Rejected("invalid_request", "Choose a tenant, and either name the GPUs or give a count.")
+        raise Rejected("invalid_request", ForAnyone("Choose a tenant, and either name the GPUs or give a count."))
     named = selection.parse(wish.gpus) if wish.gpus else None
     asked = forms.checked(Allocation, gpus=named, count=wish.count, segment=wish.count and wish.segment)
     if wish.kind == "allocate":

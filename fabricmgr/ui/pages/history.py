@@ -6,7 +6,6 @@ from uuid import UUID
 
 from litestar import Response, get
 from litestar.params import FromPath
-from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control.events import eventlog
@@ -29,7 +28,7 @@ class OperationQuery(forms.Period):
     cursor: str | None = None
 
 
-class EventQuery(BaseModel):
+class EventQuery(forms.Period):
     tenant: Text | None = None
     device: Text | None = None
     type: Text | None = None
@@ -56,7 +55,7 @@ async def operation(request: Call, id: FromPath[UUID]) -> Response[str]:
 @get("/events", opt=needs(Right.READ_OWN))
 async def events(request: Call) -> Response[str]:
     asked = forms.query(request, EventQuery)
-    filters = EventFilters(asked.tenant, asked.device, asked.type, asked.severity)
+    filters = EventFilters(asked.tenant, asked.device, asked.type, asked.severity, *asked.moments())
     found = await eventlog.page(request.plane.database, request.caller, Paging(_ROWS, asked.cursor), filters)
     return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity))
 

@@ -10,6 +10,7 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.control.identity import sessions, tokens
 from fabricmgr.control.identity.oidc import Flow, Provider
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.ui import forms
 from fabricmgr.ui.render import go, html
@@ -82,11 +83,13 @@ async def return_from_provider(request: Call) -> Response[str]:
     try:
         kept = Departure.model_validate_json(bytes.fromhex(request.cookies.get(_FLOW_COOKIE, "")))
     except ValueError:
-        return _page(request, answer, Rejected("unauthenticated", "This sign-in took too long. Start again."))
+        return _page(
+            request, answer, Rejected("unauthenticated", ForAnyone("This sign-in took too long. Start again."))
+        )
     asked = SignIn(next=kept.next)
     try:
         if not answer.code:
-            raise Rejected("unauthenticated", "The identity provider declined the sign-in.")
+            raise Rejected("unauthenticated", ForAnyone("The identity provider declined the sign-in."))
         request.gate.throttle.check(request.address)
         with request.gate.throttle.attempt(request.address):
             signed_in = await _provider(request).exchange(kept.flow, answer.code, answer.state)
@@ -108,7 +111,7 @@ async def sign_out(request: Call) -> Response[str]:
 
 def _provider(request: Call) -> Provider:
     if request.gate.oidc is None:
-        raise Rejected("not_found", "Single sign-on is not set up on this server. Sign in with a token.")
+        raise Rejected("not_found", ForAnyone("Single sign-on is not set up on this server. Sign in with a token."))
     return request.gate.oidc
 
 
@@ -119,6 +122,7 @@ def _welcome(request: Call, secret: str, path: str) -> Response[str]:
 
 
 def _page(request: Call, asked: SignIn, error: Rejected | None = None) -> Response[str]:
-    reply = html(request, "signin.html", next=asked.next, error=error and error.detail, sso=bool(request.gate.oidc))
-    reply.status_code = problems.describe(request, error).status if error else 200
+    problem = problems.describe(request, error) if error else None
+    reply = html(request, "signin.html", next=asked.next, error=problem and problem.detail, sso=bool(request.gate.oidc))
+    reply.status_code = problem.status if problem else 200
     return reply

@@ -1,0 +1,131 @@
+"""A tenant's copy of what the API returns.
+
+Each copy is built from the fields that are named here, so a field or an event that is added later reaches no tenant
+until someone decides that it should. It is built as it is read, which makes the records of older releases safe too.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, Field
+
+from fabricmgr.domain import audience
+from fabricmgr.domain.access import Caller
+from fabricmgr.domain.errors import some
+from fabricmgr.models.fleet import Event, Gpu
+from fabricmgr.models.tenants import Failure, Operation, Step, Tenant, TenantPartition
+
+M = TypeVar("M", bound=BaseModel)
+OPERATOR = "operator"
+
+
+class ForTenants(BaseModel):
+    """What an operation tells its tenant, in place of its own actor and warnings."""
+
+    actor: str = OPERATOR
+    warnings: list[str] = []
+
+    @classmethod
+    def of(cls, caller: Caller, warnings: list[str]) -> "ForTenants":
+        shown = [each for each in warnings if isinstance(each, audience.ForAnyone)]
+        return cls(actor=caller.name if caller.tenant else OPERATOR, warnings=shown)
+
+    @classmethod
+    def within(cls, operation: Operation) -> "ForTenants":
+        return operation.for_tenants if isinstance(operation, OperationRecord) else cls()
+
+
+class OperationRecord(Operation):
+    """An operation as the server keeps it."""
+
+    for_tenants: ForTenants = Field(ForTenants(), exclude=True)
+
+
+class Told(NamedTuple):
+    words: str  # a template, which can use `tenant`, `device` and the keys below
+    keys: str = ""  # of the event's data, which the tenant gets too
+
+
+_OPERATION = "operation kind added removed duration_s"
+FINDING_FAMILIES = ("breach", "drift")
+EVENTS = {
+    "operation.started": Told("{kind} for {tenant}: started.", _OPERATION),
+    "operation.succeeded": Told("{kind} for {tenant}: succeeded.", _OPERATION),
+    "operation.rolling_back": Told("{kind} for {tenant}: rolling back.", _OPERATION),
+    "operation.rolled_back": Told("{kind} for {tenant}: rolled back.", _OPERATION),
+    "operation.stuck": Told("{kind} for {tenant}: stuck.", _OPERATION),
+    "tenant.created": Told("{tenant} was created."),
+    "tenant.updated": Told("{tenant}'s record changed."),
+    "tenant.deleted": Told("{tenant} was deleted."),
+    "gpu.health": Told("{node}:{indices}: {now}.", "node indices now"),
+    "gpu.replaced": Told("{node}:{indices}: replaced.", "node indices now"),
+    "port.down": Told("{node}: {guids} down.", "node guids"),
+    "port.up": Told("{node}: {guids} up again.", "node guids"),
+    "partition.health": Told("The health of {tenant}'s partition on {device} changed."),
+    "repair.done": Told("{tenant}'s partition on {device} was repaired.", "writes duration_s"),
+    "recovery.decided": Told("{tenant}'s record and the fabric were brought into line after a restore."),
+}
+_SPELT: dict[str, Callable[[Any], str]] = {
+    "kind": str.capitalize,
+    "now": lambda health: health.replace("_", " "),
+    "indices": lambda indices: ",".join(map(str, indices)),
+    "guids": some,
+}
+
+
+def only(whole: BaseModel, kind: type[M], fields: str, /, **others: object) -> M:
+    """Copy the fields that are named, and take `others` as given. The rest get their defaults."""
+    return kind.model_validate({name: getattr(whole, name) for name in fields.split()} | others)
+
+
+def tenant(whole: Tenant) -> Tenant:
+    fields = "id name description labels pkey_policy gpu_limit gpu_count gpus racks pkey created_at updated_at etag"
+    return only(whole, Tenant, fields, partitions=[_partition(each) for each in whole.partitions])
+
+
+def _partition(whole: TenantPartition) -> TenantPartition:
+    fields = "device kind id name size state health verified_at unsettled_until"
+    return only(whole, TenantPartition, fields, error=whole.error and audience.DEVICE_ERROR)
+
+
+def gpu(whole: Gpu) -> Gpu:
+    fields = "node index rack uid location hcas ports_down healthy health tenant state awaiting_wipe"
+    return only(whole, Gpu, fields, held_for=None, cordon=whole.cordon and "cordoned")
+
+
+def operation(caller: Caller, whole: Operation) -> Operation:
+    """The operation as the caller may see it, which for anyone but a tenant is whole."""
+    if not caller.tenant:
+        return whole
+    told = ForTenants.within(whole)
+    return only(
+        whole,
+        Operation,
+        "id kind tenant tenant_id state created_at ended_at added removed waiting_for",
+        actor=told.actor,
+        warnings=told.warnings,
+        steps=[_step(each) for each in whole.steps],
+        error=whole.error and _failure(whole.error),
+    )
+
+
+def _step(whole: Step) -> Step:
+    fields = "device kind phase partition effect members state started_at ended_at duration_ms"
+    return only(whole, Step, fields, error=whole.error and audience.DEVICE_ERROR)
+
+
+def _failure(whole: Failure) -> Failure:
+    detail = "It was interrupted. Ask again." if whole.code == "interrupted" else audience.DEVICE_ERROR
+    return only(whole, Failure, "code device", detail=detail)
+
+
+def event(whole: Event, actor: str | None) -> Event:
+    """Takes an event of a type in `EVENTS` or `FINDING_FAMILIES`, and the actor that its operation tells of."""
+    family, _, code = whole.type.partition(".")
+    told = Told(audience.finding(code, family), "operation") if family in FINDING_FAMILIES else EVENTS[whole.type]
+    data = {key: whole.data[key] for key in told.keys.split() if key in whole.data}
+    spelt = {key: _SPELT.get(key, str)(value) for key, value in data.items()}
+    detail = told.words.format_map(defaultdict(str, spelt, tenant=whole.tenant or "", device=whole.device or ""))
+    fields = "id at type severity tenant tenant_id device"
+    return only(whole, Event, fields, detail=detail, actor=whole.actor and actor, data=data)

@@ -34,6 +34,7 @@ class OperationFilters:
     since: datetime | None = None
     until: datetime | None = None
     tenant_id: int | None = None
+    namesakes: bool = False  # whether `tenant` also finds earlier tenants of that name
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,7 @@ class EventFilters:
     since: datetime | None = None
     until: datetime | None = None
     tenant_id: int | None = None
+    namesakes: bool = False  # whether `tenant` also finds earlier tenants of that name
 
     def __post_init__(self) -> None:
         check_period(self.since, self.until)

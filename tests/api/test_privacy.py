@@ -209,12 +209,13 @@ async def test_each_field_is_shown_to_a_tenant_or_withheld_by_choice(api):
 async def test_a_new_tenant_inherits_nothing_with_a_name(api):
     old = ok(await api.allocate("blue", "r02-n07"))
     ok(await api.delete("/tenants/blue", params={"force": True}))
-    assert len(await api.items("/operations", tenant="blue")) == 2  # until the name is taken
     ok(await api.post("/tenants", json={"name": "Blue"}))
     new = ok(await api.allocate("Blue", "r00-n01"))
 
-    assert [each["id"] for each in await api.items("/operations", tenant="blue")] == [new["id"]]
-    assert {each["tenant_id"] for each in await api.items("/events/history", tenant="blue")} == {new["tenant_id"]}
+    for path in ("/operations", "/events/history"):
+        both = {old["tenant_id"], new["tenant_id"]}
+        assert {each["tenant_id"] for each in await api.items(path, tenant="blue")} == both
+        assert {each["tenant_id"] for each in await api.items(path, tenant_id=new["tenant_id"])} == {new["tenant_id"]}
     assert (await api.items("/operations", tenant_id=old["tenant_id"]))[-1]["id"] == old["id"]
     assert (await api.items("/events/history", tenant_id=old["tenant_id"]))[0]["type"] == "tenant.deleted"
 
@@ -224,6 +225,7 @@ async def test_a_new_tenant_inherits_nothing_with_a_name(api):
         await snoop.walk()
         for path in ("/operations", "/events/history"):
             snoop.keep(await blue.get(path, params={"tenant_id": old["tenant_id"]}))
+            snoop.keep(await blue.get(path, params={"tenant": "blue"}))
         assert snoop.leaks([old["id"], "r02-n07", "was deleted", '"deleted":true']) == set()
         problem(await blue.get(f"/operations/{old['id']}"), 404, "not_found")
 

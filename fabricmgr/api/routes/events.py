@@ -34,7 +34,7 @@ async def stream_events(
 
     412 says that the log cannot be resumed from there with none lost.
     """
-    plane, wanted = request.plane, EventFilters(tenant, device, type, severity)
+    plane, wanted = request.plane, EventFilters(tenant, device, type, severity, namesakes=True)
     await filters.check(plane.database, request.caller, tenant=tenant, device=device, event_type=type)
     after = await eventlog.position(plane.database) if last_event_id is None else last_event_id
     await eventlog.check_resumable(plane.database, after)
@@ -69,5 +69,6 @@ async def list_events(
 ) -> Page[Event]:
     """Newest first. The period includes `since`, and not `until`."""
     await filters.check(request.plane.database, request.caller, tenant=tenant, device=device, event_type=type)
-    wanted = EventFilters(tenant, device, type, severity, moment("since", since), moment("until", until), tenant_id)
+    period = moment("since", since), moment("until", until)
+    wanted = EventFilters(tenant, device, type, severity, *period, tenant_id, namesakes=True)
     return await eventlog.page(request.plane.database, request.caller, paging, wanted)

@@ -29,9 +29,10 @@ async def list_operations(
     until: When = None,
     tenant_id: TenantId = None,
 ) -> Page[Operation]:
-    """Newest first."""
+    """Newest first. For an operator, `tenant` finds every tenant that has had the name, and `tenant_id` one."""
     await filters.check(request.plane.database, request.caller, tenant=tenant, node=node)
-    wanted = OperationFilters(tenant, operation_state, node, moment("since", since), moment("until", until), tenant_id)
+    period = moment("since", since), moment("until", until)
+    wanted = OperationFilters(tenant, operation_state, node, *period, tenant_id, namesakes=True)
     return await tenancy.history(request.plane.database, request.caller, paging, wanted)
 
 

@@ -10,7 +10,7 @@ from fabricmgr.models.fleet import Event
 from fabricmgr.models.maintenance import Uncordon
 from fabricmgr.models.tenants import Operation
 from fabricmgr.store.database import Queries, Tx, as_json, matching
-from fabricmgr.store.operations.tenants import LATEST_NAMED
+from fabricmgr.store.operations.tenants import EVER_NAMED, LATEST_NAMED
 
 _COLUMNS = """position AS id, at, type, severity, detail, device, actor, data, tenant_id,
     (SELECT name FROM tenants WHERE id = e.tenant_id) AS tenant"""
@@ -87,7 +87,7 @@ async def read(
             "before": "position < :before",
             "seen_by": "tenant_id = :seen_by AND (type = ANY(:told) OR split_part(type, '.', 1) = ANY(:findings))",
             "tenant_id": "tenant_id = :tenant_id",
-            "tenant": f"tenant_id = {LATEST_NAMED}",
+            "tenant": f"tenant_id = {EVER_NAMED if filters.namesakes else LATEST_NAMED}",
             "device": "lower(device) = lower(:device)",
             "type": ":type IN (type, split_part(type, '.', 1))",
             "severity": "severity = :severity",

@@ -11,7 +11,7 @@ from fabricmgr.models.tenants import Failure, Operation, Step
 from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.operations.tenants import LATEST_NAMED
+from fabricmgr.store.operations.tenants import EVER_NAMED, LATEST_NAMED
 from fabricmgr.store.paging import Paging
 
 _COLUMNS = """o.id, o.position, o.kind, o.tenant_id, o.state, o.actor, o.created_at, o.ended_at, o.added, o.removed,
@@ -136,13 +136,13 @@ async def with_key(db: Queries, origin: Origin) -> tuple[Operation, str] | None:
 
 
 async def page(db: Queries, paging: Paging, filters: OperationFilters, seen_by: int | None) -> Page[Operation]:
-    """Newest first. A name finds a deleted tenant too, until another tenant takes it."""
+    """List operations, newest first. A name finds a deleted tenant too."""
     values = asdict(filters) | {"seen_by": seen_by, "cursor": paging.position}
     where = matching(
         {
             "seen_by": "tenant_id = :seen_by",
             "tenant_id": "tenant_id = :tenant_id",
-            "tenant": f"tenant_id = {LATEST_NAMED}",
+            "tenant": f"tenant_id = {EVER_NAMED if filters.namesakes else LATEST_NAMED}",
             "state": "state = :state" + " AND state <> 'succeeded'" * (filters.state != "succeeded"),
             "node": "nodes @> ARRAY[lower(:node)]",
             "since": "created_at >= :since",

@@ -15,6 +15,7 @@ _RECORD = "id, name, pkey_policy, gpu_limit, revision"
 _NAMED = "lower(name) = lower(:name) AND deleted_at IS NULL"
 # The tenant that has the name `:tenant`, or else had it last. So a new tenant inherits no history with its name.
 LATEST_NAMED = "(SELECT id FROM tenants WHERE lower(name) = lower(:tenant) ORDER BY deleted_at DESC, id DESC LIMIT 1)"
+EVER_NAMED = "ANY(ARRAY(SELECT id FROM tenants WHERE lower(name) = lower(:tenant)))"
 _SITE_LOCKED = f"(SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)) IS NOT NULL"
 _LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UPDATE"
 

@@ -34,9 +34,10 @@ class Upkeep(Operations):
         body = checked(Uncordon, gpus=selected(gpus) or [], racks=racks)
         return self._call(Maintenance, "POST", "/uncordon", body=body)
 
-    def pause(self, device: str | None = None, *, reason: str) -> Maintenance:
-        """Stop writing to a rack or subnet, or with none to the whole site."""
-        return self._call(Maintenance, "POST", "/pause", body=checked(Pause, device=device, reason=reason))
+    def pause(self, device: str | None = None, *, reason: str, restored: bool = False) -> Maintenance:
+        """Stop writing to a rack or subnet, or with none to the whole site. `restored` begins a recovery."""
+        body = checked(Pause, device=device, reason=reason, **({"restored": True} if restored else {}))
+        return self._call(Maintenance, "POST", "/pause", body=body)
 
     def resume(self, device: str | None = None, *, force: bool = False) -> Maintenance:
         return self._call(Maintenance, "POST", "/resume", body=checked(Resume, device=device, force=force))

@@ -7,6 +7,7 @@ from pydantic import Field, StrictInt, model_validator
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Input, Name, Output, PKey
+from fabricmgr.models.maintenance import RecoveryCause
 from fabricmgr.models.tenants import NodeGpus
 
 
@@ -78,6 +79,7 @@ class Difference(Output):
 
 class Differences(Output):
     paused: str | None
+    recovery: RecoveryCause | None = Field(None, description="Why the database is in doubt, if it is.")
     tenants: list[Difference]
     foreign: list[SeenPartition] = Field(description="Partitions that belong to no tenant. They can be adopted.")
     unreadable: list[Unreadable]

@@ -1,7 +1,7 @@
 """Cordons, pauses, tray replacement and wipes."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
@@ -10,8 +10,14 @@ from fabricmgr.models.site import Node
 from fabricmgr.models.tenants import NodeGpus, Operation, Selector
 
 RESTORED = "restored from a backup"  # the reason for the pause that a restore leaves
+RecoveryCause: TypeAlias = Literal["restore", "failover"]
 
 Reason = Annotated[Text, Field(min_length=1)]
+
+
+class SitePause(NamedTuple):
+    reason: str | None  # None if the site is not paused
+    recovery: RecoveryCause | None
 
 
 class Uncordon(Input):
@@ -32,6 +38,15 @@ class Cordon(Uncordon):
 class Pause(Input):
     device: Name | None = Field(None, description="A rack or subnet. Left out, the whole site.")
     reason: Reason
+    restored: bool = Field(False, description="The database was put back in time, so resuming must check it.")
+
+    @model_validator(mode="after")
+    def _restores_the_site(self) -> Self:
+        if self.restored and self.device:
+            raise ValueError("`restored` is said of the whole site: leave `device` out")
+        if self.reason == RESTORED and not self.device:  # The first release's clients say it with this reason.
+            self.restored = True
+        return self
 
 
 class Resume(Input):
@@ -66,6 +81,7 @@ class PausedDevice(Output):
 
 class Maintenance(Output):
     paused: str | None = Field(description="Why writes to the whole site are paused.")
+    recovery: RecoveryCause | None = Field(None, description="Set while that pause awaits a recovery.")
     paused_devices: list[PausedDevice]
     busy: list[str] = Field(description="Paused devices on which work that began earlier has not ended.")
     settles_at: datetime | None = Field(description="Until when an unanswered write to a paused device may land.")

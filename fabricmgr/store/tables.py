@@ -57,6 +57,8 @@ site = Table(
     required("share_nodes", Boolean, "true"),
     required("require_wipe", Boolean, "false"),
     Column("paused", Text),
+    Column("recovery", Text),  # why that pause awaits a recovery
+    required("timeline", Text, "current_timeline()"),  # PostgreSQL's, as last noticed
 )
 
 # Deleting a silent replica's row is the takeover: the foreign keys drop its claims and its devices.
@@ -66,6 +68,7 @@ replicas = Table(
     Column("id", Uuid, primary_key=True),
     required("name", Text),
     required("reconciles", Boolean),
+    Column("timeline", Text),  # It has no write under way that this timeline lacks a record of.
     required("expires_at", Time),
 )
 
@@ -98,6 +101,7 @@ devices = Table(
     # From operators.
     Column("paused", Text),
     Column("cordon", Text),
+    required("timeline", Text, "current_timeline()"),  # On any other, it must be compared before it is written to.
     # From its reconciler.
     reference("replica_id", "replicas", "SET NULL", optional=True),
     required("state", Text, "'connecting'"),

@@ -13,7 +13,6 @@ from fabricmgr.api.call import Call
 from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import some
-from fabricmgr.models.maintenance import RESTORED
 from fabricmgr.ui import security, words
 from fabricmgr.ui.live import HELD, Regions
 
@@ -30,14 +29,14 @@ _templates = Environment(
 _templates.filters |= {"some": some, **words.FILTERS}
 _templates.globals |= {
     "Right": Right,
-    "RESTORED": RESTORED,
     "assets": hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.glob("*.*")))).hexdigest()[:8],
 }
 
 
 async def page(request: Call, template: str, /, **context: object) -> Response[str]:
     """A whole page or, for a browser that already shows it, the regions that have changed."""
-    regions, context["pause"] = Regions(), await maintenance.site_paused(request.plane.replica)
+    regions = Regions()
+    context["pause"], context["recovery"] = await maintenance.site_pause(request.plane.replica)
     reply = await asyncio.to_thread(html, request, template, live=regions, **context)
     if HELD not in request.headers:
         return reply

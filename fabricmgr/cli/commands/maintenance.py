@@ -56,7 +56,7 @@ def pause(
     if restored == bool(reason) or (restored and device):
         raise Failed("Give --reason or, for the whole site after its database was put back, --restored alone.")
     with Client() as client:
-        found = client.pause(device, reason=reason or RESTORED)
+        found = client.pause(device, reason=reason or RESTORED, restored=restored)
     _show(found, json)
     if busy := [name for name in found.busy if device is None or name.lower() == device.lower()]:
         raise Failed(f"It is paused, but earlier work on {', '.join(busy)} has not ended. Pause again to wait for it.")
@@ -156,7 +156,7 @@ def _show(found: Maintenance, json: bool) -> None:
     if json:
         output.print_json(found)
         return
-    rows = [("the site", "paused", found.paused)] if found.paused else []
+    rows = [("the site", "in recovery" if found.recovery else "paused", found.paused)] if found.paused else []
     rows += [(each.device, "paused", each.reason) for each in found.paused_devices]
     for each in found.cordons:
         what = (each.node or each.rack) + ("" if each.index is None else f":{each.index}")

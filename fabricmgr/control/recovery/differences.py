@@ -14,7 +14,7 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import Fence, Gpu, TenantRecord
 from fabricmgr.models.adoption import Difference, Differences
-from fabricmgr.models.maintenance import RESTORED, Maintenance, Resume
+from fabricmgr.models.maintenance import Maintenance, Resume
 from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.store.database import Tx
 from fabricmgr.store.fencing import partitions
@@ -132,9 +132,10 @@ async def find(readers: Readers) -> Differences:
     reading = await adoption.read(readers)
     async with readers.database.transaction() as tx:
         await tx.as_of_one_moment()
-        found, paused = await compare(tx, reading), await maintenance.site_paused(tx)
+        found, paused = await compare(tx, reading), await maintenance.site_pause(tx)
     return Differences(
-        paused=paused or readers.settings.own_pause,
+        paused=paused.reason or readers.settings.own_pause,
+        recovery=paused.recovery,
         tenants=[found.difference(sides) for _, sides in sorted(found.tenants.items()) if any(found.details(sides))],
         foreign=[adoption.described(each) for each in reading.sightings if each not in found.owners],
         unreadable=reading.failures(),
@@ -145,7 +146,7 @@ async def resume(readers: Readers, caller: Caller, request: Resume) -> Maintenan
     """Lift a pause. After a restore, the site's is lifted only once the fabric and the database agree."""
     if (
         not (request.device or request.force or readers.settings.own_pause)
-        and await pauses.site_paused(readers.replica) == RESTORED
+        and (await pauses.site_pause(readers.replica)).recovery
     ):
         await _check_agreed(readers)
     return await pauses.resume(readers.replica, caller, request)

@@ -11,11 +11,11 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu
 from fabricmgr.models.maintenance import (
-    RESTORED,
     Cordon,
     Maintenance,
     Pause,
     Resume,
+    SitePause,
     Uncordon,
     Wipe,
     Wiped,
@@ -25,6 +25,7 @@ from fabricmgr.store.database import Database, Queries
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import allocations, tenants
+from fabricmgr.store.recovery import doubt
 from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import devices, maintenance, site
 
@@ -36,10 +37,11 @@ async def overview(replica: Replica) -> Maintenance:
     return found
 
 
-async def site_paused(replica: Replica) -> str | None:
+async def site_pause(replica: Replica) -> SitePause:
     """Why nothing at all is written, if that is so."""
     async with replica.database.statements() as db:
-        return await maintenance.site_paused(db) or replica.settings.own_pause
+        found = await maintenance.site_pause(db)
+    return found._replace(reason=found.reason or replica.settings.own_pause)
 
 
 async def cordon(replica: Replica, caller: Caller, request: Cordon) -> Maintenance:
@@ -72,8 +74,12 @@ async def pause(replica: Replica, caller: Caller, request: Pause) -> Maintenance
     async with replica.database.transaction() as tx:
         await site.lock(tx)  # after this, whatever claims a partition sees the pause
         device = await _device(tx, request.device) if request.device else None
-        if device or await maintenance.site_paused(tx) != RESTORED:  # that reason is what guards the resumption
-            await maintenance.pause(tx, device.id if device else None, request.reason)
+        if request.restored:
+            await doubt.begin_recovery(tx, "restore", request.reason)
+        elif device:
+            await maintenance.pause_device(tx, device.id, request.reason)
+        else:
+            await maintenance.pause_site(tx, request.reason)
         name = device.name if device else None
         detail = f"Writes to {name or 'the site'} are paused: {request.reason}"
         await events.append(tx, [NewEvent("maintenance.paused", detail, "warning", device=name, actor=caller.name)])
@@ -98,7 +104,7 @@ async def resume(replica: Replica, caller: Caller, request: Resume) -> Maintenan
     async with replica.database.transaction() as tx:
         await site.lock(tx)
         device = await _device(tx, request.device) if request.device else None
-        await maintenance.pause(tx, device.id if device else None, None)
+        await (maintenance.resume_device(tx, device.id) if device else maintenance.resume_site(tx))
         name = device.name if device else None
         detail = f"The pause of {name or 'the site'} was lifted{' by force' * request.force}."
         await events.append(tx, [NewEvent("maintenance.resumed", detail, device=name, actor=caller.name)])

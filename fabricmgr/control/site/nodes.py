@@ -21,7 +21,7 @@ from fabricmgr.domain.devices import DeviceError, PortReading
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port
 from fabricmgr.models.base import validated
-from fabricmgr.models.maintenance import RESTORED, NodeResult
+from fabricmgr.models.maintenance import NodeResult
 from fabricmgr.models.site import Node, Rack, Site
 from fabricmgr.models.tenants import Operation
 from fabricmgr.store.database import Database
@@ -121,7 +121,7 @@ async def _recorded_after_restore(
     """After a restore, record new ports without writing: they must be known before a side is taken."""
     async with replica.database.transaction() as tx:
         await stored.lock(tx)
-        if await maintenance.site_paused(tx) != RESTORED:
+        if not (await maintenance.site_pause(tx)).recovery:
             return False
         for name, part in owned.items():
             tenant = visible(caller, name, await tenants.lock(tx, name))

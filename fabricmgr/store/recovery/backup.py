@@ -25,6 +25,8 @@ SET search_path = public;
 DELETE FROM replicas;
 DELETE FROM sessions;
 UPDATE site SET paused = '{RESTORED}', revision = greatest(revision + 1, {_SECONDS});
+DO $$ BEGIN UPDATE site SET recovery = 'restore';
+EXCEPTION WHEN undefined_column THEN NULL; END $$; -- An older backup gets it from its migration.
 UPDATE tenants SET revision = greatest(revision + 1, {_SECONDS});
 UPDATE devices SET state = 'connecting', error = NULL WHERE address IS NOT NULL;
 SELECT setval('event_positions', greatest(nextval('event_positions'), {_SECONDS} * 1000::bigint));

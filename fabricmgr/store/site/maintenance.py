@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from fabricmgr.models.maintenance import Cordoned, Maintenance, PausedDevice
+from fabricmgr.models.maintenance import Cordoned, Maintenance, PausedDevice, SitePause
 from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.store.database import Queries, Tx
+from fabricmgr.store.recovery.doubt import RECOVERY
 from fabricmgr.store.site.devices import PAUSED
 
 
@@ -22,17 +23,31 @@ async def cordon_gpus(db: Queries, ids: Collection[int], reason: str | None) -> 
     await db.run("UPDATE gpus SET cordon = :reason WHERE id = ANY(:ids)", ids=list(ids), reason=reason)
 
 
-async def pause(tx: Tx, device_id: int | None, reason: str | None) -> None:
-    """No device is the site, and no reason resumes."""
-    if device_id is None:
-        await tx.run("UPDATE site SET paused = :reason", reason=reason)
-    else:
-        await tx.run("UPDATE devices SET paused = :reason WHERE id = :id", id=device_id, reason=reason)
+async def pause_site(tx: Tx, reason: str) -> None:
+    """Pause the whole site. A pause that awaits a recovery keeps its reason."""
+    await tx.run(f"UPDATE site SET paused = :reason, recovery = NULL WHERE {RECOVERY} IS NULL", reason=reason)
+
+
+async def resume_site(tx: Tx) -> None:
+    """Lift the site's pause, which also ends a recovery."""
+    await tx.run("UPDATE site SET paused = NULL, recovery = NULL")
+
+
+async def pause_device(tx: Tx, device_id: int, reason: str) -> None:
+    await tx.run("UPDATE devices SET paused = :reason WHERE id = :id", id=device_id, reason=reason)
+
+
+async def resume_device(tx: Tx, device_id: int) -> None:
+    await tx.run("UPDATE devices SET paused = NULL WHERE id = :id", id=device_id)
 
 
 async def site_paused(db: Queries) -> str | None:
     reason: str | None = await db.value("SELECT paused FROM site")
     return reason
+
+
+async def site_pause(db: Queries) -> SitePause:
+    return (await db.all(SitePause, f"SELECT paused AS reason, {RECOVERY} AS recovery FROM site"))[0]
 
 
 async def busy(db: Queries) -> Sequence[str]:
@@ -58,8 +73,10 @@ async def overview(db: Queries) -> Maintenance:
         FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
         WHERE a.awaiting_wipe GROUP BY n.name ORDER BY n.name"""
     )
+    of_site = await site_pause(db)
     return Maintenance(
-        paused=await site_paused(db),
+        paused=of_site.reason,
+        recovery=of_site.recovery,
         paused_devices=[PausedDevice(**row) for row in paused],
         busy=list(await busy(db)),
         settles_at=await db.value(

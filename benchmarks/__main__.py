@@ -9,7 +9,7 @@ import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import allocation, placement, slow_devices, trouble, upkeep
+from benchmarks import allocation, placement, slow_devices, startup, trouble, upkeep
 from benchmarks.fleet import Lab, progress
 from fabricmgr.store.cluster import Cluster
 
@@ -29,6 +29,7 @@ SECTIONS = {
         upkeep.linear,
         allocation.history,
         allocation.giant,
+        startup.commands,
     )
 }
 NAMES = (*SECTIONS, "placement")

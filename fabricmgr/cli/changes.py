@@ -1,15 +1,12 @@
 """Running an operation from a terminal, and showing one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated
 
-from cyclopts import Parameter
 from rich.live import Live
 from rich.text import Text
 
 from fabricmgr.cli import output
-from fabricmgr.cli.app import DryRun, Json
+from fabricmgr.cli.app import PLAINLY, Abandon, How
 from fabricmgr.cli.output import state, text
 from fabricmgr.client import ApiError, Unreachable
 from fabricmgr.client.hostlist import fold_gpus
@@ -17,24 +14,10 @@ from fabricmgr.client.operations import ChangeOptions
 from fabricmgr.models.tenants import Operation, Step
 from fabricmgr.models.words import counted, duration, gpu_count, took
 
+__all__ = ["PLAINLY", "Abandon", "How", "run", "show"]
+
 BAR_WIDTH = 24
 LIVE_ROWS = 20
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class How:
-    """The flags of every command that runs an operation. Take them as `how: How = PLAINLY`."""
-
-    dry_run: DryRun = False
-    no_wait: Annotated[bool, Parameter(help="Return as soon as the operation has started.")] = False
-    idempotency_key: Annotated[str | None, Parameter(help="A repeat with this key does not run again.")] = None
-    if_match: Annotated[str | None, Parameter(help="Refuse unless the tenant still has this ETag.")] = None
-    json: Json = False
-
-
-PLAINLY = How()
-Abandon = Annotated[tuple[str, ...], Parameter(help="A rack that is down, to leave regardless.")]
 
 
 def run(how: How, change: Callable[[ChangeOptions], Operation | None]) -> Operation | None:

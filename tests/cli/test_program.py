@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import ssl
-import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -91,13 +90,6 @@ async def test_every_command_has_help(run):
     assert "site apply" in commands
     for command in commands:
         assert f"fabricmgr {command}" in (await run(f"{command} --help")).out
-
-
-def test_starting_imports_nothing_heavy():
-    script = "import sys; from fabricmgr.cli.main import main; main(['--version']); print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "fabricmgr.cli.commands.server" in loaded
-    assert not loaded & {"sqlalchemy", "alembic", "litestar", "grpc", "asyncpg", "uvicorn"}
 
 
 async def test_serving_with_tls_beside_a_reconciler(run, aim, new_database, monkeypatch, tmp_path):

@@ -1,4 +1,34 @@
-"""The commands, by subject. Each module here is imported at start, and adds its own to `fabricmgr.cli.app`.
+"""The commands, by subject. Importing a module here adds its commands to `fabricmgr.cli.app`.
 
 So that every command starts quickly, one that needs the server, the store or a driver imports it when it runs.
 """
+
+import sys
+from importlib import import_module
+
+from fabricmgr.discovery import import_all
+
+# The first words that each module has commands under. A word that is not listed works too, and starts more slowly.
+WORDS = {
+    "allocation": ("allocate", "release", "set"),
+    "cabling": ("cabling",),
+    "evidence": ("report", "usage"),
+    "fleet": ("audit", "gpus", "racks", "subnets"),
+    "history": ("events", "operations"),
+    "kubernetes": ("kubernetes",),
+    "maintenance": ("cordon", "maintenance", "node", "pause", "replace", "resume", "uncordon", "wiped"),
+    "onboarding": ("adopt", "doctor", "site"),
+    "site": ("site", "trust"),
+    "tenants": ("tenant",),
+    "tokens": ("sign-in", "token", "whoami"),
+    "topology": ("capacity", "topology"),
+}
+
+
+def load(word: str) -> None:
+    """Import the commands that start with this word, or all of them if it is not listed."""
+    modules = [module for module, words in WORDS.items() if word in words]
+    for module in modules:
+        import_module(f"{__name__}.{module}")
+    if not modules:
+        import_all(sys.modules[__name__])

@@ -1,18 +1,22 @@
-"""Changing which GPUs a tenant has."""
+"""Changing which GPUs a tenant has. Help is answered without importing the client."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Final
 
 from cyclopts import Parameter
 
-from fabricmgr.cli import changes
-from fabricmgr.cli.app import TENANTS, Failed, app
-from fabricmgr.cli.changes import PLAINLY, Abandon, How
-from fabricmgr.client import Client
+from fabricmgr.cli.app import PLAINLY, TENANTS, Abandon, Failed, How, app
 
+if TYPE_CHECKING:
+    from fabricmgr.client import Client
+    from fabricmgr.client.operations import ChangeOptions
+    from fabricmgr.models.tenants import Operation
+
+_HELP: Final = "plaintext"  # the Markdown parser is slow to import
 Hostlist = Annotated[str, Parameter(help="Nodes, with some of their GPUs after a colon: 'r00-n[01-04]' r01-n01:0-2")]
 
 
-@app.command(group=TENANTS)
+@app.command(group=TENANTS, help_format=_HELP)
 def allocate(
     tenant: str,
     /,
@@ -23,11 +27,10 @@ def allocate(
 ) -> None:
     """Give a tenant more GPUs, all or nothing."""
     _one_way(gpus, count)
-    with Client() as client:
-        changes.run(how, lambda options: client.allocate(tenant, gpus or None, count=count, segment=segment, **options))
+    _run(how, lambda client, options: client.allocate(tenant, gpus or None, count=count, segment=segment, **options))
 
 
-@app.command(group=TENANTS)
+@app.command(group=TENANTS, help_format=_HELP)
 def release(
     tenant: str,
     /,
@@ -38,11 +41,10 @@ def release(
 ) -> None:
     """Take GPUs back from a tenant, all or nothing."""
     _one_way(gpus, count)
-    with Client() as client:
-        changes.run(how, lambda options: client.release(tenant, gpus or None, count=count, abandon=abandon, **options))
+    _run(how, lambda client, options: client.release(tenant, gpus or None, count=count, abandon=abandon, **options))
 
 
-@app.command(name="set", group=TENANTS)
+@app.command(name="set", group=TENANTS, help_format=_HELP)
 def set_gpus(
     tenant: str,
     /,
@@ -55,8 +57,15 @@ def set_gpus(
     # An empty shell variable must not cost a tenant everything it has.
     if bool(gpus) == none:
         raise Failed("Either name the GPUs that the tenant is to have, or give --none to release them all.")
+    _run(how, lambda client, options: client.set_gpus(tenant, gpus, abandon=abandon, **options))
+
+
+def _run(how: How, change: Callable[["Client", "ChangeOptions"], "Operation | None"]) -> None:
+    from fabricmgr.cli import changes
+    from fabricmgr.client import Client
+
     with Client() as client:
-        changes.run(how, lambda options: client.set_gpus(tenant, gpus, abandon=abandon, **options))
+        changes.run(how, lambda options: change(client, options))
 
 
 def _one_way(gpus: tuple[str, ...], count: int | None) -> None:

@@ -151,7 +151,7 @@ class _Http(uvicorn.Server):
 async def _serving(plane: Plane, service: Service, listener: socket.socket) -> AsyncIterator[str]:
     app = await asyncio.to_thread(_application, plane, service)  # which is slow, and must not hold up the heartbeat
     config = uvicorn.Config(
-        logged(app),
+        logged(app, plane.access_log, plane.settings.region),
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -143,6 +143,8 @@ class Settings(DeviceSecrets):
     heartbeat_s: Seconds | None = None
     warmup_s: Annotated[float, Field(ge=0, le=3600)] = 15
     event_retention_days: Annotated[float, Field(gt=0, le=36_500)] = 90
+    access_log_retention_days: Annotated[float, Field(gt=0, le=36_500)] = 90
+    region: str | None = None
     log_format: Literal["auto", "json", "console"] = "auto"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     ones_fabric: str | None = None

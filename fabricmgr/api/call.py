@@ -12,6 +12,7 @@ from litestar.datastructures import State
 from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 
+from fabricmgr.api.requestlog import notes
 from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller, Right
@@ -91,6 +92,8 @@ async def guard(
     )
     caller.require(handler.opt["right"])
     check_query(connection, handler)
+    if asked := connection.query_params.getall("dry_run", []):  # Only a route that takes it gets this far.
+        notes(connection.scope).dry_run = all(each.lower() in ("true", "1") for each in asked)
 
 
 def check_url(connection: Connection) -> None:

@@ -8,6 +8,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 from pydantic import ValidationError
 
+from fabricmgr.api.requestlog import notes
 from fabricmgr.domain.audience import refusal
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.models.base import explain
@@ -48,6 +49,12 @@ def _problem(code: str, detail: str) -> Problem:
 
 
 def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
+    """Word the error for whoever asked, and note it for the access log as how the request ended."""
+    notes(request.scope).refusal = problem = _worded(request, error)
+    return problem
+
+
+def _worded(request: Request[Any, Any, Any], error: Exception) -> Problem:
     match error:
         case Rejected():
             return _problem(error.code, error.detail if _is_staff(request) else refusal(error.code, error.detail))

@@ -1,10 +1,11 @@
-"""Bearer tokens."""
+"""Bearer tokens, and the access log."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from fabricmgr.client.base import Connection, checked, route
 from fabricmgr.domain.access import Role
+from fabricmgr.models.access_log import AccessEntry
 from fabricmgr.models.tokens import Identity, IssuedToken, NewToken, SignInLink, Token
 
 
@@ -28,3 +29,18 @@ class Tokens(Connection):
     def sign_in_link(self) -> str:
         """An address that signs a browser in to the console as this token, once."""
         return self.url + self._call(SignInLink, "POST", "/sign-in-links").path
+
+    def access_log(
+        self,
+        *,
+        actor: str | None = None,
+        address: str | None = None,
+        request_id: str | None = None,
+        refused: bool | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        page_size: int = 100,
+    ) -> Iterator[AccessEntry]:
+        """List each changing request, sign-in and refusal, newest first."""
+        filters = {"actor": actor, "address": address, "request_id": request_id, "refused": refused}
+        return self._list(AccessEntry, "/access-log", **filters, since=since, until=until, limit=page_size)

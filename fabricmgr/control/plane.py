@@ -9,6 +9,7 @@ from fabricmgr.control.events import webhooks
 from fabricmgr.control.fencing.claims import Fencing
 from fabricmgr.control.fencing.connections import Connections
 from fabricmgr.control.fencing.readers import Readers
+from fabricmgr.control.identity import access_log
 from fabricmgr.control.reconcile.supervisor import Supervisor
 from fabricmgr.control.replica import lifetime
 from fabricmgr.control.replica.process import Replica
@@ -17,6 +18,7 @@ from fabricmgr.settings import Settings
 from fabricmgr.store.database import Database
 from fabricmgr.store.events import events
 from fabricmgr.store.evidence import metrics
+from fabricmgr.store.identity import access_log as stored_access_log
 from fabricmgr.store.site import devices
 
 
@@ -27,6 +29,7 @@ class Plane:
     replica: Replica
     readers: Readers
     fencing: Fencing
+    access_log: access_log.AccessLog
 
 
 @asynccontextmanager
@@ -38,6 +41,8 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
     ):
         fencing = Fencing(replica, connections)
         replica.upkeep.start(repeat(partial(_tidy, replica, connections), 4 * settings.tick_s))
+        accesses = access_log.AccessLog(replica.database)
+        replica.upkeep.start(repeat(accesses.write, access_log.WRITE_EVERY_S))
         for receiver in receivers:
             courier = webhooks.Courier(replica, receiver)
             await courier.register()
@@ -45,10 +50,11 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
         if reconcile:
             reconcilers.start(Supervisor(fencing).run(settings.tick_s))
         try:
-            yield Plane(settings, replica.database, replica, fencing.readers, fencing)
+            yield Plane(settings, replica.database, replica, fencing.readers, fencing, accesses)
         finally:
             replica.stopping.set()
             await reconcilers.cancel()
+            await accesses.close()
 
 
 async def _tidy(replica: Replica, connections: Connections) -> None:
@@ -56,4 +62,5 @@ async def _tidy(replica: Replica, connections: Connections) -> None:
     async with replica.database.statements() as db:
         await metrics.tally(db)
         await events.prune(db, replica.settings.event_retention_days)
+        await stored_access_log.prune(db, replica.settings.access_log_retention_days)
         connections.drop(connected.difference(await devices.existing(db, connected)))

@@ -74,6 +74,7 @@ MAY_CALL = {
         POST /wiped
     """,
     "admin": """
+        GET /access-log
         POST /doctor
         PUT /nodes/{name}
         POST /racks/{name}/trust

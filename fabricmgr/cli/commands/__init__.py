@@ -10,6 +10,7 @@ from fabricmgr.discovery import import_all
 
 # The first words that each module has commands under. A word that is not listed works too, and starts more slowly.
 WORDS = {
+    "access_log": ("access-log",),
     "allocation": ("allocate", "release", "set"),
     "cabling": ("cabling",),
     "evidence": ("report", "usage"),

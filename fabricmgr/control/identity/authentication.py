@@ -43,12 +43,12 @@ class Throttle:
 
     def check(self, address: str) -> None:
         """Refuse before trying, for an attempt that would cost a call to the identity provider."""
-        ends, failures = self._windows.get(_origin(address), (0, 0))
+        ends, failures = self._windows.get(origin_of(address), (0, 0))
         if failures >= self._limit and ends > self._clock():
             raise _too_many()
 
     def _count(self, address: str) -> int:
-        now, origin, windows = self._clock(), _origin(address), self._windows
+        now, origin, windows = self._clock(), origin_of(address), self._windows
         while windows and (next(iter(windows.values()))[0] <= now or len(windows) > _MOST_ADDRESSES):
             windows.popitem(last=False)
         ends, failures = windows.get(origin, (now + _WINDOW_S, 0))
@@ -58,7 +58,7 @@ class Throttle:
         return failures + 1
 
 
-def _origin(address: str) -> str:
+def origin_of(address: str) -> str:
     """One IPv6 host can use every address of its /64."""
     try:
         parsed = ipaddress.IPv6Address(address)

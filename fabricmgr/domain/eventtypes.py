@@ -14,7 +14,7 @@ FAMILIES = {
     "operation": "rolled_back rolling_back started stuck succeeded",
     "partition": "health",
     "port": "down up",
-    "recovery": "decided restored",
+    "recovery": "compared decided failover forced needed restored",
     "repair": "default_partition done tables",
     "replica": "lost",
     "site": "applied",

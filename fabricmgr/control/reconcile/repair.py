@@ -20,6 +20,7 @@ from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import operations, tenants
+from fabricmgr.store.recovery import doubt
 from fabricmgr.store.site import devices
 
 log = structlog.get_logger()
@@ -42,18 +43,17 @@ class Job:
 async def repair(fencing: Fencing, job: Job) -> bool:
     """Claim the partition, read its record and device again, and converge. Returns whether it is now as committed."""
     with fencing.claim() as claim:
-        converger = await _claim(fencing.database, job.fence, claim)
-        if converger is None:
+        if (claimed := await _claim(fencing.database, job, claim)) is None:
             return True
+        converger, contested = claimed
         device, fence = converger.device, converger.fence
         step = new_step(device, fence, "rollback", job.seen, fence.members)
         patient_until = time.monotonic() + _PATIENCE_S
         error = None
         try:
             with timed(step):
-                target = Target(
-                    fence.members, job.never_add, must_return=job.blocked if fence.rollback_waits else frozenset()
-                )
+                must_return = job.blocked | contested if fence.rollback_waits else frozenset()
+                target = Target(fence.members, job.never_add | contested, must_return)
                 await converger.converge(
                     target, await claim.next_step(), insist=True, give_up=lambda: time.monotonic() > patient_until
                 )
@@ -71,17 +71,18 @@ async def repair(fencing: Fencing, job: Job) -> bool:
             if converger.written and not error:
                 news.insert(0, _repaired(converger, job))
             await events.append(tx, news)
-        return not error
+        return not (error or contested - job.never_add)  # Nothing on this device will say when they are free.
 
 
-async def _claim(database: Database, stale: Fence, claim: Claim) -> Converger | None:
+async def _claim(database: Database, job: Job, claim: Claim) -> tuple[Converger, Set[Member]] | None:
+    """Also returns the members that must stay out, since a PKey would join them to a GPU that someone else runs on."""
     with suppress(Contended):
         async with database.transaction(by_index=True) as tx:
-            await tenants.lock_id(tx, stale.tenant_id)
-            fence, device = await partitions.get(tx, stale.id), await devices.get(tx, stale.device_id)
+            await tenants.lock_id(tx, job.fence.tenant_id)
+            fence, device = await partitions.get(tx, job.fence.id), await devices.get(tx, job.fence.device_id)
             if fence and device and not fence.claimed:
                 await claim.take(tx, [fence])
-                return claim.converger(device, fence)
+                return claim.converger(device, fence), await doubt.contested_ports(tx, fence.members - job.seen)
     return None
 
 

@@ -10,6 +10,7 @@ from fabricmgr.control.replica.pacing import Pacer
 from fabricmgr.control.replica.signals import DEVICES, device_topic
 from fabricmgr.control.replica.tasks import Tasks, repeat
 from fabricmgr.store.fencing import partitions
+from fabricmgr.store.recovery import doubt
 from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import devices
 
@@ -19,7 +20,8 @@ class Supervisor:
         self._fencing, self._replica = fencing, fencing.replica
         self._pacer = Pacer(self._replica.reading_slots)
         self._tasks = Tasks()
-        self._running: dict[tuple[int, int, UUID], asyncio.Task[None]] = {}  # by device, revision and term
+        # By device, revision, term and timeline. A reconciler remembers what it stored, which a failover can lose.
+        self._running: dict[tuple[int, int, UUID, str | None], asyncio.Task[None]] = {}
         self._observed: dict[int, float] = {}
 
     async def run(self, every_s: float) -> None:
@@ -32,7 +34,8 @@ class Supervisor:
     async def _share_out(self) -> None:
         replica, term = self._replica, self._replica.lease.term.id
         async with replica.database.statements() as db:
-            mine = dict.fromkeys((*each, term) for each in (await replicas.take_share(db, term)).items())
+            timeline = await doubt.current_timeline(db)
+            mine = dict.fromkeys((*each, term, timeline) for each in (await replicas.take_share(db, term)).items())
             unsettled = await partitions.devices_with_work(db)
             if ages_s := {device_id: time.monotonic() - at for device_id, at in self._observed.items()}:
                 self._observed.clear()

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
@@ -67,12 +67,13 @@ def _number(sighting: Sighting) -> tuple[int | None, int]:
     return sighting.device.id if sighting.device.partitions.numbered_per_device else None, sighting.partition.number
 
 
-async def read(readers: Readers, racks: Collection[str] | None = None) -> Reading:
-    """Every subnet, and these racks or all of them, now."""
+async def read(readers: Readers, racks: Collection[str] | None = None, *, only: Set[int] | None = None) -> Reading:
+    """Every subnet, and these racks or all of them, now. With `only`, any other device counts as unreadable."""
     async with readers.database.statements() as db:
         records = await devices.everything(db)
     chosen = [d for d in records if d.address and (racks is None or d.kind == "subnet" or d.name.lower() in racks)]
-    unreadable: dict[int, str] = {}
+    unreadable = {d.id: "it was not asked" for d in chosen if only is not None and d.id not in only}
+    chosen = [d for d in chosen if d.id not in unreadable]
     slots = asyncio.Semaphore(_READINGS_AT_ONCE)
 
     # A controller that lists nothing is believed only after its warm-up, which begins anew with each connection.

@@ -4,6 +4,8 @@ The rule is SQL because it is asked of 100,000 GPUs at once. It speaks of a GPU 
 allocation `a`, as `GPUS` joins them. `domain.eligibility` has the words for each obstacle.
 """
 
+from fabricmgr.store.recovery.doubt import why_paused
+
 GPUS = """gpus g JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id
     LEFT JOIN allocations a ON a.gpu_id = g.id"""
 
@@ -14,10 +16,10 @@ GPU_OBSTACLE = """CASE WHEN g.external THEN 'foreign_partition'
     WHEN g.health <> 'healthy' THEN 'unhealthy'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND table_fault IS NOT NULL)
         THEN (SELECT min(table_fault) FROM ports WHERE gpu_id = g.id) END"""
-RACK_OBSTACLE = """CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
+RACK_OBSTACLE = f"""CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
     WHEN r.mode <> 'manage' THEN 'view_only'
     WHEN r.state <> 'ready' THEN 'rack_down'
-    WHEN coalesce((SELECT paused FROM site), r.paused) IS NOT NULL THEN 'paused' END"""
+    WHEN {why_paused("r")} IS NOT NULL THEN 'paused' END"""
 OBSTACLE = f"coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE})"
 
 # `domain.trays.is_nameless`, of a stored node `n`. Such a tray can be given by name, but no count chooses it.

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import asyncpg
+
 from fabricmgr.models.maintenance import RESTORED
 from fabricmgr.models.tenants import Failure
 from fabricmgr.store import migrate
@@ -16,22 +18,17 @@ from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import operations
 from fabricmgr.store.programs import find_program
+from fabricmgr.store.recovery import doubt, precautions
 
-# Clients hold event ids, tenant ids and ETags from after the backup, and none may come to mean something else. Each
-# counter jumps to the clock, which is ahead of wherever it had got to, even after an earlier restore.
-_SECONDS = "CAST(extract(epoch FROM now() - '2025-01-01Z') AS int)"
 _QUARANTINE = f"""
 SET search_path = public;
 DELETE FROM replicas;
 DELETE FROM sessions;
-UPDATE site SET paused = '{RESTORED}', revision = greatest(revision + 1, {_SECONDS});
+UPDATE site SET paused = '{RESTORED}';
 DO $$ BEGIN UPDATE site SET recovery = 'restore';
 EXCEPTION WHEN undefined_column THEN NULL; END $$; -- An older backup gets it from its migration.
-UPDATE tenants SET revision = greatest(revision + 1, {_SECONDS});
 UPDATE devices SET state = 'connecting', error = NULL WHERE address IS NOT NULL;
-SELECT setval('event_positions', greatest(nextval('event_positions'), {_SECONDS} * 1000::bigint));
-SELECT setval(counter, greatest(nextval(counter), {_SECONDS}))
-FROM unnest(ARRAY[pg_get_serial_sequence('tenants', 'id'), pg_get_serial_sequence('tokens', 'id')]) counter;
+{";".join(doubt.SKIP_LOST_IDS)};
 """
 _INTERRUPTED = Failure(code="interrupted", detail="It was running when the backup that was restored was taken.")
 
@@ -71,6 +68,7 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
         raise BackupError("This database holds another program's tables. Restore into an empty one.")
     if state.tables and not replace:
         raise BackupError("This database is not empty. Add --replace to discard everything in it.")
+    later = await _precautions(url) if state.tables else []
     with tempfile.TemporaryDirectory(prefix="fabricmgr-") as folder:
         script = Path(folder, "restore.sql")
         await _run("pg_restore", None, "--no-owner", "--no-privileges", f"--file={script}", str(file.absolute()))
@@ -81,10 +79,24 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
     try:
         await migrate.migrate(database)
         async with database.transaction() as tx:
+            await doubt.notice_timeline(tx)  # Another cluster has another, which is no failover.
+            await doubt.hold_unwiped(tx)
+            await precautions.add(tx, later)
             orphans = await operations.disown_orphans(tx, _INTERRUPTED)
             detail = "The database was restored from a backup, and the site is paused. Later events are lost."
             news = NewEvent("recovery.restored", detail, "warning", actor=actor)
             await events.append(tx, [news, *map(events.about, orphans)])
+    finally:
+        await database.close()
+
+
+async def _precautions(url: str) -> list[precautions.Precaution]:
+    database = Database(url, connections=1)
+    try:
+        async with database.statements() as db:
+            return await precautions.read(db)
+    except asyncpg.PostgresError:  # Damage may be the reason for the restore, and must not prevent it.
+        return []
     finally:
         await database.close()
 

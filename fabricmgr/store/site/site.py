@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fabricmgr.models.site import Node, Rack, Site, Subnet
 from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.locks import Lock
+from fabricmgr.store.recovery.doubt import RECOVERY
 
 _ETAG = """format('"%s"', revision)"""
 
@@ -46,14 +47,16 @@ class NodeInUse(NamedTuple):
 
 
 async def nodes_in_use(db: Queries, names: Collection[str]) -> list[NodeInUse]:
+    """In a recovery a wait for a wipe does not count: every free node waits, and lost changes must be made again."""
     return await db.all(
         NodeInUse,
-        """SELECT n.name AS node, lower(r.name) AS rack, min(t.name) AS tenant,
+        f"""SELECT n.name AS node, lower(r.name) AS rack, min(t.name) AS tenant,
             bool_or(a.committed OR EXISTS (SELECT FROM operations o
                 WHERE o.tenant_id = t.id AND o.state = 'running' AND lower(n.name) = ANY(o.nodes))) AS active
         FROM nodes n JOIN devices r ON r.id = n.rack_id JOIN gpus g ON g.node_id = n.id
         JOIN allocations a ON a.gpu_id = g.id JOIN tenants t ON t.id = a.tenant_id
-        WHERE lower(n.name) = ANY(:names) GROUP BY n.name, r.name ORDER BY n.name""",
+        WHERE lower(n.name) = ANY(:names) AND NOT (a.awaiting_wipe AND a.held_by = '{{}}' AND {RECOVERY} IS NOT NULL)
+        GROUP BY n.name, r.name ORDER BY n.name""",
         names=list(names),
     )
 

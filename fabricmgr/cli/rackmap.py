@@ -22,7 +22,11 @@ _COLOURS = ("dodger_blue1", "gold3", "spring_green3", "medium_orchid", "dark_ora
 
 
 def show(gpus: Sequence[Gpu], devices: Iterable[Rack]) -> None:
-    unread = {rack.name: rack.state for rack in devices if rack.state != "ready"}
+    unread = {
+        r.name: r.status if r.state == "ready" else r.state
+        for r in devices
+        if r.state != "ready" or r.status == "unverified"
+    }
     marks = _marks(sorted({gpu.tenant for gpu in gpus if gpu.tenant}))
     racks: dict[str, dict[str, Text]] = {}
     for gpu in gpus:

@@ -59,7 +59,8 @@ FINDINGS = {
     "changing": "It was being changed while it was read. Audit again.",
     "unreadable": "It cannot be read.",
     "port_table_differs": "The ports' own PKey tables are not as they should be.",
-    "port_unknown": "Some of the tenant's ports are not on the fabric as recorded, so its real ports are not known.",
+    "port_unknown": "Some of the tenant's ports are not on the fabric as recorded, so its real ports are not known. "
+    "After a swap of hardware, the operator mends this with `fabricmgr node set`.",
     "port_unread": "Some ports are up, but their tables could not be read.",
     "witness_unreachable": "The ports' tables cannot be read.",
     "partitions_file_damaged": "The subnet manager's settings are damaged, so the ports' tables may change.",

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fabricmgr.domain.status import Status
+
 
 @dataclass(frozen=True, slots=True)
 class DeviceSummary:
@@ -18,6 +20,7 @@ class DeviceSummary:
     ports_down: int
     trays: Sequence[str]
     """Top first. A word for each GPU: its tenant's id or else its state, then `!` if it is not healthy."""
+    status: Status | None = None
 
 
 @dataclass(frozen=True, slots=True)

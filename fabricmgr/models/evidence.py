@@ -40,6 +40,7 @@ class ReportedMember(Output):
     uid: str | None
     member: str = Field(description="What the device calls it: a GPU's location, or a port's GUID.")
     present: bool = Field(description="Whether the reading shows it in the tenant's partition.")
+    on_fabric: bool = Field(True, description="False for a port of the site document that the fabric does not have.")
     table: SeenTable | None = Field(None, description="A port's own PKey table, if a witness was read.")
 
 

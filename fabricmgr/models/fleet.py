@@ -9,6 +9,7 @@ from fabricmgr.domain.audit import Finding, Verdict
 from fabricmgr.domain.inventory import Mode
 from fabricmgr.models.base import Output
 from fabricmgr.models.evidence import AuditedPort
+from fabricmgr.models.tenants import STATUS
 
 
 class DevicePartition(Output):
@@ -18,6 +19,7 @@ class DevicePartition(Output):
     size: int
     health: str = "healthy"
     multicast_limit: int = 0
+    status: str | None = Field(None, description=f"{STATUS} Null for a foreign partition that does no harm.")
 
 
 class Device(Output):
@@ -32,6 +34,7 @@ class Device(Output):
     paused: str | None = Field(description="Why writes to it are paused.")
     warnings: list[str]
     polled: bool = Field(False, description="Its event stream is of no use, so it is polled. A warning says why.")
+    status: str | None = Field(None, description=f"{STATUS} Null for an HGX group, which has no controller.")
 
 
 class Subnet(Device):
@@ -70,8 +73,9 @@ class Gpu(Output):
     location: str | None
     hcas: list[str]
     ports_down: list[str]
-    healthy: bool
-    health: str
+    healthy: bool = Field(description="As last read, however long ago.")
+    health: str = Field(description="`unknown` in place of `healthy` while its rack has no reading to rely on.")
+    observed_at: datetime | None = Field(None, description="When its rack was last read.")
     tenant: str | None
     state: str = Field(description="free, allocated, held, external or unavailable.")
     obstacle: str | None = Field(

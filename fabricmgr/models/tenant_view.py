@@ -81,16 +81,17 @@ def only(whole: BaseModel, kind: type[M], fields: str, /, **others: object) -> M
 
 def tenant(whole: Tenant) -> Tenant:
     fields = "id name description labels pkey_policy gpu_limit gpu_count gpus racks pkey created_at updated_at etag"
+    fields += " status observed_at"
     return only(whole, Tenant, fields, partitions=[_partition(each) for each in whole.partitions])
 
 
 def _partition(whole: TenantPartition) -> TenantPartition:
-    fields = "device kind id name size state health verified_at unsettled_until"
+    fields = "device kind id name size state status health verified_at unsettled_until"
     return only(whole, TenantPartition, fields, error=whole.error and audience.DEVICE_ERROR)
 
 
 def gpu(whole: Gpu) -> Gpu:
-    fields = "node index rack uid location hcas ports_down healthy health tenant state awaiting_wipe"
+    fields = "node index rack uid location hcas ports_down healthy health observed_at tenant state awaiting_wipe"
     return only(whole, Gpu, fields, held_for=None, cordon=whole.cordon and "cordoned")
 
 

@@ -14,6 +14,7 @@ from fabricmgr.models.base import NOT_BOOL, Count, HostName, Input, Name, Output
 Labels = Annotated[dict[Annotated[Text, Field(min_length=1)], Text], Field(max_length=64)]
 Positive = Annotated[int, Field(ge=1, le=1_000_000), NOT_BOOL]
 OperationState: TypeAlias = Literal["planned", "running", "succeeded", "rolling_back", "stuck", "rolled_back"]
+STATUS = "breached, unverified, drifted, changing or verified."
 Phase: TypeAlias = Literal["add", "remove", "rollback"]
 
 
@@ -87,7 +88,8 @@ class TenantPartition(Output):
     id: int | str = Field(description="An NVLink partition's number, or a PKey in hex.")
     name: str
     size: int
-    state: str = Field(description="verified, changing, drifted or unverified.")
+    state: str = Field(description="Its `status`, but with `drifted` for `breached` too.")
+    status: str | None = Field(None, description=STATUS)
     health: str
     verified_at: datetime | None
     unsettled_until: datetime | None
@@ -106,6 +108,8 @@ class Tenant(Output):
     racks: list[str]
     pkey: str | None
     partitions: list[TenantPartition]
+    status: str | None = Field(None, description=f"{STATUS} Null while it has nothing on any device.")
+    observed_at: datetime | None = Field(None, description="When the oldest reading behind `status` was taken.")
     created_at: datetime
     updated_at: datetime
     etag: str

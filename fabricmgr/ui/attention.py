@@ -21,7 +21,7 @@ class Concern:
 
 
 def concerns(fleet: Fleet, audit: Audit, unfinished: Sequence[Operation]) -> list[Concern]:
-    found = [*_findings(audit), *_operations(unfinished), *_pauses(fleet)]
+    found = [*_findings(audit, fleet), *_operations(unfinished), *_pauses(fleet)]
     found += (concern for device in fleet.devices for concern in _device(device))
     found += (concern for rack in fleet.racks for concern in _gpus(rack))
     return sorted(found, key=lambda concern: concern.tone != "bad")
@@ -31,11 +31,14 @@ def _link(device: DeviceSummary) -> str:
     return f"/racks/{device.name}" if device.kind == "rack" else "/site"
 
 
-def _findings(audit: Audit) -> Iterator[Concern]:
+def _findings(audit: Audit, fleet: Fleet) -> Iterator[Concern]:
+    breached = {device.name for device in fleet.devices if device.status == "breached"}
+    down = {device.name for device in fleet.devices if device.state == "unavailable"}
     for each in audit.findings:
         if each.severity == "breach":
-            yield Concern("bad", f"Isolation is breached on {each.device}", each.detail, "/audit", each.device)
-        elif each.code != "unreadable":  # the device's own entry says that
+            title = "Isolation is breached on {}" if each.device in breached else "{} had a breach when last read"
+            yield Concern("bad", title.format(each.device), each.detail, "/audit", each.device)
+        elif each.code != "unreadable" or each.device not in down:  # A device that is down has its own entry.
             yield Concern("warn", f"{label(each.code)} on {each.device}", each.detail, "/audit", each.device)
 
 

@@ -33,7 +33,7 @@ class Elevation:
 async def of(request: Call, name: str) -> Elevation:
     rack = await fleet.rack(request.plane.replica, name)
     gpus = defaultdict(list)
-    for gpu in (await fleet.gpus(request.plane.database, request.caller, _EVERY_GPU, GpuFilters(rack=rack.name))).items:
+    for gpu in (await fleet.gpus(request.plane.replica, request.caller, _EVERY_GPU, GpuFilters(rack=rack.name))).items:
         gpus[gpu.node].append(gpu)
     trays = sorted(rack.nodes, key=lambda tray: (tray.chassis or 0, -(tray.tray or 0), tray.name))
     nvl72 = [tray.tray for tray in rack.nodes] == list(range(_NVL72_TRAYS))

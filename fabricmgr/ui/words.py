@@ -9,8 +9,9 @@ from typing import Any
 from markupsafe import Markup
 
 from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.models.onboarding import Check
-from fabricmgr.models.tenants import Operation, Step
+from fabricmgr.models.tenants import Operation, Step, TenantPartition
 from fabricmgr.models.words import counted, duration, gpu_count, took
 
 LOOKS = 56  # the stylesheet's eight hues in seven textures
@@ -82,6 +83,13 @@ def summary(operation: Operation) -> str:
     return " ".join([{"policy": "Change PKey policy"}.get(operation.kind, label(operation.kind)), *moves])
 
 
+def standing(partition: DevicePartition | TenantPartition) -> str:
+    """One word for a partition: its status, or its health where that is the worse news."""
+    if partition.status in ("breached", "unverified") or partition.health in ("healthy", "unknown"):
+        return partition.status or "foreign"
+    return partition.health
+
+
 def action(step: Step) -> str:
     fence, member = ("PKey", "port") if step.kind == "subnet" else ("NVLink partition", "GPU")
     fence, members = f"{fence} {step.partition}", counted(step.members, member)
@@ -104,4 +112,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"ticks": ticks, "alike": alike, "hostlist": fold_gpus}
+} | {"standing": standing, "ticks": ticks, "alike": alike, "hostlist": fold_gpus}

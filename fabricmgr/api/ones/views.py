@@ -31,7 +31,7 @@ async def tenants(plane: Plane, found: Sequence[Tenant]) -> list[Json]:
 
 def config_status(tenant: Tenant) -> str:
     states = {partition.state for partition in tenant.partitions} - {"verified"}
-    return FAILED if states - {"changing"} else UNDER_WAY if states else APPLIED
+    return FAILED if states - {"changing"} or tenant.status == "breached" else UNDER_WAY if states else APPLIED
 
 
 def _tenant(plane: Plane, tenant: Tenant, shares: ones.Shares) -> Json:

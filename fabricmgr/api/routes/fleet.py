@@ -43,7 +43,7 @@ async def list_gpus(
     gpu_state: Annotated[GpuState | None, QueryParameter(name="state")] = None,
 ) -> Page[Gpu]:
     await filters.check(request.plane.database, request.caller, tenant=tenant, device=rack, node=node)
-    return await fleet.gpus(request.plane.database, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
+    return await fleet.gpus(request.plane.replica, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
 
 
 @get("/audit", opt=needs(Right.READ_OWN), tags=TAGS)

@@ -33,7 +33,7 @@ def racks(
         else:
             found = list(client.racks())
             output.table(
-                ("name", "state", "mode", "health", "gpus", "free", "read", "notes"),
+                ("name", "state", "mode", "health", "gpus", "free", "status", "read", "notes"),
                 [_rack_row(rack) for rack in found],
                 empty="There are no racks. Add them with `fabricmgr site apply FILE`.",
             )
@@ -48,7 +48,7 @@ def subnets(*, json: Json = False) -> None:
         output.print_json(found)
         return
     output.table(
-        ("name", "state", "mode", "ports", "down", "foreign pkeys", "read", "notes"),
+        ("name", "state", "mode", "ports", "down", "foreign pkeys", "status", "read", "notes"),
         [
             (
                 each.name,
@@ -57,6 +57,7 @@ def subnets(*, json: Json = False) -> None:
                 each.ports_total,
                 each.ports_down,
                 len(each.foreign_pkeys),
+                output.state(each.status),
                 output.ago(each.observed_at),
                 _notes(each),
             )
@@ -123,8 +124,9 @@ def audit(
 
 
 def _rack_row(rack: Rack) -> Sequence[object]:
-    states = output.state(rack.state), rack.mode, output.state(rack.health if rack.state == "ready" else None)
-    return rack.name, *states, rack.gpus_total, rack.gpus_free, output.ago(rack.observed_at), _notes(rack)
+    states = output.state(rack.state), rack.mode, output.state(rack.health)
+    reading = output.state(rack.status), output.ago(rack.observed_at)
+    return rack.name, *states, rack.gpus_total, rack.gpus_free, *reading, _notes(rack)
 
 
 def _notes(device: Device) -> str:
@@ -154,6 +156,7 @@ def _show_rack(rack: RackDetail, its_gpus: Sequence[Gpu]) -> None:
         {
             "Rack": rack.name,
             "State": output.state(rack.state),
+            "Status": output.state(rack.status),
             "Notes": _notes(rack),
             "Controller": rack.address,
             "Version": rack.version,
@@ -176,11 +179,14 @@ def _show_rack(rack: RackDetail, its_gpus: Sequence[Gpu]) -> None:
     )
     if rack.partitions:
         output.say()
-        output.table(("partition", "name", "tenant", "gpus", "health"), [_partition_row(p) for p in rack.partitions])
+        output.table(
+            ("partition", "name", "tenant", "gpus", "health", "status"), [_partition_row(p) for p in rack.partitions]
+        )
 
 
 def _partition_row(partition: DevicePartition) -> Sequence[object]:
-    return partition.id, partition.name, partition.tenant or "(foreign)", partition.size, output.state(partition.health)
+    states = output.state(partition.health), output.state(partition.status)
+    return partition.id, partition.name, partition.tenant or "(foreign)", partition.size, *states
 
 
 def audit_status(verdict: str) -> int:

@@ -57,7 +57,7 @@ def list_tenants(*, json: Json = False) -> None:
     output.table(
         ("name", "gpus", "limit", "racks", "pkey", "fences", "description"),
         [
-            (t.name, t.gpu_count, t.gpu_limit, fold(t.racks), t.pkey, output.state(_worst(t)), t.description)
+            (t.name, t.gpu_count, t.gpu_limit, fold(t.racks), t.pkey, output.state(t.status), t.description)
             for t in found
         ],
         empty="There are no tenants. Make one with `fabricmgr tenant create NAME`.",
@@ -142,11 +142,6 @@ def _labels(pairs: Iterable[str]) -> dict[str, str]:
     return labels
 
 
-def _worst(found: Tenant) -> str | None:
-    order = {"verified": 0, "changing": 1, "unverified": 2}
-    return max((each.state for each in found.partitions), key=lambda state: order.get(state, 3), default=None)
-
-
 def _show(found: Tenant, json: bool) -> None:
     if json:
         output.print_json(found)
@@ -154,6 +149,7 @@ def _show(found: Tenant, json: bool) -> None:
     output.fields(
         {
             "Tenant": found.name,
+            "Status": output.state(found.status),
             "Description": found.description,
             "Labels": ", ".join(f"{key}={value}" for key, value in found.labels.items()),
             "GPUs": f"{found.gpu_count}  {fold_gpus(found.gpus)}".strip(),
@@ -172,7 +168,7 @@ def _show(found: Tenant, json: bool) -> None:
                     p.device,
                     p.id,
                     p.size,
-                    output.state(p.state),
+                    output.state(p.status or p.state),
                     output.state(p.health),
                     output.ago(p.verified_at),
                     p.error,

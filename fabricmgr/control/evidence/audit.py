@@ -11,14 +11,17 @@ from fabricmgr.control.fencing.drivers import has_witness
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.replica.pacing import Pacer
 from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain import status
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Comparison, Finding, verdict
 from fabricmgr.domain.checks import visible
-from fabricmgr.domain.devices import STARTING, DeviceError, Temporary
+from fabricmgr.domain.devices import STARTING, DeviceError, Member, Temporary
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRef
 from fabricmgr.models.evidence import AuditedPort
 from fabricmgr.models.fleet import Audit
 from fabricmgr.store.database import Queries
+from fabricmgr.store.evidence import unknown_ports
+from fabricmgr.store.evidence.status import readings
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations, tenants
 from fabricmgr.store.site import devices
@@ -38,10 +41,10 @@ async def live(readers: Readers, caller: Caller, tenant_name: str | None = None)
         shared = await allocations.shared_nodes(db, tenant.id if tenant else None)
     readable = [device for device in concerned if device.address]
     pacer = Pacer(readers.replica.reading_slots)  # its own, so that no audit queues behind another
-    readings = await asyncio.gather(*(_judge(readers, device, pacer) for device in readable))
-    findings = [finding for each, _ in readings for finding in each]
+    judged = await asyncio.gather(*(_judge(readers, device, pacer) for device in readable))
+    findings = [finding for each, _ in judged for finding in each]
     ports: list[AuditedPort] = []
-    for seen in (seen for _, seen in readings if seen):
+    for seen in (seen for _, seen in judged if seen):
         findings += seen.findings
         tenant_id = tenant.id if tenant else None
         ports += await witnessing.audited_ports(readers.replica, seen, tenant_id, censor=bool(caller.tenant))
@@ -59,19 +62,23 @@ async def live(readers: Readers, caller: Caller, tenant_name: str | None = None)
 async def standing(replica: Replica) -> Audit:
     """The whole site as its reconcilers last saw it. It calls no device."""
     async with replica.database.statements() as db:
-        rows = await devices.standing_findings(db, replica.settings.stale_after_s)
+        last = (await readings(db, replica.settings.stale_after_s)).values()
         subnets = await devices.with_subnets(db, ())
-    findings = [finding for row in rows for finding in row.findings]
-    findings += [_unreadable(row.name, (), row.error or "it has no recent reading") for row in rows if not row.fresh]
-    oldest = min((row.observed_at for row in rows if row.observed_at), default=None)
-    return _audit(findings, oldest, [row.name for row in rows], _unwitnessed(subnets.values()), [])
+    findings = [finding for each in last for finding in each.findings]
+    findings += [_unreadable(e.device, (), e.error or "it has no recent reading") for e in last if not e.fresh]
+    oldest = min((each.at for each in last if each.at), default=None)
+    found = _audit(findings, oldest, [each.device for each in last], _unwitnessed(subnets.values()), [])
+    found.verdict = status.of_site(last)
+    return found
 
 
 async def devices_of(db: Queries, tenant_id: int, gpus: Sequence[Gpu]) -> list[DeviceRecord]:
     """The devices on which a tenant's isolation depends: those of its GPUs and ports, and of its partitions."""
     ids = {device_id for gpu in gpus if gpu.holder_id == tenant_id for device_id, _ in gpu.places()}
     ids |= {fence.device_id for fence in (await partitions.of_tenant(db, tenant_id)).values() if not fence.retired}
-    found = (device for device in (await devices.with_subnets(db, ids)).values() if device.id in ids)
+    # A port that no UFM has listed yet may be on any subnet.
+    astray = any(port.subnet_id is None for gpu in gpus if gpu.belongs_to(tenant_id) for port in gpu.ports)
+    found = (device for device in (await devices.with_subnets(db, ids)).values() if astray or device.id in ids)
     return sorted(found, key=lambda device: (device.kind, device.name))
 
 
@@ -107,10 +114,17 @@ async def _findings(readers: Readers, device: DeviceRecord) -> tuple[Sequence[Fi
 async def reading(readers: Readers, device: DeviceRecord) -> Inspection:
     """A reading that can be believed. Raises a `DeviceError` if there is none."""
     async with readers.audit_slots(device):
-        inspection = await inspect(readers, device)
+        unknown = await _unknown_ports(readers, device) if device.kind == "subnet" else ()
+        inspection = await inspect(readers, device, unknown)
     if inspection.doubtful:
         raise Temporary(STARTING)
     return inspection
+
+
+async def _unknown_ports(readers: Readers, subnet: DeviceRecord) -> Sequence[Member]:
+    survey = await readers.subnet_manager(subnet).survey()
+    async with readers.replica.reading_slots, readers.database.statements() as db:
+        return await unknown_ports.find(db, subnet.id, survey)
 
 
 def _unreadable(device: str, concerned: Sequence[TenantRef], why: str) -> Finding:

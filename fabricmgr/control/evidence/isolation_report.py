@@ -123,8 +123,10 @@ async def _read_record(
     reported.read_at = datetime.now(UTC)
     reported.partition = device.partition_id(fence.number) if fence else None
     reported.members = members
+    unknown = {port for each in inspection.findings if each.code == "port_unknown" for port in each.intended}
     for each in members:
-        each.present = each.member in observed
+        each.on_fabric = each.member not in unknown
+        each.present = each.on_fabric and each.member in observed
     reported.strangers = len(observed - own)
     reported.shared_pkeys = [hex(each.number) for each in comparison.shared if each.members & own]
     return reported, findings, comparison

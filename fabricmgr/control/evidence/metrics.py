@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
@@ -12,10 +12,14 @@ from prometheus_client.utils import floatToGoString
 from fabricmgr.control.events import webhooks
 from fabricmgr.control.evidence import audit
 from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain import status
+from fabricmgr.domain.audit import Verdict
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
+from fabricmgr.domain.status import Reading, Status
 from fabricmgr.store.database import DatabaseUnavailable
 from fabricmgr.store.events import cursors
-from fabricmgr.store.evidence import metrics
+from fabricmgr.store.evidence import metrics, overview
+from fabricmgr.store.evidence.status import of_tenants, readings
 
 _PATIENCE_S = 8  # within Prometheus's usual ten
 _OUTCOMES = ("succeeded", "rolled_back")
@@ -36,14 +40,17 @@ async def _read(replica: Replica) -> list[Metric]:
     labels = {receiver.cursor: receiver.label for receiver in webhooks.receivers(replica.settings)}
     async with replica.database.statements() as db:
         await metrics.tally(db)
-        totals, devices = await metrics.totals(db), await metrics.devices(db, replica.settings.stale_after_s)
+        totals, devices = await metrics.totals(db), await metrics.devices(db)
         holdings, health = await metrics.holdings(db), await metrics.gpu_health(db)
         unfinished, replicas = await metrics.unfinished(db), await metrics.replicas(db)
+        last, ids = await readings(db, replica.settings.stale_after_s), await overview.tenant_ids(db)
+        by_id = await of_tenants(db, replica.settings.stale_after_s, ids.values())
         delays_s = await cursors.delays_s(db, labels)
         withheld = await metrics.ports_withheld(db)
     findings = (await audit.standing(replica)).findings
     return [
-        *_devices(devices),
+        *_devices(devices, last),
+        *_statuses(last.values(), {name: by_id[tenant_id] for name, tenant_id in ids.items()}),
         *_gpus(holdings, health),
         _gauge("ports_withheld", "Ports that their own PKey tables keep from being sold.", "device reason", withheld),
         *_history(totals),
@@ -74,13 +81,26 @@ async def _read(replica: Replica) -> list[Metric]:
     ]
 
 
-def _devices(rows: Sequence[metrics.DeviceStatus]) -> Iterator[Metric]:
-    up = {(row.kind, row.name): row.up for row in rows}
+def _statuses(last: Collection[Reading], tenants: Mapping[str, Status | None]) -> Iterator[Metric]:
+    up = {(each.kind, each.device): each.fresh for each in last}
     yield _gauge("device_up", "Whether a device is ready and was read lately.", "kind device", up)
+    devices = {(each.kind, each.device, status.of_device(each)): 1 for each in last}
+    yield _gauge("device_status", "1 for the status that a device has.", "kind device status", devices)
+    held = {(name, found): 1 for name, found in tenants.items() if found}
+    yield _gauge("tenant_status", "1 for the status that a tenant has.", "tenant status", held)
+    verdict = status.of_site(last)
+    site = {(each,): each == verdict for each in get_args(Verdict)}
+    yield _gauge("site_verdict", "1 for the verdict of the reconcilers' latest readings.", "verdict", site)
+
+
+def _devices(rows: Sequence[metrics.DeviceStatus], last: Mapping[str, Reading]) -> Iterator[Metric]:
     states = Counter(dict.fromkeys(product(("rack", "subnet"), ("connecting", "ready", "unavailable")), 0))
     states.update((row.kind, row.state) for row in rows)
     yield _gauge("devices", "Devices by state.", "kind state", states)
-    healthy = {(row.name,): row.health not in UNHEALTHY_CONTROLLER for row in rows if row.health}
+    told = {
+        row.name: status.hardware_health(last[row.name], row.health) for row in rows if row.health and row.name in last
+    }
+    healthy = {(name,): health not in UNHEALTHY_CONTROLLER for name, health in told.items() if health != "unknown"}
     yield _gauge("controller_healthy", "0 while a rack's controller reports itself unhealthy.", "device", healthy)
     paused = sum(row.paused for row in rows)
     yield _gauge("devices_paused", "Devices whose writes an operator has paused.", "", {(): paused})

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from fabricmgr.control.replica.process import Replica
+from fabricmgr.domain import status
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.overview import Fleet, Hit, Holder, RackSummary, TenantNode
+from fabricmgr.domain.status import Status
 from fabricmgr.store.database import Database
 from fabricmgr.store.evidence import overview
+from fabricmgr.store.evidence.status import of_tenants, readings
 
 HITS_OF_A_KIND = 8
 
@@ -15,6 +19,8 @@ HITS_OF_A_KIND = 8
 async def fleet(replica: Replica) -> Fleet:
     async with replica.database.statements() as db:
         devices, tenants = await overview.devices(db), await overview.holders(db)
+        last = await readings(db, replica.settings.stale_after_s)
+    devices = [replace(d, status=status.of_device(last[d.name])) if d.name in last else d for d in devices]
     racks = [RackSummary.of(device) for device in devices if device.kind == "rack"]
     subnets = [device for device in devices if device.kind == "subnet"]
     return Fleet(racks, subnets, tenants, replica.settings.own_pause)
@@ -23,6 +29,11 @@ async def fleet(replica: Replica) -> Fleet:
 async def holders(database: Database) -> list[Holder]:
     async with database.statements() as db:
         return await overview.holders(db)
+
+
+async def tenant_statuses(replica: Replica) -> dict[int, Status | None]:
+    async with replica.database.statements() as db:
+        return await of_tenants(db, replica.settings.stale_after_s, (await overview.tenant_ids(db)).values())
 
 
 async def tenant_ids(database: Database) -> dict[str, int]:

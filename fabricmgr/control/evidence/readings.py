@@ -1,16 +1,18 @@
 """Read a device's partitions and judge them against our records."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from fabricmgr.control.fencing.drivers import has_witness, is_own_witness
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.domain import audit
 from fabricmgr.domain.audit import Comparison, Finding
-from fabricmgr.domain.devices import STARTING, AnotherRack, DefaultPKey, Temporary
-from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.devices import STARTING, AnotherRack, DefaultPKey, Member, Temporary
+from fabricmgr.domain.errors import some
+from fabricmgr.domain.inventory import DeviceRecord, TenantRef
 from fabricmgr.store.database import Queries
+from fabricmgr.store.evidence import unknown_ports
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations
 from fabricmgr.store.reconcile import hardware
@@ -32,8 +34,11 @@ class Inspection:
         return not self.trusted and any(fence.members for fence, _ in self.comparison.ours)
 
 
-async def inspect(readers: Readers, device: DeviceRecord) -> Inspection:
-    """Read a device and compare it with our records. Raises a `DeviceError` if it cannot be read."""
+async def inspect(readers: Readers, device: DeviceRecord, unknown: Collection[Member] = ()) -> Inspection:
+    """Read a device and compare it with our records. Raises a `DeviceError` if it cannot be read.
+
+    `unknown` holds the ports that a subnet's last survey did not find.
+    """
     default = await readers.subnet_manager(device).default_pkey() if device.kind == "subnet" else None
     started = time.monotonic()
     listing = await readers.device(device).partitions()
@@ -55,7 +60,19 @@ async def inspect(readers: Readers, device: DeviceRecord) -> Inspection:
             findings.append(Finding.about(concerned, "controller_unhealthy", "unverified", device.name, detail))
         if default:
             findings += await _judge_subnet(db, device, default, owners)
+        if unknown:
+            findings += [_port_unknown(device, each) for each in await unknown_ports.by_tenant(db, device.id, unknown)]
     return Inspection(comparison, findings, listing.trusted, started)
+
+
+def _port_unknown(subnet: DeviceRecord, owned: unknown_ports.Owned) -> Finding:
+    detail = (
+        f"The site document gives {some(owned.nodes)} ports that are not on the fabric, so the real ones are not "
+        f"known. If a tray or an adapter was swapped, run `fabricmgr node set {owned.nodes[0]} --from-ufm`, and the "
+        "like for any other node. If not, check its power and cables."
+    )
+    tenant = TenantRef(owned.tenant, owned.tenant_id)
+    return Finding.about([tenant], "port_unknown", "unverified", subnet.name, detail, intended=owned.guids)
 
 
 async def _judge_subnet(db: Queries, subnet: DeviceRecord, default: DefaultPKey, owners: audit.Owners) -> list[Finding]:

@@ -131,7 +131,7 @@ class Reconciler:
         if time.monotonic() >= self._survey_at:
             await self._survey()
         testimony = await self._tables.testimony() if self._tables else None  # before our records are fetched
-        inspection = await inspect(self._readers, self._device)
+        inspection = await inspect(self._readers, self._device, self._reporter.unknown_ports)
         comparison, device = inspection.comparison, inspection.comparison.device
         if device.revision != self._device.revision:
             raise Superseded

@@ -18,6 +18,7 @@ from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store.database import Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.evidence import unknown_ports
 from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.site import devices
 from fabricmgr.store.site.devices import Report
@@ -34,6 +35,7 @@ class Superseded(Exception):
 class Reporter:
     def __init__(self, replica: Replica, device: DeviceRecord, findings: Sequence[Finding], had_foreign: bool) -> None:
         self.vanished: frozenset[Member] = frozenset()
+        self.unknown_ports: Sequence[Member] = ()
         self.had_foreign = had_foreign
         self.polled: str | None = None  # why the device's event stream is of no use
         self._replica = replica
@@ -53,6 +55,7 @@ class Reporter:
                 self.vanished = await surveys.store_rack(tx, rack, survey)
             else:
                 self.vanished = await surveys.store_subnet(tx, self._device, survey)
+                self.unknown_ports = await unknown_ports.find(tx, self._device.id, survey)
         self._survey, self._report = survey, None  # GPUs that are new to us may be external
         return True
 

@@ -54,16 +54,12 @@ class DeviceStatus(NamedTuple):
     state: str
     health: str | None
     paused: bool
-    up: bool
 
 
-async def devices(db: Queries, stale_after_s: float) -> list[DeviceStatus]:
+async def devices(db: Queries) -> list[DeviceStatus]:
     return await db.all(
         DeviceStatus,
-        f"""SELECT name, kind, state, health, {PAUSED} IS NOT NULL AS paused,
-            coalesce(state = 'ready' AND observed_at > now() - make_interval(secs => :stale_after_s), false) AS up
-        FROM devices d WHERE address IS NOT NULL""",
-        stale_after_s=stale_after_s,
+        f"SELECT name, kind, state, health, {PAUSED} IS NOT NULL AS paused FROM devices d WHERE address IS NOT NULL",
     )
 
 

@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from fabricmgr.domain import status
 from fabricmgr.domain.inventory import PKeyPolicy, TenantRecord
+from fabricmgr.domain.status import Reading, Share
 from fabricmgr.models.base import Page
-from fabricmgr.models.tenants import NewTenant, Tenant
-from fabricmgr.store.database import Queries, Tx, as_json, matching
+from fabricmgr.models.tenants import NewTenant, Tenant, TenantPartition
+from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
+from fabricmgr.store.evidence.status import shares_of
 from fabricmgr.store.locks import Lock
 from fabricmgr.store.paging import Paging
 
@@ -131,22 +134,32 @@ async def page(
                 min(p.id #>> '{{}}') FILTER (WHERE p.kind = 'subnet') AS pkey
             FROM (SELECT d.name AS device, d.kind, p.name, cardinality(p.members) AS size, p.health, p.unsettled_until,
                     CASE d.kind WHEN 'rack' THEN to_json(p.number) ELSE to_json('0x' || to_hex(p.number)) END AS id,
-                    coalesce(d.error, p.error) AS error,
-                    CASE WHEN d.state <> 'ready' OR d.observed_at < now() - make_interval(secs => :stale_after_s)
-                            THEN 'unverified'
-                        WHEN found.drift THEN 'drifted'
-                        WHEN p.claim_id IS NOT NULL THEN 'changing'
-                        WHEN p.error IS NOT NULL THEN 'unverified'
-                        ELSE 'verified' END AS state,
-                    CASE WHEN found.drift OR p.error IS NOT NULL THEN p.verified_at
-                        ELSE greatest(p.verified_at, d.observed_at) END AS verified_at
-                FROM partitions p JOIN devices d ON d.id = p.device_id,
-                    LATERAL (SELECT d.findings @> jsonb_build_array(jsonb_build_object('partition', p.number)))
-                        found(drift)
+                    p.number, coalesce(d.error, p.error) AS error
+                FROM partitions p JOIN devices d ON d.id = p.device_id
                 WHERE p.tenant_id = t.id AND p.retired_at IS NULL AND p.members <> '{{}}') p) p
         ORDER BY lower(t.name)""",
         fetch=paging.fetch,
-        stale_after_s=stale_after_s,
         **filters,
     )
-    return paging.page(rows, lambda row: Tenant(**row), "name")
+    shares = await shares_of(db, stale_after_s, [row["id"] for row in rows])
+    return paging.page(rows, lambda row: _tenant(row, shares[row["id"]]), "name")
+
+
+def _tenant(row: Row, shares: Sequence[tuple[Reading, Share]]) -> Tenant:
+    judged = {(share.device, share.number): (reading, share) for reading, share in shares}
+    partitions = [_partition(each, judged.get((each["device"], each["number"]))) for each in row["partitions"]]
+    read_at = [reading.at for reading, _ in shares]
+    observed_at = None if None in read_at else min(filter(None, read_at), default=None)
+    return Tenant(**{**row, "partitions": partitions}, status=status.of_tenant(shares), observed_at=observed_at)
+
+
+def _partition(row: Row, judged: tuple[Reading, Share] | None) -> TenantPartition:
+    if judged is None:  # It was deleted between the two statements.
+        return TenantPartition(**row, state="changing", status="changing", verified_at=None)
+    found = status.of_partition(*judged)
+    return TenantPartition(
+        **{**row, "health": status.partition_health(judged[0], row["number"], found, row["health"])},
+        status=found,
+        state="drifted" if found == "breached" else found,
+        verified_at=status.verified_at(*judged),
+    )

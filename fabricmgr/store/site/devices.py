@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -148,23 +147,3 @@ async def unread_since_change(db: Queries) -> int:
         "SELECT count(*) FROM devices WHERE address IS NOT NULL AND (state = 'connecting' OR read_revision < revision)"
     )
     return int(await db.value(sql))
-
-
-class Standing(NamedTuple):
-    """What a device's reconciler last found."""
-
-    name: str
-    error: str | None
-    observed_at: datetime | None
-    findings: Sequence[Finding]
-    fresh: bool
-
-
-async def standing_findings(db: Queries, stale_after_s: float) -> list[Standing]:
-    rows = await db.rows(
-        """SELECT name, error, observed_at, findings,
-            state = 'ready' AND observed_at > now() - make_interval(secs => :stale_after_s) AS fresh
-        FROM devices WHERE address IS NOT NULL ORDER BY kind, name""",
-        stale_after_s=stale_after_s,
-    )
-    return [Standing(**{**row, "findings": _FINDINGS.validate_python(row["findings"])}) for row in rows]

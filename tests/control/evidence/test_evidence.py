@@ -125,11 +125,11 @@ async def test_many_reports_take_turns_at_a_device(api, sim, monkeypatch):
     await sim.latency("rack00", read_s=0.2)
     inspect, reading, most = audit.inspect, Counter(), Counter()
 
-    async def counted(plane, device):
+    async def counted(plane, device, *rest):
         reading[device.name] += 1
         most[device.name] = max(most[device.name], reading[device.name])
         try:
-            return await inspect(plane, device)
+            return await inspect(plane, device, *rest)
         finally:
             reading[device.name] -= 1
 

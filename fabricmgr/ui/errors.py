@@ -10,6 +10,7 @@ from fabricmgr.api.call import Call
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.ui import security
+from fabricmgr.ui.faults import Faulty
 from fabricmgr.ui.live import HELD
 from fabricmgr.ui.render import go, html, is_htmx
 
@@ -17,18 +18,19 @@ from fabricmgr.ui.render import go, html, is_htmx
 def respond(connection: Request[Any, Any, Any], error: Exception) -> Response[str]:
     request = cast(Call, connection)
     problem = problems.describe(request, error)
+    refusal = error.told(request) if isinstance(error, Faulty) else Faulty({"": problem.detail})
     if problem.status == 401 and not request.route_handler.opt.get("public"):
         here = urlsplit(request.headers.get("hx-current-url") or str(request.url))
         back = here._replace(scheme="", netloc="").geturl() if is_htmx(request) or request.method == "GET" else "/"
         reply = go(request, "/sign-in" if back == "/" else f"/sign-in?{urlencode({'next': back})}")
     elif HELD in request.headers:
-        # What the page showed is gone, or else the server is in trouble, which the page will say by itself.
-        gone = problem.status < 500
-        reply = Response("", status_code=200 if gone else problem.status, headers={"HX-Refresh": str(gone).lower()})
+        # The page stays, with whatever was typed in it. If the server is in trouble, the page says so by itself.
+        reply = html(request, "parts/gone.html", refusal=refusal)
+        reply.status_code = 200 if problem.status < 500 else problem.status
     elif is_htmx(request):
-        reply = html(request, "parts/refusal.html", problem=problem)
+        reply = html(request, "parts/refusal.html", refusal=refusal)
     else:
-        reply = html(request, "error.html", problem=problem)
+        reply = html(request, "error.html", problem=problem, refusal=refusal, reloads=request.method == "GET")
         reply.status_code = problem.status
     reply.headers.update(security.HEADERS)
     return reply

@@ -13,7 +13,7 @@ from fabricmgr.api.call import Call
 from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import some
-from fabricmgr.ui import security, words
+from fabricmgr.ui import forms, security, words
 from fabricmgr.ui.live import HELD, Regions
 
 STATIC = Path(__file__).parent / "static"
@@ -57,6 +57,8 @@ def html(request: Call, template: str, /, **context: object) -> Response[str]:
         "me": request.scope.get("user"),
         "csrf": security.csrf_token(request),
         "here": here,
+        "query": request.query_params,
+        "feedback": forms.feedback(request),
         "live": Regions(),
         "pause": None,
     }

@@ -156,7 +156,8 @@ async def test_a_tenants_settings_report_and_usage(api, sim, visit):
     ):
         rows = csv.DictReader((await visitor.page(f"/usage.csv?until={until}")).lstrip("\ufeff").splitlines())
         assert [row["tenant"] for row in rows] == names
-    assert 'href="/usage.csv?until=2020-01-31"' in await operator.page("/usage?until=2020-01-31")
+    page = await operator.page("/usage?until=2020-01-31")
+    assert 'formaction="/usage.csv"' in page and filled(page)["until"] == "2020-01-31"
 
 
 async def test_a_mistyped_url_gets_a_page_only_in_a_browser_and_outside_the_api(serve, visit):

@@ -88,10 +88,24 @@ async def test_bad_input_is_refused_with_its_cause(api, visit):
         (await admin.submit("/tenants", name="two words"), "is not a name"),
         (await admin.submit("/site"), "Choose a site file"),
         (await admin.submit("/site", files={"file": b"racks:\n- nme: a"}), "line 2"),
-        (await admin.get("/operations?since=yesterday"), "since:"),
         (await admin.get("/events?cursor=x"), "cursor:"),
     ]:
         assert reply.status_code == 400 and cause in words(reply.text), cause
+
+
+async def test_a_mistyped_filter_is_marked_and_lists_nothing(api, visit):
+    ok(await api.allocate("blue", "r00-n01"))
+    viewer = await visit(api, "viewer")
+    for path, typed, fault in [
+        ("/operations?since=", "yesterday", "Enter a day"),
+        ("/operations?tenant=", "bleu", "no tenant called"),
+        ("/operations?since=2026-02-02&until=", "2026-02-01", "cannot come before"),
+        ("/events?device=", "rack9", "no rack or subnet"),
+        ("/usage.csv?tenant=", "bleu", "no tenant called"),
+    ]:
+        page = await viewer.page(path + typed, follow_redirects=True)
+        assert re.search(f'value="{typed}"[^>]* aria-invalid[^>]*>\\s*<small[^>]*>[^<]*{fault}', page), path
+        assert "A filter needs correcting" in page and "<table" not in page
 
 
 async def test_deleting_a_tenant_with_gpus_takes_its_name(api, sim, visit):

@@ -51,7 +51,7 @@ async def first_admin_token(replica: Replica) -> str | None:
         return None
     async with replica.database.transaction() as tx:
         await locks.take(tx, locks.Lock.FIRST_TOKEN)
-        if await tokens.any_admin(tx):
+        if await tokens.admins(tx):
             return None
         return (await _issue(tx, NewToken(name="admin", role="admin"), None, "fabricmgr")).token
 
@@ -75,6 +75,11 @@ async def _issue(tx: Tx, token: NewToken, tenant_id: int | None, actor: str) -> 
 async def page(database: Database, paging: Paging, tenant: str | None = None) -> Page[Token]:
     async with database.statements() as db:
         return await tokens.page(db, paging, tenant)
+
+
+async def is_last_admin(database: Database, token_id: int) -> bool:
+    async with database.statements() as db:
+        return await tokens.admins(db) == [token_id]
 
 
 async def revoke(database: Database, caller: Caller, token_id: int) -> None:

@@ -33,8 +33,9 @@ async def caller(db: Queries, digest: bytes) -> Caller | None:
     return Caller(**row) if row else None
 
 
-async def any_admin(db: Queries) -> bool:
-    return bool(await db.value("SELECT true FROM tokens WHERE role = 'admin' AND coalesce(expires_at > now(), true)"))
+async def admins(db: Queries) -> list[int]:
+    """The ids of the admin tokens that still work."""
+    return list(await db.values("SELECT id FROM tokens WHERE role = 'admin' AND coalesce(expires_at > now(), true)"))
 
 
 async def page(db: Queries, paging: Paging, tenant: str | None = None) -> Page[Token]:

@@ -10,7 +10,8 @@ from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
 from fabricmgr.models.evidence import Usage
 from fabricmgr.ui import forms
-from fabricmgr.ui.render import page
+from fabricmgr.ui.faults import beside
+from fabricmgr.ui.render import go, page
 
 
 class UsageQuery(forms.Period):
@@ -24,15 +25,23 @@ async def show_report(request: Call, name: FromPath[str]) -> Response[str]:
 
 @get("/usage", opt=needs(Right.READ_OWN))
 async def show_usage(request: Call) -> Response[str]:
-    asked = forms.query(request, UsageQuery)
-    return await page(request, "usage.html", usage=await _usage(request, asked), asked=asked)
+    asked, found = await _usage(request)
+    return await page(request, "usage.html", usage=found, asked=asked)
 
 
 @get("/usage.csv", opt=needs(Right.READ_OWN))
 async def download_usage(request: Call) -> Response[str]:
-    text = usage.as_csv(await _usage(request, forms.query(request, UsageQuery)))
+    _, found = await _usage(request)
+    if found is None:
+        return go(request, f"/usage?{request.url.query}")
+    text = usage.as_csv(found)
     return Response(text, media_type="text/csv", headers={"Content-Disposition": "attachment"})
 
 
-async def _usage(request: Call, asked: UsageQuery) -> Usage:
-    return await usage.report(request.plane.database, request.caller, *asked.moments(), asked.tenant)
+async def _usage(request: Call) -> tuple[UsageQuery, Usage | None]:
+    """The filters and, unless one is at fault, their usage."""
+    asked, found = await forms.filters(request, UsageQuery), None
+    if not forms.feedback(request).faults:
+        with forms.noting_faults(request), beside("tenant", "not_found"), beside("since", "invalid_request"):
+            found = await usage.report(request.plane.database, request.caller, *asked.moments(), asked.tenant)
+    return asked, found

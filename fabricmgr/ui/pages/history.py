@@ -38,7 +38,7 @@ class EventQuery(forms.Period):
 
 @get("/operations", opt=needs(Right.READ_OWN))
 async def operations(request: Call) -> Response[str]:
-    asked = forms.query(request, OperationQuery)
+    asked = await forms.filters(request, OperationQuery)
     filters = OperationFilters(asked.tenant, asked.state, asked.node, *asked.moments())
     found = await tenancy.history(request.plane.database, request.caller, Paging(_ROWS, asked.cursor), filters)
     states = [state for state in get_args(OperationState) if state != "planned"]
@@ -54,7 +54,7 @@ async def operation(request: Call, id: FromPath[UUID]) -> Response[str]:
 
 @get("/events", opt=needs(Right.READ_OWN))
 async def events(request: Call) -> Response[str]:
-    asked = forms.query(request, EventQuery)
+    asked = await forms.filters(request, EventQuery)
     filters = EventFilters(asked.tenant, asked.device, asked.type, asked.severity, *asked.moments())
     found = await eventlog.page(request.plane.database, request.caller, Paging(_ROWS, asked.cursor), filters)
     return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity))

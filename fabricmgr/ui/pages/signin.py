@@ -1,6 +1,7 @@
 """Signing in and out."""
 
 import re
+from contextlib import suppress
 
 from litestar import Response, get, post
 from pydantic import BaseModel, field_validator
@@ -62,6 +63,9 @@ async def sign_in_by_link(request: Call) -> Response[str]:
         with request.gate.throttle.attempt(request.address):
             return _welcome(request, await sessions.redeem(request.plane.replica, asked.code), asked.next)
     except Rejected as error:
+        with suppress(Rejected):  # Whoever is signed in has no need of the link.
+            await sessions.resume(request.plane.replica, request.cookies.get(COOKIE, ""))
+            return go(request, asked.next)
         return _page(request, asked, error)
 
 

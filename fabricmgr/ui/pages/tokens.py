@@ -30,9 +30,14 @@ async def list_tokens(request: Call) -> Response[str]:
 async def issue_token(request: Call) -> Response[str]:
     token, days = await forms.form(request, NewToken), (await forms.form(request, Lifetime)).days
     token.expires_at = datetime.now(UTC) + timedelta(days=days) if days else None
-    return html(request, "parts/issued.html", token=await tokens.issue(request.plane.database, request.caller, token))
+    issued = await tokens.issue(request.plane.database, request.caller, token)
+    return forms.done(html(request, "parts/issued.html", token=issued))
 
 
-@post("/tokens/{id:int}/revoke", opt=needs(Right.ADMINISTER), status_code=204)
-async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=2**31)]) -> None:
+@post("/tokens/{id:int}/revoke", opt=needs(Right.ADMINISTER))
+async def revoke_token(request: Call, id: Annotated[int, PathParameter(ge=1, lt=2**31)]) -> Response[str]:
+    seal = forms.seal(id)
+    if await tokens.is_last_admin(request.plane.database, id) and not await forms.confirmed(request, seal):
+        return html(request, "parts/last_admin.html", seal=seal, configured=bool(request.plane.settings.admin_token))
     await tokens.revoke(request.plane.database, request.caller, id)
+    return Response("", status_code=204)

@@ -43,11 +43,16 @@ function refreshSoon() {
   schedule();
 }
 
+const digests = () => all("[data-digest]").map((region) => region.dataset.digest).join(" ");
+
 async function refresh() {
   [refreshing, wanted] = [true, false];
   const began = performance.now();
-  const headers = { "X-Regions": all("[data-digest]").map((region) => region.dataset.digest).join(" ") };
+  const headers = { "X-Regions": digests() };
   await htmx.ajax("GET", location.href, { source: "#pulse", swap: "none", headers }).catch(() => {});
+  // What previews a form asks again at these.
+  htmx.trigger(document.body, "refreshed");
+  if (digests() !== headers["X-Regions"]) htmx.trigger(document.body, "redrawn");
   // However busy the site, one page must not keep a server to itself.
   notBefore = performance.now() + Math.max(250, 4 * Math.min(performance.now() - began, 2500));
   refreshing = false;
@@ -81,6 +86,10 @@ if ($("[data-digest]")) {
   listen();
   document.addEventListener("visibilitychange", listen);
   $("#pulse").addEventListener("htmx:afterRequest", ({ detail }) => report("refresh", Boolean(detail.successful)));
+  $("#pulse").addEventListener("htmx:beforeOnLoad", () => {
+    $("#gone").replaceChildren();
+    htmx.trigger(document.body, "refreshing");
+  });
 }
 
 // A region that is replaced keeps the keyboard's place and its lists' scroll positions.
@@ -98,32 +107,14 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail: { target } }) => {
 });
 document.addEventListener("htmx:afterSettle", () => {
   for (const restore of restorations.splice(0)) restore();
+  titleCells();
   showAges();
 });
 
-// A form whose request got no answer says so where its answer would have gone.
-for (const failure of ["htmx:sendError", "htmx:responseError"]) {
-  document.addEventListener(failure, ({ detail: { elt, target } }) => {
-    if (elt.tagName !== "FORM") return;
-    const textContent = "The server did not answer. Try again when it is back.";
-    target.replaceChildren(Object.assign(document.createElement("p"), { className: "fault", textContent }));
-    target.inert = false;
-  });
+// On a phone a table has no head, and each cell shows its column's title.
+function titleCells() {
+  for (const cell of all("table.folds td:not([data-title])")) cell.dataset.title = cell.closest("table").rows[0].cells[cell.cellIndex].textContent;
 }
-
-// A long form's answer would land out of sight.
-document.addEventListener("htmx:afterSwap", ({ target }) => target.matches(".outcome, #draft") && target.scrollIntoView({ block: "nearest" }));
-
-// A plan cannot be confirmed once the fields above it have changed.
-let edits = 0;
-document.addEventListener("input", ({ target }) => {
-  if (target.closest("[data-previews]") && !target.closest(".outcome")) target.form.querySelector(".outcome").replaceChildren();
-  if (target.closest("#wish")) [edits, $("#preview").inert] = [edits + 1, true];
-});
-document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
-  const asked = edits;
-  if (elt.id === "wish") xhr.addEventListener("loadend", () => ($("#preview").inert &&= asked !== edits));
-});
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && $("#search") && !event.target.matches("input, textarea, select")) {
@@ -152,5 +143,6 @@ document.addEventListener("click", ({ target }) => {
 const openNamedTray = () => document.getElementById(location.hash.slice(1))?.closest("details")?.setAttribute("open", "");
 addEventListener("hashchange", openNamedTray);
 openNamedTray();
+titleCells();
 showAges();
 setInterval(showAges, 1000);

@@ -7,6 +7,7 @@ from typing import Unpack
 from fabricmgr.client.base import checked, route
 from fabricmgr.client.operations import ChangeOptions, Operations
 from fabricmgr.client.tenants import Gpus, selected
+from fabricmgr.models.adoption import Resumed
 from fabricmgr.models.maintenance import (
     Cordon,
     Maintenance,
@@ -39,8 +40,9 @@ class Upkeep(Operations):
         body = checked(Pause, device=device, reason=reason, **({"restored": True} if restored else {}))
         return self._call(Maintenance, "POST", "/pause", body=body)
 
-    def resume(self, device: str | None = None, *, force: bool = False) -> Maintenance:
-        return self._call(Maintenance, "POST", "/resume", body=checked(Resume, device=device, force=force))
+    def resume(self, device: str | None = None, *, force: bool = False, dry_run: bool = False) -> Resumed:
+        body = checked(Resume, device=device, force=force)
+        return self._call(Resumed, "POST", "/resume", body=body, params={"dry_run": True} if dry_run else {})
 
     def replace_tray(
         self,

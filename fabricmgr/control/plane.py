@@ -11,6 +11,7 @@ from fabricmgr.control.fencing.connections import Connections
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.identity import access_log
 from fabricmgr.control.reconcile.supervisor import Supervisor
+from fabricmgr.control.recovery import failover
 from fabricmgr.control.replica import lifetime
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.tasks import Tasks, repeat
@@ -47,6 +48,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
             courier = webhooks.Courier(replica, receiver)
             await courier.register()
             replica.upkeep.start(repeat(courier.run, settings.tick_s))
+        replica.upkeep.start(repeat(partial(failover.watch, fencing.readers, compares=reconcile), settings.tick_s))
         if reconcile:
             reconcilers.start(Supervisor(fencing).run(settings.tick_s))
         try:

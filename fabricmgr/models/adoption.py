@@ -7,7 +7,7 @@ from pydantic import Field, StrictInt, model_validator
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Input, Name, Output, PKey
-from fabricmgr.models.maintenance import RecoveryCause
+from fabricmgr.models.maintenance import Maintenance, RecoveryCause
 from fabricmgr.models.tenants import NodeGpus
 
 
@@ -67,6 +67,18 @@ class Candidates(Output):
     unreadable: list[Unreadable]
 
 
+class Effect(Output):
+    """What the database's side does to one partition."""
+
+    device: str
+    partition: int | str
+    action: Literal["create", "change", "delete", "keep"]
+    gains: list[NodeGpus]
+    loses: list[NodeGpus]
+    loses_unknown: list[str] = Field(description="Members that the site document lacks, such as a new tray's ports.")
+    detail: str
+
+
 class Difference(Output):
     tenant: str
     known: bool = Field(description="Whether the database has this tenant.")
@@ -75,6 +87,10 @@ class Difference(Output):
     details: list[str] = Field(description="What differs on each device.")
     obstacles: list[str] = Field(description="Why the fabric's side cannot be taken.")
     entangled_with: list[str] = Field(description="Tenants that have its GPUs on the other side: decide together.")
+    missing: list[NodeGpus] = Field([], description="GPUs that their racks no longer list. No side brings them back.")
+    effects: list[Effect] = Field([], description="What the database's side does on each device.")
+    unwiped: list[NodeGpus] = Field([], description="What the database's side gives it straight from another tenant.")
+    if_forced: list[str] = Field([], description="What a forced resume does to it.")
 
 
 class Differences(Output):
@@ -83,6 +99,7 @@ class Differences(Output):
     tenants: list[Difference]
     foreign: list[SeenPartition] = Field(description="Partitions that belong to no tenant. They can be adopted.")
     unreadable: list[Unreadable]
+    unknown: list[str] = Field([], description="What may have been lost, and leaves no trace on the fabric.")
 
 
 class Decision(Input):
@@ -93,3 +110,13 @@ class Decision(Input):
 class Decided(Output):
     tenants: list[Difference] = Field(description="The differences as they stood.")
     dry_run: bool
+
+
+class Affected(Output):
+    tenant: str
+    effects: list[str]
+
+
+class Resumed(Maintenance):
+    affected: list[Affected] = Field([], description="Each tenant that differed when a recovery was ended by force.")
+    dry_run: bool = False

@@ -83,6 +83,7 @@ class Maintenance(Output):
     paused: str | None = Field(description="Why writes to the whole site are paused.")
     recovery: RecoveryCause | None = Field(None, description="Set while that pause awaits a recovery.")
     paused_devices: list[PausedDevice]
+    uncompared: list[str] = Field([], description="Devices that get no write until they agree with the database.")
     busy: list[str] = Field(description="Paused devices on which work that began earlier has not ended.")
     settles_at: datetime | None = Field(description="Until when an unanswered write to a paused device may land.")
     cordons: list[Cordoned]

@@ -14,9 +14,11 @@ import uvloop
 
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
+from tests.chaos.disasters import run as run_disasters
 from tests.chaos.opensm import site_on_opensm
 from tests.chaos.run import run
 from tests.chaos.sabotage import BREAKS
+from tests.support.standby import Replicated
 
 SHOWN = 5
 
@@ -28,6 +30,7 @@ def chaos(
     racks: int = 6,
     slowdown: float = 1,
     opensm: bool = False,
+    disasters: bool = False,
     sabotage: Literal[tuple(BREAKS)] | None = None,
 ):
     """Change tenants while everything fails, and check that they stay apart.
@@ -44,6 +47,8 @@ def chaos(
         Stretches deadlines, leases and the pauses between faults, for a slow or busy machine.
     opensm
         Run on real OpenSM, and judge the subnet from the ports' own tables.
+    disasters
+        Restore the database and fail it over, and recover in each way.
     sabotage
         Break the product, to see the run fail.
     """
@@ -51,20 +56,13 @@ def chaos(
     folder, started = Path(tempfile.mkdtemp(prefix="fabricmgr-chaos-")), time.monotonic()
     print(f"Seed {seed}. Logs are in {folder}, and stay there if the run fails.", flush=True)
     site = site_on_opensm(folder, racks) if opensm else Simulator(racks)
-    with Cluster(None, durable=False) as cluster, site as sim:
-        patch = BREAKS[sabotage][0] if sabotage else None
-        report = uvloop.run(
-            run(
-                sim,
-                cluster.url(),
-                folder,
-                seed=seed,
-                operations=operations,
-                cluster=cluster,
-                patch=patch,
-                slowdown=slowdown,
-            )
-        )
+    options = {"seed": seed, "operations": operations, "slowdown": slowdown}
+    options["patch"] = BREAKS[sabotage][0] if sabotage else None
+    with Replicated() if disasters else Cluster(None, durable=False) as cluster, site as sim:
+        if disasters:
+            report = uvloop.run(run_disasters(sim, cluster, folder, **options))
+        else:
+            report = uvloop.run(run(sim, cluster.url(), folder, cluster=cluster, **options))
     rules = Counter(finding.rule for finding in report.findings)
     for title, counts in {
         "Faults fired": report.faults,

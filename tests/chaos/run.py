@@ -86,7 +86,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             done, progress_at = 0, time.monotonic()
             while done < operations or (cluster and nemesis.unfired()) or (watcher and not watcher.has_seen_enough):
                 await asyncio.sleep(0.5)
-                await _collect(sim, writes)
+                await collect(sim, writes)
                 if len(ledger.operations) > done:
                     if len(ledger.operations) // 500 > done // 500:
                         print(f"{len(ledger.operations):,} operations", flush=True)
@@ -95,8 +95,8 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             stop.set()
 
         api = await stack.enter_async_context(Api(replicas[0].url))
-        findings = await _at_rest(api, sim, ledger, watcher, patience_s * slowdown)
-        await _collect(sim, writes)
+        findings = await at_rest(api, sim, ledger, watcher, patience_s * slowdown)
+        await collect(sim, writes)
         replay = checker.Replay(sim.site, ledger, timings["settle_s"]).play(writes.values(), await sim.violations())
         if not findings and replay.fences() != await fabric.fences(sim):
             findings.append(Finding("checker astray", "its replay of the writes does not end as the devices do"))
@@ -113,13 +113,13 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         return Report(replay.findings + ledger.findings + findings, ledger, nemesis.fired, replay.counts)
 
 
-async def _collect(sim, writes):
+async def collect(sim, writes):
     """The simulator keeps only so many, and one that is pending will still change."""
     since = min((seq - 1 for seq, write in writes.items() if write["outcome"] == "pending"), default=max(writes or [0]))
     writes.update({write["seq"]: write for write in await sim.writes(since=since, outside=True)})
 
 
-async def _at_rest(api, sim, ledger, watcher, patience_s):
+async def at_rest(api, sim, ledger, watcher, patience_s):
     deadline = time.monotonic() + patience_s
     while (found := await checker.leftovers(api, sim, ledger, watcher)) and time.monotonic() < deadline:
         await asyncio.sleep(0.3)

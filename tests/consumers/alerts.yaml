@@ -48,3 +48,17 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{alertname="FabricmgrDown"}', value: 1}]
+
+  - name: a failover that leaves a device unread, and then turns out to have lost commits
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up', values: 1x12}
+      - {series: 'fabricmgr_devices_uncompared', values: 1x12}
+      - {series: 'fabricmgr_recovery_pending', values: 0x5 1x6}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="FabricmgrDevicesUncompared"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples: [{labels: '{alertname="FabricmgrRecoveryPending"}', value: 1}]

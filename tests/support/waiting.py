@@ -18,8 +18,12 @@ async def until_site_is_read(api):
 
 
 async def stop_for_restore(api, database_url):
-    """PostgreSQL lists a stopped server's connections for a little longer, and a restore is refused meanwhile."""
     await api.stop()
+    await until_unused(database_url)
+
+
+async def until_unused(database_url):
+    """PostgreSQL lists a stopped server's connections for a little longer, and a restore is refused meanwhile."""
     connection = await asyncpg.connect(database_url)
 
     async def unused():

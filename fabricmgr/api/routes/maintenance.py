@@ -6,11 +6,12 @@ from litestar.params import FromPath, JSONBody
 from fabricmgr.api import replies
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.openapi import CHANGE_RESPONSES
-from fabricmgr.api.params import Abandon, Asked
+from fabricmgr.api.params import Abandon, Asked, DryRun
 from fabricmgr.control.operations import changes
-from fabricmgr.control.recovery import differences
+from fabricmgr.control.recovery import resumption
 from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
+from fabricmgr.models.adoption import Resumed
 from fabricmgr.models.maintenance import Cordon, Maintenance, Pause, Replacement, Resume, Uncordon, Wipe, Wiped
 from fabricmgr.models.tenants import Operation
 
@@ -41,9 +42,9 @@ async def pause(request: Call, data: JSONBody[Pause]) -> Maintenance:
 
 
 @post("/resume", opt=needs(Right.OPERATE), tags=TAGS, status_code=200)
-async def resume(request: Call, data: JSONBody[Resume]) -> Maintenance:
-    """After a restore, it is refused while any tenant differs."""
-    return await differences.resume(request.plane.readers, request.caller, data)
+async def resume(request: Call, data: JSONBody[Resume], dry_run: DryRun = False) -> Resumed:
+    """In a recovery it is refused while any tenant differs. With `force`, it names each tenant that it affects."""
+    return await resumption.resume(request.plane.fencing, request.caller, data, dry_run=dry_run)
 
 
 @post("/wiped", opt=needs(Right.OPERATE), tags=TAGS, status_code=200)

@@ -67,12 +67,21 @@ def resume(
     device: Device = None,
     /,
     *,
-    force: Annotated[bool, Parameter(help="After a restore: resume although the fabric differs.")] = False,
+    force: Annotated[bool, Parameter(help="In a recovery: rewrite the tenants that the database knows.")] = False,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Allow writes again. Whatever has drifted meanwhile is repaired."""
     with Client() as client:
-        _show(client.resume(device, force=force), json)
+        found = client.resume(device, force=force, dry_run=dry_run)
+    for each in () if json else found.affected:
+        output.say(output.text(each.tenant, "bold"))
+        for effect in each.effects:
+            output.say("  ", effect)
+    if dry_run and not json:
+        output.note("This was a dry run, and nothing was changed.")
+    else:
+        _show(found, json)
 
 
 @app.command(group=MAINTENANCE)
@@ -158,6 +167,7 @@ def _show(found: Maintenance, json: bool) -> None:
         return
     rows = [("the site", "in recovery" if found.recovery else "paused", found.paused)] if found.paused else []
     rows += [(each.device, "paused", each.reason) for each in found.paused_devices]
+    rows += [(name, "paused", "until it has been compared with the database") for name in found.uncompared]
     for each in found.cordons:
         what = (each.node or each.rack) + ("" if each.index is None else f":{each.index}")
         rows.append((what, "cordoned", each.reason))

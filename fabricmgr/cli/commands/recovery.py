@@ -16,7 +16,7 @@ from fabricmgr.models.adoption import Decided, Difference
 from fabricmgr.models.words import counted
 from fabricmgr.settings import Settings
 
-recovery = app.command(App(name="recovery", help="After a restore: settle what differs.", group=SERVER))
+recovery = app.command(App(name="recovery", help="After a restore or a failover: settle what differs.", group=SERVER))
 
 
 @app.command(group=SERVER)
@@ -68,6 +68,8 @@ def show(*, json: Json = False) -> None:
     _show(found.tenants)
     for failure in found.unreadable:
         output.warn(f"{failure.device} cannot be read: {failure.error}")
+    for line in found.unknown:
+        output.note(line)
     if found.foreign:
         output.note(f"Nobody's: {counted(len(found.foreign), 'partition')}. See `fabricmgr adopt`.")
     if found.paused and not found.tenants and not found.unreadable:
@@ -91,10 +93,10 @@ def take(
         names = list(tenants) or [each.tenant for each in client.differences().tenants]
         result = client.take_side(side, names, dry_run=True) if names else Decided(tenants=[], dry_run=dry_run)
         if not json:
-            _show(result.tenants)
+            _show(result.tenants, side)
         if result.tenants and not dry_run:
             if side == "database":
-                output.confirm("Rewrite their fences? Jobs on GPUs that are only on the fabric will fail.", yes=yes)
+                output.confirm("Rewrite their fences? Jobs on whatever is cut off will fail.", yes=yes)
             result = client.take_side(side, [each.tenant for each in result.tenants])
     if json:
         output.print_json(result)
@@ -104,7 +106,7 @@ def take(
         output.say(f"Took the {side}'s side for {counted(len(result.tenants), 'tenant')}.")
 
 
-def _show(differences: Sequence[Difference]) -> None:
+def _show(differences: Sequence[Difference], side: str | None = None) -> None:
     if not differences:
         output.say("No tenant differs.")
     for each in differences:
@@ -112,8 +114,13 @@ def _show(differences: Sequence[Difference]) -> None:
         facts = {
             "only in the database": fold_gpus(each.only_in_database),
             "only on the fabric": fold_gpus(each.only_on_fabric),
+            "gone from the rack": fold_gpus(each.missing),
             "decide together with": ", ".join(each.entangled_with),
             "the fabric's side is ruled out": "; ".join(each.obstacles),
         }
         for line in (*(f"{name}: {fact}" for name, fact in facts.items() if fact), *each.details):
             output.say("  ", line)
+        rewrites = [effect.detail for effect in each.effects]
+        rewrites += [f"{fold_gpus(each.unwiped)} comes from another tenant, unwiped."] if each.unwiped else []
+        for line in rewrites if side != "fabric" else ():
+            output.say("  on the database's side: ", line)

@@ -20,6 +20,8 @@ from fabricmgr.store.database import DatabaseUnavailable
 from fabricmgr.store.events import cursors
 from fabricmgr.store.evidence import metrics, overview
 from fabricmgr.store.evidence.status import of_tenants, readings
+from fabricmgr.store.recovery import doubt
+from fabricmgr.store.site import maintenance
 
 _PATIENCE_S = 8  # within Prometheus's usual ten
 _OUTCOMES = ("succeeded", "rolled_back")
@@ -47,12 +49,15 @@ async def _read(replica: Replica) -> list[Metric]:
         by_id = await of_tenants(db, replica.settings.stale_after_s, ids.values())
         delays_s = await cursors.delays_s(db, labels)
         withheld = await metrics.ports_withheld(db)
+        pause, uncompared = await maintenance.site_pause(db), await doubt.uncompared_names(db)
     findings = (await audit.standing(replica)).findings
     return [
         *_devices(devices, last),
         *_statuses(last.values(), {name: by_id[tenant_id] for name, tenant_id in ids.items()}),
         *_gpus(holdings, health),
         _gauge("ports_withheld", "Ports that their own PKey tables keep from being sold.", "device reason", withheld),
+        _gauge("recovery_pending", "1 while the site is paused for a recovery.", "", {(): bool(pause.recovery)}),
+        _gauge("devices_uncompared", "Devices yet to be compared with the database.", "", {(): len(uncompared)}),
         *_history(totals),
         _gauge(
             "operations_unfinished",
@@ -103,7 +108,7 @@ def _devices(rows: Sequence[metrics.DeviceStatus], last: Mapping[str, Reading]) 
     healthy = {(name,): health not in UNHEALTHY_CONTROLLER for name, health in told.items() if health != "unknown"}
     yield _gauge("controller_healthy", "0 while a rack's controller reports itself unhealthy.", "device", healthy)
     paused = sum(row.paused for row in rows)
-    yield _gauge("devices_paused", "Devices whose writes an operator has paused.", "", {(): paused})
+    yield _gauge("devices_paused", "Devices whose writes are paused.", "", {(): paused})
 
 
 def _gpus(holdings: Sequence[metrics.Holding], health: Mapping[str, int]) -> Iterator[Metric]:

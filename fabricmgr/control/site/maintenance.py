@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 from fabricmgr.control.operations.selectors import check_nodes, named_gpus
@@ -21,7 +22,7 @@ from fabricmgr.models.maintenance import (
     Wiped,
 )
 from fabricmgr.models.tenants import NodeGpus
-from fabricmgr.store.database import Database, Queries
+from fabricmgr.store.database import Database, Queries, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import allocations, tenants
@@ -96,20 +97,23 @@ async def _busy(database: Database, device: str | None) -> bool:
         return any(device in (None, name) for name in await maintenance.busy(db))
 
 
-async def resume(replica: Replica, caller: Caller, request: Resume) -> Maintenance:
-    if replica.settings.own_pause:
-        raise Rejected(
-            "paused", f"Writes cannot resume while {replica.settings.own_pause}. Restart it without that setting."
-        )
-    async with replica.database.transaction() as tx:
-        await site.lock(tx)
-        device = await _device(tx, request.device) if request.device else None
-        await (maintenance.resume_device(tx, device.id) if device else maintenance.resume_site(tx))
-        name = device.name if device else None
-        detail = f"The pause of {name or 'the site'} was lifted{' by force' * request.force}."
-        await events.append(tx, [NewEvent("maintenance.resumed", detail, device=name, actor=caller.name)])
-        await _wake(tx, device)
-    return await overview(replica)
+def check_resumable(replica: Replica) -> None:
+    if why := replica.settings.own_pause:
+        raise Rejected("paused", f"Writes cannot resume while {why}. Restart it without that setting.")
+
+
+async def resume(tx: Tx, caller: Caller, request: Resume, affected: Sequence[str] = ()) -> None:
+    """Lift a pause, unchecked. `recovery.resumption` decides whether that is safe."""
+    await site.lock(tx)
+    device = await _device(tx, request.device) if request.device else None
+    await (maintenance.resume_device(tx, device.id) if device else maintenance.resume_site(tx))
+    name = device.name if device else None
+    detail = f"The pause of {name or 'the site'} was lifted{' by force' * request.force}."
+    if affected:
+        detail += f" That affects {some(affected)}."
+    data = {"tenants": affected} if affected else {}
+    await events.append(tx, [NewEvent("maintenance.resumed", detail, device=name, actor=caller.name, data=data)])
+    await _wake(tx, device)
 
 
 async def _wake(db: Queries, device: DeviceRecord | None) -> None:

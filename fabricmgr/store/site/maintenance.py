@@ -6,7 +6,7 @@ from datetime import datetime
 from fabricmgr.models.maintenance import Cordoned, Maintenance, PausedDevice, SitePause
 from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.store.database import Queries, Tx
-from fabricmgr.store.recovery.doubt import RECOVERY
+from fabricmgr.store.recovery.doubt import RECOVERY, uncompared_names
 from fabricmgr.store.site.devices import PAUSED
 
 
@@ -78,6 +78,7 @@ async def overview(db: Queries) -> Maintenance:
         paused=of_site.reason,
         recovery=of_site.recovery,
         paused_devices=[PausedDevice(**row) for row in paused],
+        uncompared=list(await uncompared_names(db)),
         busy=list(await busy(db)),
         settles_at=await db.value(
             f"""SELECT max(unsettled_until) FROM partitions p JOIN devices d ON d.id = p.device_id

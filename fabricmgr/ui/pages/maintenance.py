@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, NaiveDatetime
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import moment
 from fabricmgr.control.evidence import fleet, overview
-from fabricmgr.control.recovery import differences
+from fabricmgr.control.recovery import resumption
 from fabricmgr.control.site import maintenance
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
@@ -84,7 +84,7 @@ async def pause(request: Call) -> Response[str]:
 
 @post("/resume", opt=OPERATOR)
 async def resume(request: Call) -> Response[str]:
-    await differences.resume(request.plane.readers, request.caller, await forms.form(request, Resume))
+    await resumption.resume(request.plane.fencing, request.caller, await forms.form(request, Resume))
     return go(request, "/maintenance")
 
 

@@ -98,6 +98,19 @@ groups:
         annotations:
           summary: "No replica can read the database."
           runbook_url: docs/operate/runbook.md#the-database-is-down
+      - alert: FabricmgrRecoveryPending
+        expr: max(fabricmgr_recovery_pending) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The database may have lost changes, so the site is paused until someone decides."
+          runbook_url: docs/operate/runbook.md#the-database-has-lost-changes
+      - alert: FabricmgrDevicesUncompared
+        expr: max(fabricmgr_devices_uncompared) > 0 and max(fabricmgr_recovery_pending) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} devices get no writes until they have been compared with the database."
+          runbook_url: docs/operate/runbook.md#the-database-has-lost-changes
       - alert: FabricmgrDown
         expr: absent(fabricmgr_database_up)
         for: 2m

@@ -1,0 +1,180 @@
+"""Set what the database says of each tenant beside what the fabric holds for it, partition by partition."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fabricmgr.control.site.adoption import Reading, Scene
+from fabricmgr.domain.adoption import Sighting, stem, stem_of_tenant
+from fabricmgr.domain.devices import Member
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
+from fabricmgr.store.database import Tx
+from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations.tenants import living
+from fabricmgr.store.site import adoption as records
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """One partition, with our record of it, its device's reading of it, or both."""
+
+    device: DeviceRecord
+    number: int
+    fence: Fence | None
+    sighting: Sighting | None
+
+    def __str__(self) -> str:
+        return f"{self.device.spell(self.number)} of {self.device.name}"
+
+    @property
+    def recorded(self) -> frozenset[Member]:
+        return self.fence.members if self.fence else frozenset()
+
+    @property
+    def seen(self) -> frozenset[Member]:
+        return self.sighting.partition.members if self.sighting else frozenset()
+
+    @property
+    def has_surplus(self) -> bool:
+        """Whether the database's side would remove members, or the whole partition."""
+        return self.sighting is not None and not (self.recorded and self.seen <= self.recorded)
+
+
+@dataclass(slots=True)
+class TenantSides:
+    """What the database and the fabric each say of one tenant."""
+
+    name: str
+    tenant: TenantRecord | None = None
+    gpus: list[Gpu] = field(default_factory=list)  # by the database
+    fences: list[Fence] = field(default_factory=list)  # the live ones
+    group: list[Sighting] = field(default_factory=list)
+
+    def tenant_ids(self) -> set[int]:
+        """The tenant's own id, and those of deleted namesakes whose partitions are still there."""
+        return {each.fence.tenant_id for each in self.group if each.fence} | (
+            {self.tenant.id} if self.tenant else set()
+        )
+
+    def unlisted(self, device: DeviceRecord) -> set[Member]:
+        """The tenant's GPUs or ports that this device no longer lists."""
+        members = (each for gpu in self.gpus for each in device.partitions.members_of(gpu, device.id))
+        return {each.member for each in members if each.missing}
+
+    def never_add(self, device: DeviceRecord) -> set[Member]:
+        return set() if device.partitions.accepts_missing else self.unlisted(device)
+
+    def lacking(self, pair: Pair) -> frozenset[Member]:
+        """The recorded members that the partition could have, and does not."""
+        absent = pair.recorded - pair.seen
+        return absent and absent - self.never_add(pair.device)
+
+
+class SiteSides:
+    """Compare each tenant in the database with what the fabric holds for it."""
+
+    def __init__(
+        self, scene: Scene, living: Sequence[TenantRecord], fences: Sequence[Fence], names: Mapping[int, str]
+    ) -> None:
+        self.scene, self.fabric = scene, scene.fabric
+        self.tenants = {tenant.name.lower(): TenantSides(tenant.name, tenant) for tenant in living}
+        for gpu in scene.gpus:
+            if gpu.committed and gpu.holder:
+                self.tenants[gpu.holder.lower()].gpus.append(gpu)
+        for fence in fences:
+            if fence.members:
+                self.tenants[names[fence.tenant_id].lower()].fences.append(fence)
+        self.owners = self._attribute(living, names)
+        for sighting, name in self.owners.items():
+            self.tenants.setdefault(name.lower(), TenantSides(name)).group.append(sighting)
+
+    def _attribute(self, living: Sequence[TenantRecord], names: Mapping[int, str]) -> dict[Sighting, str]:
+        """Name the tenant of each partition: by our record, else by the partition's name, else by its GPUs."""
+        by_stem = defaultdict(list)
+        for tenant in living:
+            by_stem[stem_of_tenant(tenant.name)].append(tenant.name)
+        owners = {}
+        for each in self.fabric.sightings:
+            if each.fence:
+                owners[each] = names[each.fence.tenant_id]
+            # One with nothing of this site's in it may well be another installation's, on a subnet that we share.
+            elif (name := stem(each.partition.name)) and self.fabric.gpus_in([each]):
+                owners[each] = by_stem[name][0] if len(by_stem[name]) == 1 else name
+        for each in self.fabric.sightings:
+            if each not in owners and each.partition.name is None:
+                near = {owners.get(s) for s in self.fabric.around(self.fabric.gpus_in([each])) if not s.is_pkey}
+                if len(near) == 1 and (name := near.pop()):
+                    owners[each] = name
+        return owners
+
+    def pairs(self, sides: TenantSides) -> Iterator[Pair]:
+        """The tenant's partitions on the devices that could be read."""
+        devices, seen = self.fabric.devices, {each.fence.id: each for each in sides.group if each.fence}
+        pairs = [Pair(devices[each.device_id], each.number, each, seen.get(each.id)) for each in sides.fences]
+        paired = {each.sighting for each in pairs}
+        pairs += [Pair(s.device, s.partition.number, s.fence, s) for s in sides.group if s not in paired]
+        return (each for each in pairs if each.device.id not in self.fabric.unreadable)
+
+    def details(self, sides: TenantSides) -> Iterator[str]:
+        for pair in self.pairs(sides):
+            lacking = sides.lacking(pair)
+            if not pair.recorded:
+                yield f"{pair} is not in the database"
+            elif pair.sighting is None:
+                yield from [f"{pair} is gone"] if lacking else []
+            else:
+                if extra := pair.seen - pair.recorded:
+                    yield f"{pair} has {len(extra)} more members"
+                if lacking:
+                    yield f"{pair} lacks {len(lacking)} members"
+                if pair.sighting.partition.misflagged:
+                    yield f"{pair} has ports with other flags"
+
+    @cached_property
+    def differing(self) -> list[TenantSides]:
+        return [sides for _, sides in sorted(self.tenants.items()) if any(self.details(sides))]
+
+    @cached_property
+    def rewritten_by_force(self) -> set[Sighting]:
+        """The partitions of the tenants that differ, apart from those tenants that the database has never known."""
+        return {each for sides in self.differing if sides.tenant_ids() for each in sides.group}
+
+    def unexplained(self, device_ids: Set[int], reading_age_s: float) -> tuple[list[str], set[int]]:
+        """Find differences on these devices that no unfinished write on record accounts for.
+
+        Returns their tenants, and the devices to read again because a record is newer than the reading.
+        """
+        tenants, unclear = set(), set()
+        for sides in self.differing:
+            for pair in (each for each in self.pairs(sides) if each.device.id in device_ids):
+                fence = pair.fence
+                extra = pair.seen - fence.tolerated if fence else pair.seen
+                if not (extra or (fence and not fence.unsettled_until and sides.lacking(pair))):
+                    continue
+                if fence and fence.age_s < reading_age_s:
+                    unclear.add(pair.device.id)
+                else:
+                    tenants.add(sides.name)
+        return sorted(tenants), unclear
+
+    def gpus_at(self, device: DeviceRecord, members: Iterable[Member]) -> list[Gpu]:
+        found = (self._gpu_at.get((device.id, member)) for member in sorted(members))
+        return list({gpu.id: gpu for gpu in found if gpu}.values())
+
+    @cached_property
+    def _gpu_at(self) -> dict[tuple[int, Member], Gpu]:
+        return {place: gpu for gpu in self.scene.gpus for place in gpu.places()}
+
+    def occupiers(self, sides: TenantSides) -> list[Sighting]:
+        """Others' partitions that hold what the database gives this tenant."""
+        return [each for each in self.fabric.around(sides.gpus) if each not in sides.group]
+
+    def unseen(self, sides: TenantSides) -> list[str]:
+        return list(self.fabric.unseen([*sides.gpus, *self.fabric.gpus_in(sides.group)]))
+
+
+async def compare(tx: Tx, reading: Reading) -> SiteSides:
+    scene = await Scene.of(tx, reading, and_allocated=True)
+    fences = [fence for device in reading.devices for fence in await partitions.on_device(tx, device.id, [])]
+    return SiteSides(scene, await living(tx), fences, await records.tenant_names(tx))

@@ -16,7 +16,12 @@ DEFAULT_PARTITION = "Default Partition"
 @dataclass
 class Fence:
     name: str
-    members: dict = field(default_factory=dict)  # for each GPU, whether we answer for its being there
+    entries: dict = field(default_factory=dict)  # for each GPU or port, its GPU and whether we answer for it
+
+    @property
+    def members(self):
+        """For each GPU, whether we answer for its being there. A swapped one can be there by two ports."""
+        return dict(sorted(self.entries.values()))
 
     @property
     def tenant(self):
@@ -28,12 +33,10 @@ class Replay:
         self.findings = []
         self.counts = Counter()
         self._site, self._ledger, self._settle_s = site, ledger, settle_s
+        trays = [(node["name"], node["hcas"]) for rack in site["racks"] for node in rack["nodes"]]
+        trays += [(swap.node, swap.new) for swap in ledger.swaps]
         self._gpu_of = {
-            guid: (node["name"], index)
-            for rack in site["racks"]
-            for node in rack["nodes"]
-            for index, guids in enumerate(node["hcas"])
-            for guid in guids
+            guid: (node, index) for node, hcas in trays for index, guids in enumerate(hcas) for guid in guids
         }
         self._fences = {}
         self._askers = defaultdict(set)  # the tenants whose fences each GPU has been in
@@ -62,26 +65,30 @@ class Replay:
             self._fences = {other: fence for other, fence in self._fences.items() if other[0] != write["device"]}
             return
         fence = self._fences.setdefault(key, Fence(write["name"]))
-        gpus = set(fence.members) if call == "delete" else self._gpus(write)
+        moved = {member: gpu for member, (gpu, _) in fence.entries.items()} if call == "delete" else self._moved(write)
         joins, answerable = call in ("create", "add"), self._answerable(write)
         if write["origin"] != "outside":
             self.counts["writes judged"] += 1
             self.counts["writes past the settle time"] += not answerable
-            self._judge_intent(write, fence, gpus, joins)
+            sure = (gpu for each, gpu in moved.items() if joins or not self._ledger.in_doubt(each, write["time"]))
+            self._judge_intent(write, fence, set(sure), joins)
         if joins:
-            for gpu in gpus - fence.members.keys():
+            for member in moved.keys() - fence.entries.keys():
+                gpu = moved[member]
                 if write["origin"] != "outside":
                     self._judge_isolation(write, fence.tenant, gpu, answerable)
-                fence.members[gpu] = answerable
+                fence.entries[member] = gpu, answerable
                 self._askers[gpu].add(fence.tenant)
         else:
-            fence.members = {gpu: ours for gpu, ours in fence.members.items() if gpu not in gpus}
+            fence.entries = {member: entry for member, entry in fence.entries.items() if member not in moved}
         if call == "delete" or (not fence.members and isinstance(write["target"], str)):  # UFM drops an empty PKey
             del self._fences[key]
 
-    def _gpus(self, write):
-        gpus = [self._gpu_of[each] for each in write["members"] if each in self._gpu_of] or write["gpus"]
-        return set(map(tuple, gpus[: len(gpus) // 2] if write["outcome"] == "partial" else gpus))
+    def _moved(self, write):
+        """The GPU of each member that a write names: a port by its GUID, or a GPU as itself."""
+        ports = [(each, self._gpu_of[each]) for each in write["members"] if each in self._gpu_of]
+        moved = ports or [(tuple(gpu), tuple(gpu)) for gpu in write["gpus"]]
+        return dict(moved[: len(moved) // 2] if write["outcome"] == "partial" else moved)
 
     def _judge_intent(self, write, fence, gpus, joins):
         """As of when the write reached the device, however long it then took."""
@@ -137,6 +144,13 @@ async def leftovers(api, sim, ledger, watcher=None):
         found.append(Finding("devices differ", f"a fence is doubled or has wrong flags: {error!r}"))
     for rack, state in (await sim.state())["racks"].items():
         found += [Finding("devices differ", f"{rack}: {p}") for p in state["partitions"] if not fabric.owner(p["name"])]
+    if ledger.swaps:
+        real = {node["name"]: node["hcas"] for rack in (await sim.current_site())["racks"] for node in rack["nodes"]}
+        told = {node["name"]: node["hcas"] for rack in (await api.read("/site"))["racks"] for node in rack["nodes"]}
+        compare("repair undone", told, real)
+        gone = {guid for swap in ledger.swaps for guids in swap.old for guid in guids}
+        for number, pkey in (await sim.pkeys()).items():
+            found += [Finding("devices differ", f"{number} still has {guid}") for guid in gone & pkey["members"].keys()]
     owned = set().union(*promised.values())
     gpus = {(gpu["node"], gpu["index"]): gpu["state"] for gpu in await api.items("/gpus", limit=1000)}
     compare("GPU leaked", gpus, {gpu: "allocated" if gpu in owned else "free" for gpu in gpus})
@@ -155,7 +169,9 @@ async def leftovers(api, sim, ledger, watcher=None):
 
 async def forgotten(api, ledger):
     """The operations whose record is not what their client was told."""
-    recorded = {each["id"]: each["state"] for each in await api.items("/operations", limit=1000)}
+    operations = await api.items("/operations", limit=1000)
+    # The operator's changes of ports are judged by the ports that the PKeys end with.
+    recorded = {each["id"]: each["state"] for each in operations if each["kind"] != "rewire"}
     return [
         Finding("acknowledged change lost", f"operation {key}: told {told}, recorded as {recorded.get(key)}")
         for key, told in ledger.operations.items()

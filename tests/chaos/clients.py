@@ -48,6 +48,9 @@ class Client:
 
     async def _change(self):
         ledger, request, form = self._ledger, self._choose(), self._weighted(FORMS)
+        if any(node in ledger.set_aside for node, _ in self._gpus | request.after):
+            await asyncio.sleep(0.1)
+            return
         ledger.note(self._tenant, self._gpus, request.after)
         operation, refusal = await self._submit(request, form)
         while operation and operation["state"] == "running":
@@ -91,7 +94,8 @@ class Client:
             return None, bodies[0]["code"]
         if None in replies:
             await asyncio.sleep(0.3)  # a dead server's last commit may still be on its way
-        latest = (await self._insist("GET", "/operations", params={"tenant": self._tenant, "limit": 1})).json()["items"]
+        history = (await self._insist("GET", "/operations", params={"tenant": self._tenant})).json()["items"]
+        latest = [each for each in history if each["kind"] != "rewire"][:1]  # Those are the operator's.
         return next(
             (each for each in latest if each["id"] not in self._ledger.operations), None
         ), "no server or database"

@@ -1,14 +1,27 @@
 """What the clients were told: which GPUs each tenant had, or might have had, at every moment."""
 
 import bisect
+import math
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
 class Finding(NamedTuple):
     rule: str
     detail: str
+
+
+@dataclass
+class Swap:
+    """A tray that got new ports, and the time for which the site document still had its old ones."""
+
+    node: str
+    old: list
+    new: list
+    at: float
+    mended_at: float = math.inf
 
 
 class Ledger:
@@ -19,6 +32,8 @@ class Ledger:
         self.forms = Counter()
         self.findings = []
         self.deleted = set()
+        self.swaps = []
+        self.set_aside = set()  # the nodes that an operator is working on
         self._times = defaultdict(list)
         self._possible = defaultdict(list)
 
@@ -26,6 +41,17 @@ class Ledger:
         """From now on the tenant has one of these sets of GPUs: two while a request is open, otherwise one."""
         self._times[tenant].append(time.time())
         self._possible[tenant].append(possible)
+
+    def swapped(self, old, new, moment):
+        self.swaps.append(Swap(old["name"], old["hcas"], new["hcas"], moment))
+        return self.swaps[-1]
+
+    def in_doubt(self, guid, moment):
+        """Whether a port had been swapped out by then, or was new and not yet in the site document."""
+        return any(
+            ([guid] in swap.old and moment >= swap.at) or ([guid] in swap.new and moment <= swap.mended_at)
+            for swap in self.swaps
+        )
 
     def possible(self, tenant, moment):
         position = bisect.bisect(self._times.get(tenant, []), moment)

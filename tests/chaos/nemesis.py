@@ -39,6 +39,9 @@ class Nemesis:
             (15, self._database_faults()),
         ]
 
+    def add_deck(self, pause, deck):
+        self._decks.append((pause, deck))
+
     def unfired(self):
         return [name for _, deck in self._decks for name in deck if not self.fired[name]]
 
@@ -127,11 +130,17 @@ class Nemesis:
             ),
             "hardware: port down": partial(
                 self._for_a_while,
-                lambda rng: rng.choice(self._node(rng)["hcas"])[0],
-                partial(sim.set_port, up=False),
-                partial(sim.set_port, up=True),
+                self._gpu,
+                partial(self._set_port, up=False),
+                partial(self._set_port, up=True),
             ),
         }
+
+    async def _set_port(self, gpu, *, up):
+        node, index = gpu
+        trays = {each["name"]: each for rack in (await self._sim.current_site())["racks"] for each in rack["nodes"]}
+        with suppress(SimulatorError):  # The tray has just been swapped, which brings its ports up.
+            await self._sim.set_port(trays[node]["hcas"][index][0], up=up)
 
     def _behaves(self, choose, longest_s=1.5, **setting):
         begin, end = (

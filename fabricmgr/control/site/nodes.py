@@ -2,34 +2,29 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Mapping, Sequence, Set
 
-from fabricmgr.control.evidence.readings import inspect
 from fabricmgr.control.fencing.claims import Fencing
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.operations import changes, coordinator, rewiring
 from fabricmgr.control.operations.changes import NewPorts
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.control.site import documents
+from fabricmgr.control.site import documents, ports
 from fabricmgr.domain import onboarding
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh, visible
-from fabricmgr.domain.devices import DeviceError, PortReading
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port
+from fabricmgr.domain.inventory import Gpu, Port
 from fabricmgr.models.base import validated
 from fabricmgr.models.maintenance import NodeResult
 from fabricmgr.models.site import Node, Rack, Site
+from fabricmgr.models.succession import ports_of
 from fabricmgr.models.tenants import Operation
 from fabricmgr.store.database import Database
 from fabricmgr.store.operations import tenants
-from fabricmgr.store.site import devices, maintenance, nodes
+from fabricmgr.store.site import maintenance, nodes
 from fabricmgr.store.site import site as stored
-
-T = TypeVar("T")
 
 
 async def get(database: Database, name: str) -> tuple[Node, str]:
@@ -45,7 +40,7 @@ async def draft(readers: Readers, name: str) -> Node:
     node, _ = await get(readers.database, name)
     async with readers.database.statements() as db:
         gpus = len(await nodes.gpus(db, [name])) or len(node.hcas) or onboarding.TRAY_GPUS
-    hosts = onboarding.Hosts((await _surveys(readers)).values())
+    hosts = onboarding.Hosts((await ports.surveys(readers)).values())
     try:
         return node.model_copy(update={"hcas": hosts.hcas(node.name, gpus)})
     except onboarding.Unclear as error:
@@ -70,6 +65,8 @@ async def put(
         gpus = await nodes.gpus(db, [node.name])
     stays = home and old and (rack or home.name).lower() == home.name.lower()
     if not (stays and old and old.model_copy(update={"hcas": node.hcas}) == node and any(g.holder_id for g in gpus)):
+        if old and (gained := ports_of(node) - ports_of(old)):
+            await _check_free_ports(fencing.readers, node.name, gained)
         result, _ = await documents.apply(fencing.replica, caller, changed, dry_run=dry_run, if_match=etag)
         return NodeResult(node=node, changes=result.changes, dry_run=dry_run, operations=[])
     if node == old:
@@ -80,18 +77,26 @@ async def put(
     return NodeResult(node=node, changes=[f"change node {node.name}"], dry_run=dry_run, operations=operations)
 
 
+async def _check_free_ports(readers: Readers, node: str, guids: Set[str]) -> None:
+    await ports.check_listed(readers, node, guids)
+    async with readers.database.statements() as db:
+        recovering = (await maintenance.site_pause(db)).recovery
+    if not recovering:  # After a restore, a tray that seems free may be in the PKey of a tenant that was forgotten.
+        await ports.check_in_no_other_pkey(readers, guids)
+
+
 async def _rewire(fencing: Fencing, caller: Caller, node: Node, gpus: Sequence[Gpu], dry_run: bool) -> list[Operation]:
-    subnet_of = {port.guid: subnet for subnet, ports in (await _surveys(fencing.readers)).items() for port in ports}
+    subnet_of = {port.guid: subnet for subnet, seen in (await ports.surveys(fencing.readers)).items() for port in seen}
     by_owner: dict[str | None, dict[int, list[Port]]] = defaultdict(dict)
     for gpu in gpus:
         had = {port.guid: port for port in gpu.ports}
         if (guids := node.hcas[gpu.index]) == list(had):
             continue
-        if gpu.committed and (unseen := [guid for guid in guids if guid not in had and guid not in subnet_of]):
+        if subnet_of and (unseen := [guid for guid in guids if guid not in had and guid not in subnet_of]):
             raise Rejected("no_ports", f"No UFM lists port {some(unseen)} of {gpu}. Check its GUID and cable.")
-        ports = [had.get(guid) or Port(guid, subnet_of.get(guid)) for guid in guids]
-        by_owner[gpu.holder if gpu.committed else None][gpu.index] = ports
-    parts = {owner: NewPorts(node.name, ports) for owner, ports in by_owner.items()}
+        wanted = [had.get(guid) or Port(guid, subnet_of.get(guid)) for guid in guids]
+        by_owner[gpu.holder if gpu.committed else None][gpu.index] = wanted
+    parts = {owner: NewPorts(node.name, new) for owner, new in by_owner.items()}
     spare = parts.pop(None, None)
     owned = {tenant: part for tenant, part in parts.items() if tenant}
     requests = [changes.rewire(tenant, part) for tenant, part in owned.items()]
@@ -101,7 +106,9 @@ async def _rewire(fencing: Fencing, caller: Caller, node: Node, gpus: Sequence[G
     operations = [await coordinator.submit(fencing, caller, change, Options(dry_run=True)) for change in requests]
     for change, planned in zip(requests, operations, strict=True):
         if any(step.phase == "add" for step in planned.steps):
-            await _check_in_no_other_pkey(fencing.readers, planned.tenant_id, parts[change.tenant].guids)
+            await ports.check_in_no_other_pkey(fencing.readers, parts[change.tenant].guids, planned.tenant_id)
+    if spare:
+        await ports.check_in_no_other_pkey(fencing.readers, spare.guids)
     await _store_spare(fencing.database, spare, caller.name, dry_run=True)
     if dry_run:
         return operations
@@ -142,34 +149,6 @@ async def _store_spare(database: Database, spare: NewPorts | None, actor: str, *
             await rewiring.store_unowned(tx, spare, actor)
             if dry_run:
                 await tx.rollback()
-
-
-async def _check_in_no_other_pkey(readers: Readers, tenant_id: int, guids: Collection[str]) -> None:
-    """Refuse ports that are in another PKey. UFM would allow it, and no reconciler watches them yet."""
-    for subnet, inspection in await _ask_subnets(readers.database, partial(inspect, readers)):
-        found = inspection.comparison
-        others = (seen for fence, seen in (*found.ours, *found.changed) if seen and fence.tenant_id != tenant_id)
-        for pkey in (*found.foreign, *others):
-            if taken := sorted(pkey.members.intersection(guids)):
-                where = f"{subnet.spell(pkey.number)} of {subnet.name}"
-                raise Rejected("site_conflict", f"Port {some(taken)} is in {where}. Take it out first.")
-
-
-async def _surveys(readers: Readers) -> dict[int, Sequence[PortReading]]:
-    surveys = await _ask_subnets(readers.database, lambda subnet: readers.subnet_manager(subnet).survey())
-    return {subnet.id: survey.ports for subnet, survey in surveys}
-
-
-async def _ask_subnets(database: Database, ask: Callable[[DeviceRecord], Awaitable[T]]) -> list[tuple[DeviceRecord, T]]:
-    async with database.statements() as db:
-        subnets = await devices.with_subnets(db, [])
-    found = []
-    for subnet in sorted(subnets.values(), key=lambda subnet: subnet.name):
-        try:
-            found.append((subnet, await ask(subnet)))
-        except DeviceError as error:
-            raise Rejected("device_unavailable", f"{subnet.name} cannot be asked for the ports: {error}") from None
-    return found
 
 
 def _find(document: Site, name: str) -> tuple[Rack, Node] | None:

@@ -56,12 +56,15 @@ async def test_refusals_and_sign_ins_are_recorded_at_every_door(bare):
             (await browser.post("/login", json={"password": ADMIN_TOKEN}), ("admin", 200, None)),
             (await browser.get("/tokens"), (None, 401, "unauthenticated")),  # sent as a redirect
             (await browser.post("/sign-in", data={"token": "a-wrong-secret"}), (None, 401, "unauthenticated")),
+            (await browser.get(link), ("admin", 303, None)),
+            (await browser.post("/sign-in", data={"token": ADMIN_TOKEN}), ("admin", 303, None)),
+            (await browser.post("/pause", headers={"HX-Request": "true"}), ("admin", 403, "forbidden")),
         ):
             assert picked(await entry_of(bare, reply), "actor status code") == expected, reply.request.url
     everything = (await bare.get("/access-log")).text
     assert not [secret for secret in (ADMIN_TOKEN, "a-wrong-secret", link.partition("=")[2]) if secret in everything]
     assert [each["tenant"] for each in await bare.items("/access-log", actor="TENANT")] == ["blue"]
-    assert len(await bare.items("/access-log", refused=True, limit=3)) == 7
+    assert len(await bare.items("/access-log", refused=True, limit=3)) == 8
 
 
 async def test_only_a_real_dry_run_is_recorded_as_one(bare):

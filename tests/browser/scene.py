@@ -102,6 +102,7 @@ def pages(failed):
         "audit": "/audit",
         "site": "/site",
         "tokens": "/tokens",
+        "access-log": "/access-log",
         "replace": "/tenants/borealis/replace?node=r05-n03",
         "report": "/tenants/fjord/report",
         "usage": "/usage",

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 
 from tests.chaos import checker
+from tests.chaos.accesses import Answers
 from tests.chaos.clients import Client
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import Nemesis
@@ -60,6 +61,7 @@ class Report:
 async def run(sim, database_url, folder, *, seed, operations, cluster=None, patch=None, patience_s=30, slowdown=1):
     """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does."""
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
+    answers = Answers()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
     settings = timings | {"database_url": database_url, "ufm_token": sim.token, "agent_token": sim.token}
     watcher = TableWatcher(sim, ledger) if sim.site["subnets"][0]["url"].startswith("opensm+") else None
@@ -77,6 +79,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         async with asyncio.TaskGroup() as tasks:
             for number in range(CLIENTS):
                 http = await stack.enter_async_context(Api(replicas[0].url))
+                http.event_hooks["response"].append(answers.note)
                 rng = random.Random(f"{seed}/{number}")
                 tasks.create_task(Client(f"t{number}", rng, sim.site, http, balancer, ledger).run(stop))
             if cluster:
@@ -101,6 +104,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         if not findings and replay.fences() != await fabric.fences(sim):
             findings.append(Finding("checker astray", "its replay of the writes does not end as the devices do"))
         findings += await checker.forgotten(api, ledger)
+        findings += await answers.misrecorded(replicas, nemesis.diary)
         findings += [
             Finding("exception logged", f"{replica.log.name}: {line['event']}: {line['exception'][-400:]}")
             for replica in replicas

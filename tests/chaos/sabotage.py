@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fabricmgr.control.fencing import converge
+from fabricmgr.control.identity.access_log import AccessLog
 from fabricmgr.control.operations import saga
 from fabricmgr.control.reconcile import reconciler
 from fabricmgr.domain import audit, planner
@@ -42,6 +43,11 @@ def rebuild_to_grow():
 def forget_releases():
     commit = allocations.commit
     allocations.commit = lambda tx, joining, leaving: commit(tx, joining, [])
+
+
+@breaks("access log wrong")
+def log_no_access():
+    AccessLog.note = lambda *_: None
 
 
 @breaks("GPU leaked")

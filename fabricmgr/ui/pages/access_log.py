@@ -23,7 +23,7 @@ class AccessQuery(forms.Period):
 
 @get("/access-log", opt=needs(Right.ADMINISTER))
 async def access_log(request: Call) -> Response[str]:
-    asked = forms.query(request, AccessQuery)
+    asked = await forms.filters(request, AccessQuery)
     refused = asked.outcome == "refused" if asked.outcome else None
     filters = AccessFilters(asked.actor, asked.address, asked.request_id, refused, *asked.moments())
     found = await request.plane.access_log.page(Paging(50, asked.cursor), filters)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.requestlog import notes
 from fabricmgr.control.identity import sessions, tokens
 from fabricmgr.control.identity.oidc import Flow, Provider
 from fabricmgr.domain.access import Right
@@ -51,7 +52,7 @@ async def sign_in(request: Call) -> Response[str]:
     try:
         with request.gate.throttle.attempt(request.address):
             caller = await tokens.authenticate(request.plane.replica, asked.token)
-        return _welcome(request, await sessions.start(request.plane.replica, caller), asked.next)
+        return await _welcome(request, await sessions.start(request.plane.replica, caller), asked.next)
     except Rejected as error:
         return _page(request, asked, error)
 
@@ -61,7 +62,7 @@ async def sign_in_by_link(request: Call) -> Response[str]:
     asked = forms.query(request, SignIn)
     try:
         with request.gate.throttle.attempt(request.address):
-            return _welcome(request, await sessions.redeem(request.plane.replica, asked.code), asked.next)
+            return await _welcome(request, await sessions.redeem(request.plane.replica, asked.code), asked.next)
     except Rejected as error:
         with suppress(Rejected):  # Whoever is signed in has no need of the link.
             await sessions.resume(request.plane.replica, request.cookies.get(COOKIE, ""))
@@ -98,7 +99,7 @@ async def return_from_provider(request: Call) -> Response[str]:
         with request.gate.throttle.attempt(request.address):
             signed_in = await _provider(request).exchange(kept.flow, answer.code, answer.state)
         secret = await sessions.start(request.plane.replica, signed_in.caller, signed_in.expires_at)
-        reply = _welcome(request, secret, asked.next)
+        reply = await _welcome(request, secret, asked.next)
     except Rejected as error:
         reply = _page(request, asked, error)
     reply.delete_cookie(_FLOW_COOKIE)
@@ -119,7 +120,9 @@ def _provider(request: Call) -> Provider:
     return request.gate.oidc
 
 
-def _welcome(request: Call, secret: str, path: str) -> Response[str]:
+async def _welcome(request: Call, secret: str, path: str) -> Response[str]:
+    request.scope["user"] = await sessions.resume(request.plane.replica, secret)  # The access log names them.
+    notes(request.scope).signed_in = True
     reply = go(request, path)
     reply.set_cookie(cookie(request, COOKIE, secret, sessions.SESSION_S))
     return reply

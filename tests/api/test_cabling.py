@@ -67,3 +67,10 @@ async def test_a_long_report_counts_the_faults_that_it_does_not_list(small, monk
     await upload(small, "switch-reboot-renames-groups")
     report = ok(await small.post("/subnets/compute/cabling/check", content=plan("small")))
     assert ([fault["line"] for fault in report["faults"]], report["counts"]) == ([6, 8, 10], {"missing": 4})
+
+
+async def test_an_upload_is_an_event_with_its_actor_even_if_no_node_moves(small):
+    await upload(small, "small")
+    assert [each["actor"] for each in await small.items("/events/history", type="site.applied", device="compute")] == [
+        "admin"
+    ] * 2

@@ -82,7 +82,8 @@ async def get_switches(request: Call, name: FromPath[str]) -> SwitchFabric:
 async def upload_ibnetdiscover(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Take the subnet's links from the body, which is ibnetdiscover's output, until UFM reports a change."""
     # A host can put any bytes in its description, and must not be able to spoil the file by it.
-    return await cabling.upload(request.plane.database, name, (await request.body()).decode(errors="replace"))
+    text = (await request.body()).decode(errors="replace")
+    return await cabling.upload(request.plane.database, name, text, request.caller.name)
 
 
 @get(f"{SUBNET}/cabling", opt=needs(Right.READ_ALL), tags=TAGS, media_type="text/csv")

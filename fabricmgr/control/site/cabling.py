@@ -205,7 +205,7 @@ class Mapper:
         return True
 
 
-async def upload(database: Database, subnet_name: str, text: str) -> SwitchFabric:
+async def upload(database: Database, subnet_name: str, text: str, actor: str | None = None) -> SwitchFabric:
     """The file stands until UFM reports a change."""
     subnet = await _subnet(database, subnet_name)
     try:
@@ -215,7 +215,7 @@ async def upload(database: Database, subnet_name: str, text: str) -> SwitchFabri
     fabric = await _with_ports(database, subnet, Cables(links_json))
     if not await to_thread(fabric.reaches_subnet):
         raise Rejected("invalid_request", f"The file has none of {subnet.name}'s ports. Is it from another fabric?")
-    await _store(database, fabric, "ibnetdiscover", None)
+    await _store(database, fabric, "ibnetdiscover", None, actor)
     del fabric  # A large one is not kept in memory twice.
     return await describe(database, subnet.name)
 
@@ -302,7 +302,9 @@ async def _load(database: Database, subnet_name: str) -> tuple[_Fabric, Stored]:
     return await _with_ports(database, subnet, stored.cables), stored
 
 
-async def _store(database: Database, fabric: _Fabric, source: str, digest: str | None) -> None:
+async def _store(
+    database: Database, fabric: _Fabric, source: str, digest: str | None, actor: str | None = None
+) -> None:
     async with database.statements() as db:
         before = await cabling.read(db, fabric.subnet.id)
     if before:
@@ -311,6 +313,9 @@ async def _store(database: Database, fabric: _Fabric, source: str, digest: str |
     cables = replace(fabric.cables, groups=_GROUPS.dump_json(list(fabric.tree.groups)).decode())
     async with database.transaction() as tx:
         stored = await cabling.write(tx, fabric.subnet.id, source, cables, digest)
+        if actor:
+            detail = f"The site changed: the links of {fabric.subnet.name} were uploaded."
+            await events.append(tx, [NewEvent("site.applied", detail, device=fabric.subnet.name, actor=actor)])
         if stored and (moved := await topology.set_paths(tx, paths)):
             detail = f"The switches above {moved} of its nodes have changed."
-            await events.append(tx, [NewEvent("subnet.recabled", detail, device=fabric.subnet.name)])
+            await events.append(tx, [NewEvent("subnet.recabled", detail, device=fabric.subnet.name, actor=actor)])

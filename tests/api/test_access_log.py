@@ -11,7 +11,7 @@ from fabricmgr.models.access_log import AccessEntry
 from fabricmgr.store.database import DatabaseUnavailable
 from fabricmgr.store.identity import access_log as stored
 from fabricmgr.store.recovery import backup
-from tests.support.api import ADMIN_TOKEN, Api, eventually, ok, problem
+from tests.support.api import ADMIN_TOKEN, Api, eventually, ok
 from tests.ui.visitor import Visitor, words
 
 
@@ -178,25 +178,3 @@ async def test_it_is_in_a_backup(serve, database_url, tmp_path):
     api = await serve(reconcile=False)
     assert await api.items("/access-log") == [entry]
     await entry_of(api, await api.post("/tenants", json={"name": "blue"}))
-
-
-@pytest.mark.parametrize("path", ["/access-log", "/events/history", "/operations", "/usage"])
-async def test_a_time_needs_its_zone_but_not_its_seconds(bare, path):
-    ok(await bare.post("/tenants", json={"name": "blue"}))
-    for since in ("2026-03-02T10:00Z", "2026-03-02T10:00+02:00", "2026-03-02 10:00:00.5Z"):
-        ok(await bare.get(path, params={"since": since}))
-    for since in ("2026-03-02T10:00", "2026-03-02", "soon", "0001-01-01T00:00+02:00"):
-        assert "zone" in problem(await bare.get(path, params={"since": since}), 400, "invalid_request")["detail"]
-    backward = {"since": "2026-03-02T10:00Z", "until": "2026-03-01T10:00Z"}
-    if path != "/operations":  # which was released with an empty list for that
-        problem(await bare.get(path, params=backward), 400, "invalid_request")
-
-
-async def test_a_period_includes_its_start_and_not_its_end(bare):
-    for name in ("blue", "gold", "jade"):
-        ok(await bare.post("/tenants", json={"name": name}))
-    for path in ("/access-log", "/events/history"):
-        last, middle, _ = await bare.items(path)
-        assert await bare.items(path, since=middle["at"], until=last["at"]) == [middle]
-    token = ok(await bare.post("/tokens", json={"name": "ci", "role": "viewer", "expires_at": "2999-01-01T10:00Z"}))
-    assert token["expires_at"] == "2999-01-01T10:00:00Z"

@@ -17,6 +17,7 @@ from fabricmgr.domain.errors import Rejected
 from fabricmgr.models import tenant_view
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
+from fabricmgr.topology.formats import FORMATS
 from fabricmgr.ui import pages
 from tests.support.api import Api, gpus, ok, problem
 from tests.ui.visitor import Visitor
@@ -35,6 +36,9 @@ PLANTED = (
             FROM jsonb_array_elements(steps) step)
     WHERE steps <> '[]'""",
 )
+# And in each column whose name says that an operator or a device writes it, in whatever table it is added to.
+WRITTEN = """SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'public'
+    AND data_type = 'text' AND column_name IN ('actor', 'cordon', 'created_by', 'detail', 'error', 'reason')"""
 
 
 def routes_of(handlers):
@@ -49,7 +53,7 @@ class Snoop:
         self.api, self.browser, self.operations, self.told = api, browser, operations, {}
 
     def urls(self, path):
-        path = path.replace("{fabric}", "site").replace("{format}", "graph")
+        path = path.replace("{fabric}", "site")
         if "/operations/" in path:
             return [re.sub(r"{\w+}", each, path) for each in self.operations]
         return [re.sub(r"{\w+}", "blue" if "{name}" in path else "1", path)]
@@ -66,6 +70,8 @@ class Snoop:
             for url in self.urls(path) if path not in STREAMS else ():
                 asked = {"json": {"count": 4}, "params": {"dry_run": True}} if "/tenants/{name}/" in path else {}
                 self.keep(await self.api.request(method, self.api.url + url, **asked if method != "GET" else {}))
+        for name in FORMATS:
+            self.keep(await self.api.get("/tenants/blue/topology", params={"format": name}))
         for method, path in routes_of(handlers_in(pages)):
             for url in self.urls(path) if path not in STREAMS and not path.startswith("/sign-") else ():
                 form = {"csrf": self.browser.csrf, "tenant": "blue", "count": 4} if method == "POST" else None
@@ -112,6 +118,8 @@ async def test_no_route_or_page_shows_a_tenant_a_planted_word(serve, sim):
 
     async def walk_as_blue():
         async with api.plane.database.statements() as db:
+            for table, column in (row.values() for row in await db.rows(WRITTEN)):
+                await db.run(f"UPDATE {table} SET {column} = {column} || ' {MARK}' WHERE length({column}) > 0")
             for sql in PLANTED:
                 await db.run(sql.replace(":", r"\:"))
         await snoop.walk()
@@ -120,6 +128,7 @@ async def test_no_route_or_page_shows_a_tenant_a_planted_word(serve, sim):
         for path in ("/tenants/blue", f"/operations/{operations[0]}", "/events"):
             assert path in answered and any(each.startswith(f"/api/v1{path}") for each in answered)
         assert any(each.startswith("/api/fm/") for each in answered)
+        assert "/api/v1/tenants/blue/topology?format=graph" in answered
         return snoop.told[f"POST {api.url}/api/v1/tenants/blue/release?dry_run=true"][1]
 
     async with Api(api.url, own) as blue, Visitor(api.url) as browser:

@@ -80,7 +80,10 @@ async def test_backup_restore_and_taking_sides(cli, api, aim, serve, sim, databa
     api = await serve()
     await api.ready()
     aim(api.url)
-    assert "only on the fabric: r00-n02" in (await cli("recovery show")).out
+    shown = (await cli("recovery show")).out
+    assert "only on the fabric: r00-n02" in shown and "it cuts off r00-n02:0,1,2,3" in shown
+    forced = (await cli("resume --force --dry-run")).out
+    assert all(words in forced for words in ("blue", "cuts off r00-n02", "gold", "cuts off r00-n03"))
     await cli("resume", status=1)
     await cli("recovery take fabric blue")
     assert "--yes" in (await cli("recovery take database --all", status=1)).err

@@ -118,7 +118,9 @@ async def test_after_a_restore_each_tenant_takes_its_own_side(api, sim, visit):
     await sim.add_gpus("rack00", 1, ["r00-n02"])
     await sim.add_gpus("rack01", 1, ["r01-n02"])
     operator = await visit(api, "operator")
-    assert "Only on the fabric r00-n02:0-3" in words(await operator.page("/recovery"))
+    shown = words(await operator.page("/recovery"))
+    assert "Only on the fabric r00-n02:0-3" in shown and "Later cordons and pauses may be lost" in shown
+    assert "The partition 1 of rack01 is changed: it cuts off r01-n02" in shown  # what force would do
     assert (await operator.submit("/resume")).status_code == 409
     harmless = consent((await operator.submit("/recovery", side="fabric", tenant=["blue", "gold"])).text)
     assert (await operator.submit("/recovery", side="database", tenant=["blue", "gold"], **harmless)).status_code == 200

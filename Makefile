@@ -41,7 +41,7 @@ test-fabric: ## Test against real OpenSM on ibsim
 	$(BIN)/pytest -m fabric $(ARGS)
 
 test-consumers: ## Test against the real schedulers and deployment tools
-	@$(NEED) dev postgres
+	@$(NEED) dev postgres pgbouncer
 	scripts/install-consumers
 	scripts/install-deploy-tools
 	$(BIN)/pytest -m consumers $(ARGS)

@@ -78,6 +78,11 @@ def database_url(settings: Settings) -> Iterator[str]:
 async def prepare(url: str, *, migrate: bool) -> bool:
     database = Database(url, connections=1)
     try:
+        if not await database.keeps_sessions():
+            raise SettingsError(
+                "FABRICMGR_DATABASE_URL leads to a pooler that shares sessions between clients, and fabricmgr needs "
+                "its own. Connect to PostgreSQL directly, or give PgBouncer `pool_mode = session` for this database."
+            )
         if migrate:
             return await migrations.migrate(database)
         if await migrations.is_behind(database):

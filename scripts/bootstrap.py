@@ -1,4 +1,4 @@
-"""Install whichever of the named parts is missing: runtime, dev, postgres, chromium, infiniband.
+"""Install whichever of the named parts is missing: runtime, dev, postgres, chromium, infiniband, pgbouncer.
 
 The Makefile calls this before anything else is installed, so it uses the standard library alone.
 """
@@ -81,6 +81,15 @@ def infiniband() -> None:
     unpack_debian(VENV / "infiniband", "opensm", "ibsim-utils", "infiniband-diags")
     if not has_infiniband():
         sys.exit("OpenSM, ibsim and infiniband-diags could not be installed with apt. Put their programs on PATH.")
+
+
+def pgbouncer() -> None:
+    if shutil.which("pgbouncer") or (VENV / "pgbouncer/usr/sbin/pgbouncer").exists():
+        return
+    if not shutil.which("apt-get"):
+        sys.exit("Install PgBouncer, and put it on PATH.")
+    say("Installing PgBouncer")
+    unpack_debian(VENV / "pgbouncer", "pgbouncer")  # Once installed, it would start at each boot.
 
 
 def install_pip() -> None:
@@ -206,7 +215,7 @@ def say(message: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (runtime, dev, postgres, chromium, infiniband)}
+    parts = {part.__name__: part for part in (runtime, dev, postgres, chromium, infiniband, pgbouncer)}
     if not sys.argv[1:] or set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     with open(__file__) as lock:

@@ -6,30 +6,37 @@ them through SQLAlchemy too would take a large share of its CPU time.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import asyncpg
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from sqlalchemy import make_url, text
 
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.store.connections import CONNECTION_ERRORS as CONNECTION_ERRORS
+from fabricmgr.store.connections import Connection, Connector
+from fabricmgr.store.pool import Pool
 
 T = TypeVar("T")
 Row: TypeAlias = Mapping[Any, Any]
 """Only for use within `store`, whose functions return typed values."""
 
-CONNECTION_ERRORS = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 # SQLSTATE classes that say "not now" and nothing about the statement: connection, rollback, resources, shutdown.
 _PASSING = ("08", "25", "40", "53", "55P03", "57")
 _DIALECT = make_url("postgresql+asyncpg://").get_dialect()(paramstyle="numeric_dollar")  # type: ignore[call-arg]
 _BY_INDEX = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
+# This changes nothing, yet a read-only database refuses the DELETE, and a full disk the file that the series spills to.
+_WRITABLE = """DELETE FROM replicas WHERE false;
+    SET LOCAL work_mem = '64kB'; SELECT count(*) FROM generate_series(1, 5000)"""
+_TROUBLES = {"25006": "is read-only", "53100": "has no room on its disk", "53300": "has no connection to spare"}
 
 
 class DatabaseUnavailable(Rejected):
     def __init__(self, cause: BaseException) -> None:
-        super().__init__("database_unavailable", "The database cannot be reached. Retry shortly.")
+        trouble = _TROUBLES.get(getattr(cause, "sqlstate", ""), "cannot be reached")
+        super().__init__("database_unavailable", f"The database {trouble}. Retry shortly.")
         self.cause = str(cause).partition("\n")[0] or type(cause).__name__
 
 
@@ -100,35 +107,30 @@ Q = TypeVar("Q", bound=Queries)
 
 
 class Database:
-    def __init__(self, url: str, *, connections: int = 5, idle_timeout_s: float = 60, timeout_s: float = 120) -> None:
-        self.url = url
-        self._timeout_s = timeout_s
-        # A process that is paused inside a transaction must not keep its locks from whoever takes over.
-        self._session = {
-            "application_name": "fabricmgr",
-            "idle_in_transaction_session_timeout": str(int(idle_timeout_s * 1000)),
-            "jit": "off",
-        }
-        self._pool = asyncpg.create_pool(
-            connect=lambda *_, **__: self.connect(),
-            init=_read_json,
-            reset=_nothing_to_reset,
-            min_size=0,
-            max_size=connections,
-            max_inactive_connection_lifetime=0,
-        )
+    def __init__(
+        self,
+        url: str,
+        *,
+        connections: int = 5,
+        idle_timeout_s: float = 60,
+        timeout_s: float = 120,
+        report: Callable[[str], None] = lambda cause: None,
+    ) -> None:
+        """`report` is told why the database is failing, each time that it does."""
+        self.url, self._report = url, report
+        self._connector = Connector(url, idle_timeout_s=idle_timeout_s, timeout_s=timeout_s)
+        self._pool = Pool(self._connector, connections, report)
 
-    async def connect(self) -> asyncpg.Connection:
-        """A connection outside the pool. asyncpg reads the URL, and so takes what psql takes."""
+    async def connect(self) -> Connection:
+        """A connection outside the pool, which nothing watches for silence."""
         try:
-            return await asyncpg.connect(
-                self.url,
-                timeout=5,
-                command_timeout=self._timeout_s,
-                statement_cache_size=500,
-                max_cached_statement_lifetime=0,
-                server_settings=self._session,
-            )
+            return await self._connector.connect()
+        except CONNECTION_ERRORS as error:
+            raise DatabaseUnavailable(error) from error
+
+    async def keeps_sessions(self) -> bool:
+        try:
+            return await self._connector.keeps_sessions()
         except CONNECTION_ERRORS as error:
             raise DatabaseUnavailable(error) from error
 
@@ -147,41 +149,51 @@ class Database:
     @asynccontextmanager
     async def _use(self, kind: type[Q], begin: str | None) -> AsyncIterator[Q]:
         try:
-            await self._pool
-            async with self._pool.acquire(timeout=10) as connection:
-                try:
-                    if begin:
-                        await connection.execute(begin)
-                    yield kind(connection)
-                    if connection.is_in_transaction():
-                        await connection.execute("COMMIT")
-                except BaseException as error:
-                    with suppress(*CONNECTION_ERRORS):
-                        if isinstance(error, OSError | asyncio.CancelledError):
-                            connection.terminate()  # it may be dead, or in the middle of a statement
-                        elif connection.is_in_transaction():
-                            await connection.execute("ROLLBACK")
-                    raise
+            connection = await self._pool.take()
         except CONNECTION_ERRORS as error:
+            raise self._unavailable(error) from error
+        try:
+            if begin:
+                await connection.execute(begin)
+            yield kind(connection)
+            # On a connection that has been dropped, COMMIT raises.
+            if begin and (connection.is_closed() or connection.is_in_transaction()):
+                await connection.execute("COMMIT")
+        except BaseException as error:
+            await self._clean_up(connection, error)
             if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(_PASSING):
                 raise
-            raise DatabaseUnavailable(error) from error
+            if isinstance(error, CONNECTION_ERRORS):
+                raise self._unavailable(error) from error
+            raise
+        finally:
+            self._pool.give_back(connection)
+
+    async def _clean_up(self, connection: Connection, error: BaseException) -> None:
+        if isinstance(error, OSError | asyncpg.ReadOnlySQLTransactionError):
+            self._pool.abandon([connection])  # New connections may find a new primary.
+        elif isinstance(error, asyncio.CancelledError):
+            connection.terminate()  # It may be in the middle of a statement.
+        elif not connection.is_closed() and connection.is_in_transaction():
+            try:
+                await connection.execute("ROLLBACK")
+            except BaseException as second:
+                connection.terminate()
+                if not isinstance(second, CONNECTION_ERRORS):
+                    raise
+
+    def _unavailable(self, cause: BaseException) -> DatabaseUnavailable:
+        error = DatabaseUnavailable(cause)
+        self._report(error.cause)
+        return error
 
     async def ping(self) -> None:
+        """Raises `DatabaseUnavailable` unless the database answers, takes writes and has room on its disk."""
         try:
-            async with asyncio.timeout(3), self.statements() as db:
-                await db.value("SELECT 1 FROM site")
+            async with asyncio.timeout(3), self.transaction() as tx:
+                await tx.run(_WRITABLE)
         except TimeoutError as error:
             raise DatabaseUnavailable(error) from error
 
     async def close(self) -> None:
-        await (await self._pool).close()
-
-
-async def _read_json(connection: asyncpg.Connection) -> None:
-    for name in ("json", "jsonb"):
-        await connection.set_type_codec(name, schema="pg_catalog", encoder=str, decoder=from_json)
-
-
-async def _nothing_to_reset(connection: asyncpg.Connection) -> None:
-    """No statement changes its session, so the pool need not spend a round trip on that."""
+        await self._pool.close()

@@ -64,6 +64,11 @@ class Lease:
         self._renewed.set()
         self._renewed.clear()
 
+    @property
+    def unrenewed_s(self) -> float:
+        """How long ago the last heartbeat that the database took was sent."""
+        return time.monotonic() - (self.term.good_until - self._ttl_s)
+
     async def next_renewal(self) -> None:
         """Wait for proof that the database is there, at no cost to it."""
         await self._renewed.wait()

@@ -46,8 +46,8 @@ class Signals:
             self.ring(EVENTS)  # whatever was sent while nobody listened
             self.ring(DEVICES)
             while True:
-                await nap(lost, 30)
-                await connection.execute("SELECT 1", timeout=10)
+                await nap(lost, 5)
+                await connection.execute("SELECT 1", timeout=5)
         except CONNECTION_ERRORS as error:
             raise DatabaseUnavailable(error) from error
         finally:

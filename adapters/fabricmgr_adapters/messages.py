@@ -63,6 +63,7 @@ def connection_cause(text: str, credentials: Credentials, kind: str, *, answered
             f"it hung up at once; check the scheme of its address and, if it wants a client certificate, {ours}",
             tls,
         )
+    causes["cancelling all calls", "goaway", "rst stream", "stream removed"] = ("it closed the connection", None)
     words = text.lower().replace("_", " ")
     known = (cause for signs, cause in causes.items() if any(sign in words for sign in signs))
     return next(known, None) or (quote(text, credentials), None)

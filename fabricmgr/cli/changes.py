@@ -18,6 +18,7 @@ __all__ = ["PLAINLY", "Abandon", "How", "run", "show"]
 
 BAR_WIDTH = 24
 LIVE_ROWS = 20
+_ABANDONED = "abandon it: nothing is written now"
 
 
 def run(how: How, change: Callable[[ChangeOptions], Operation | None]) -> Operation | None:
@@ -76,7 +77,7 @@ def show(operation: Operation) -> None:
         if gpus:
             output.say(sign, fold_gpus(gpus), text(f"  ({counted(gpu_count(gpus), 'GPU')})", "dim"))
     if operation.state == "planned":
-        rows = [(step.device, _describe(step)) for step in operation.steps]
+        rows = [(step.device, _ABANDONED if step.state == "deferred" else _describe(step)) for step in operation.steps]
         output.table(("device", "step"), rows, empty="No device would be written to.")
     else:
         output.table(

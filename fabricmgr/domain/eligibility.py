@@ -139,5 +139,11 @@ def warnings(
         yield ForAnyone("Ports follow UFM's record after the subnet manager's next sweep, which can take some seconds.")
     if with_pkey and (down := [str(gpu) for gpu in joining if not all(port.up for port in gpu.ports)]):
         yield ForAnyone(f"InfiniBand ports are down on {some(down)}.")
-    if joining and len(joining) == len(after):
-        yield ForAnyone("Ethernet is not fenced: isolate it by other means.")
+
+
+def replacement_warnings(joining: Sequence[Gpu], leaving: Sequence[Gpu]) -> Iterator[str]:
+    if joining and not leaving[0].hgx and joining[0].rack_id != leaving[0].rack_id:
+        yield (
+            f"{joining[0].node} is in another NVLink domain than {leaving[0].node}. It reaches the trays of the "
+            "failed one's rack over InfiniBand only, so a job that needs NVLink between them will not fit as before."
+        )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from fabricmgr.domain.status import Status
 
@@ -32,6 +33,14 @@ class Holder:
     gpus: int
     racks: int
     pkey: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class DeletedTenant:
+    id: int
+    name: str
+    description: str
+    deleted_at: datetime
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictInt, model_validator
 
+from fabricmgr.domain.devices import DEFAULT_PARTITION
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Input, Name, Output, PKey
@@ -65,6 +66,16 @@ class Unreadable(Output):
 class Candidates(Output):
     tenants: list[Candidate]
     unreadable: list[Unreadable]
+
+    def apart_from_defaults(self) -> tuple[list[Candidate], list[str]]:
+        """The real candidates, and the racks with a factory default partition, which is nobody's."""
+        real, racks = [], []
+        for each in self.tenants:
+            if [partition.id for partition in each.partitions] == [DEFAULT_PARTITION]:
+                racks.append(each.partitions[0].device)
+            else:
+                real.append(each)
+        return real, racks
 
 
 class Effect(Output):

@@ -34,3 +34,11 @@ class Check(Output):
 class Diagnosis(Output):
     status: Status = Field(description="The worst of its checks.")
     checks: list[Check]
+
+    def alike(self) -> list[list[Check]]:
+        """What did not pass, errors first. Checks that have one fix, on however many devices, come together."""
+        groups: dict[object, list[Check]] = {}
+        for each in self.checks:
+            if each.status != "ok":
+                groups.setdefault((each.check, each.status, each.fix), []).append(each)
+        return sorted(groups.values(), key=lambda group: group[0].status != "error")

@@ -1,5 +1,6 @@
 """GPUs as hostlists, in the command line's notation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabricmgr.client import InvalidInput, hostlist
@@ -7,6 +8,7 @@ from fabricmgr.control.evidence import overview
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.inventory import Gpu
 from fabricmgr.models.tenants import Operation, Selector, Tenant
 
 
@@ -22,6 +24,14 @@ def parse(text: str) -> list[Selector]:
         return hostlist.selectors([text])
     except InvalidInput as error:
         raise Rejected("invalid_request", ForAnyone(str(error))) from None
+
+
+async def gpus(plane: Plane, selectors: Sequence[Selector]) -> list[Gpu]:
+    """The GPUs that these name, of those that there are."""
+    wanted = {(each.node.lower(), index) for each in selectors for index in each.indices or ()}
+    whole = {each.node.lower() for each in selectors if not each.indices}
+    known = await overview.gpus(plane.database, [each.node for each in selectors])
+    return [gpu for gpu in known if gpu.node.lower() in whole or (gpu.node.lower(), gpu.index) in wanted]
 
 
 async def moved(plane: Plane, operation: Operation, tenant: Tenant | None = None) -> Moved:

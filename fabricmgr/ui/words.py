@@ -1,7 +1,7 @@
 """Template filters: how the console says and colours things."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,6 @@ from markupsafe import Markup
 
 from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.models.fleet import DevicePartition
-from fabricmgr.models.onboarding import Check
 from fabricmgr.models.tenants import Operation, Step, TenantPartition
 from fabricmgr.models.words import counted, duration, gpu_count, took
 
@@ -40,15 +39,6 @@ def ticks(text: str) -> Markup:
     """Sets what a message has in backticks as code."""
     parts = enumerate(re.split("`([^`]+)`", text))
     return Markup().join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
-
-
-def alike(checks: Iterable[Check]) -> list[tuple[Check, list[str]]]:
-    """What did not pass, errors first. A fault that many devices share is listed once, with all of them."""
-    groups: dict[object, tuple[Check, list[str]]] = {}
-    for each in checks:
-        if each.status != "ok":
-            groups.setdefault((each.check, each.status, each.detail, each.fix), (each, []))[1].append(each.device)
-    return sorted(groups.values(), key=lambda group: group[0].status != "error")
 
 
 def sentence(text: str | None) -> str:
@@ -112,4 +102,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"standing": standing, "ticks": ticks, "alike": alike, "hostlist": fold_gpus}
+} | {"standing": standing, "ticks": ticks, "hostlist": fold_gpus}

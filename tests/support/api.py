@@ -134,7 +134,7 @@ class Api(httpx.AsyncClient):
     async def states(self, node):
         return [gpu["state"] for gpu in await self.items("/gpus", node=node)]
 
-    async def headers_for(self, role, tenant=None):
+    async def headers_for(self, role, tenant=None, name=None):
         """Headers with a new token of that role."""
-        token = ok(await self.post("/tokens", json={"name": role, "role": role, "tenant": tenant}))["token"]
+        token = ok(await self.post("/tokens", json={"name": name or role, "role": role, "tenant": tenant}))["token"]
         return {"Authorization": f"Bearer {token}"}

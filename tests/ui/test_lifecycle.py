@@ -39,7 +39,7 @@ async def test_from_addresses_and_a_sheet_to_adopted_tenants_with_no_write(serve
     page = await admin.page("/adoption")
     form = filled(page)
     (row,) = (name.removeprefix("take-") for name in form if name.startswith("take-"))
-    assert "Blocked" in page and form[f"name-{row}"] == "llm"
+    assert "default partition is on rack01" in page and form[f"name-{row}"] == "llm"
     preview, done = await admin.agree("/adoption", **form | {f"name-{row}": "Team-A"})
     assert "8 GPUs" in preview and done.status_code == 303
     assert (await api.read("/tenants/Team-A"))["gpu_count"] == 8 and await sim.writes() == []

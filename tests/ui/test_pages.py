@@ -6,7 +6,7 @@ import httpx
 
 from tests.support import fabric
 from tests.support.api import ok
-from tests.ui.visitor import consent, held, hidden, regions, words
+from tests.ui.visitor import consent, filled, held, hidden, regions, words
 
 MARKUP = "<img src=x onerror=alert(1)>"
 EVERYONE = ("admin", "operator", "viewer", "tenant_admin", "tenant")
@@ -135,13 +135,23 @@ async def test_a_site_file_is_applied_only_as_previewed_and_with_consent(serve, 
     assert "already matches" in (await admin.submit("/site", files={"file": downloaded.encode()})).text
 
 
-async def test_search_finds_a_gpu_however_its_ids_were_printed(api, visit):
+async def test_search_finds_a_gpu_however_its_ids_were_printed(api, sim, visit):
     viewer, gpu = await visit(api, "viewer"), (await api.items("/gpus", node="r01-n03"))[2]
     guid = gpu["hcas"][0]
-    for text in ("R01-N03", gpu["uid"], guid.upper(), ":".join(re.findall("....", guid[2:]))):
+    hosts = ("R01-N03", "r01-n03.dc1.example.net.", "r01-n03:2", "r01-n03.example.net:22")
+    for text in (*hosts, gpu["uid"], str(int(gpu["uid"], 16)), guid.upper(), ":".join(re.findall("....", guid[2:]))):
         assert (await viewer.get("/search", params={"q": text})).headers["location"] == "/racks/rack01#node-r01-n03"
     assert (await viewer.get("/search?q=gol")).headers["location"] == "/tenants/gold"
     assert "Nothing matches" in await viewer.page("/search?q=%25")
+    assert "r01-n03:2" in await viewer.page("/search?q=r01-n03:2", headers={"HX-Request": "true"})
+    controller = sim.site["racks"][2]["controller"]
+    for text in (controller, controller.partition("//")[2]):
+        assert (await viewer.get("/search", params={"q": text})).headers["location"] == "/racks/rack02"
+
+    await sim.swap_tray("r01-n03")
+    await api.until_event("gpu.replaced")
+    found = await viewer.page("/search", params={"q": gpu["uid"]}, headers={"HX-Request": "true"})
+    assert f"Replaced GPU {gpu['uid']} r01-n03:2" in words(found)
 
 
 async def test_an_allocation_sends_only_the_regions_that_it_changed(api, visit):
@@ -170,7 +180,7 @@ async def test_the_audit_sets_intended_beside_observed(api, sim, visit):
 
 async def test_markup_from_people_and_devices_stays_text(api, sim, visit, monkeypatch):
     admin = await visit(api, "admin")
-    await admin.submit("/tenants/blue", description=MARKUP, etag="*")
+    await admin.submit("/tenants/blue", **filled(await admin.page("/tenants/blue/edit")) | {"description": MARKUP})
 
     async def refuse(client, request, send=httpx.AsyncClient.send, **options):
         if "/ufmRest" in request.url.path:

@@ -1,5 +1,7 @@
 """From addresses and a spreadsheet to a site document, and from existing partitions to tenants."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -14,9 +16,11 @@ from fabricmgr.domain.errors import some
 from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models import sitefile
 from fabricmgr.models.adoption import Candidates, read_partition
-from fabricmgr.models.onboarding import Draft
+from fabricmgr.models.onboarding import Check, Draft
 from fabricmgr.models.site import Site
 from fabricmgr.models.words import counted
+
+_MOST_DETAILS = 3
 
 
 @site.command
@@ -74,7 +78,7 @@ def doctor(
     draft: Annotated[files.File | None, Parameter(help="A site document to check before you apply it.")] = None,
     /,
     *,
-    all: Annotated[bool, Parameter(help="Also list the checks that pass.")] = False,
+    all: Annotated[bool, Parameter(help="List each check of each device, also those that pass.")] = False,
     json: Json = False,
 ) -> int:
     """Check each device, and say how to fix what is wrong. Exits with 1 if anything is an error."""
@@ -85,11 +89,8 @@ def doctor(
     elif not diagnosis.checks:
         output.say("There are no devices to check. Name a site file that has some, or apply one first.")
     else:
-        for check in (check for check in diagnosis.checks if all or check.status != "ok"):
-            status = output.text(f"{check.status:8}", str(output.state(check.status).style))
-            output.say(status, output.text(f"{check.device} {check.check}: ", "bold"), check.detail)
-            if check.fix:
-                output.say(output.text("        Fix: ", "dim"), check.fix)
+        for alike in [[check] for check in diagnosis.checks] if all else diagnosis.alike():
+            _show_checks(alike)
         passed = sum(check.status == "ok" for check in diagnosis.checks)
         output.say(f"{passed} of {counted(len(diagnosis.checks), 'check')} passed.")
     return int(diagnosis.status == "error")
@@ -133,17 +134,44 @@ def adopt(
         output.say("Nothing is left to adopt.")
 
 
+def _show_checks(alike: Sequence[Check]) -> None:
+    """Show checks that have one fix. Devices that say the same share a line."""
+    first, details = alike[0], _by_text((check.detail, check.device) for check in alike)
+    status = output.text(f"{first.status:8}", str(output.state(first.status).style))
+    for detail, devices in list(details.items())[:_MOST_DETAILS]:
+        output.say(status, output.text(f"{some(devices)} {first.check}: ", "bold"), detail)
+    if others := [device for devices in list(details.values())[_MOST_DETAILS:] for device in devices]:
+        output.say(f"        And the like on {some(dict.fromkeys(others))}. --all lists each.")
+    if first.fix:
+        output.say(output.text("        Fix: ", "dim"), first.fix)
+
+
 def _show(found: Candidates) -> None:
+    candidates, defaults = found.apart_from_defaults()
     rows = [
         (each.name, " ".join(f"{p.device}:{p.id}" for p in each.partitions), fold_gpus(each.gpus), each.pkey_policy)
-        for each in found.tenants
+        for each in candidates
     ]
-    output.table(("tenant", "partitions", "gpus", "pkey policy"), rows, empty="There is no foreign partition.")
-    for each in found.tenants:
-        for obstacle in each.obstacles:
-            output.warn(f"{each.name} cannot be adopted: {obstacle}.")
-    for failure in found.unreadable:
-        output.warn(f"{failure.device} cannot be read: {failure.error}")
+    where = " on the devices that could be read" if found.unreadable else ""
+    empty = f"There is no {'other ' if defaults else ''}foreign partition{where}."
+    if defaults:
+        output.warn(
+            f"{some(defaults)}: the factory default partition is nobody's, and cannot be adopted. "
+            "Give each job a partition of its own."
+        )
+    output.table(("tenant", "partitions", "gpus", "pkey policy"), rows, empty=empty)
+    for obstacle, names in _by_text((why, each.name) for each in candidates for why in each.obstacles).items():
+        output.warn(f"{some(names)} cannot be adopted: {obstacle}.")
+    for error, devices in _by_text((each.error, each.device) for each in found.unreadable).items():
+        output.warn(f"{some(devices)} cannot be read: {error}")
+
+
+def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Each text once, with the names of all that it is said of."""
+    names = defaultdict(list)
+    for text, name in pairs:
+        names[text].append(name)
+    return names
 
 
 def _named(text: str, field: str, default: str) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """Bearer tokens."""
 
+import sys
+from datetime import UTC, datetime
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from fabricmgr.cli import output, times
-from fabricmgr.cli.app import ACCESS, Json, app, token
+from fabricmgr.cli.app import ACCESS, Json, Yes, app, token
 from fabricmgr.client import Client
 from fabricmgr.domain.access import Role
 
@@ -46,9 +48,16 @@ def list_tokens(*, tenant: str | None = None, json: Json = False) -> None:
 
 
 @token.command
-def revoke(id: int, /, *, json: Json = False) -> None:
-    """End a token, by the id that `token list` shows."""
+def revoke(id: int, /, *, yes: Yes = False, json: Json = False) -> None:
+    """End a token, by the id that `token list` shows. On a terminal, asks before it ends the last admin token."""
     with Client() as client:
+        working = (each for each in client.tokens() if not each.expires_at or each.expires_at > datetime.now(UTC))
+        if [each.id for each in working if each.role == "admin"] == [id]:
+            output.warn(
+                "This is the last admin token. Unless the server's settings hold one, "
+                "no token can issue another until the server restarts and prints a new one."
+            )
+            output.confirm("Revoke it?", yes=yes or not sys.stdin.isatty())
         client.revoke_token(id)
     if json:
         output.print_json(None)

@@ -1,17 +1,20 @@
 """What the console shows beyond the API's lists. Only `share` may be shown to a tenant, and only its own."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import status
 from fabricmgr.domain.audit import Finding
-from fabricmgr.domain.overview import Fleet, Hit, Holder, RackSummary, TenantNode
+from fabricmgr.domain.inventory import Gpu
+from fabricmgr.domain.overview import DeletedTenant, Fleet, Hit, Holder, RackSummary, TenantNode
+from fabricmgr.domain.search import Terms
 from fabricmgr.domain.status import Status
 from fabricmgr.store.database import Database
-from fabricmgr.store.evidence import overview
+from fabricmgr.store.evidence import lookups, overview
+from fabricmgr.store.evidence import search as stored_search
 from fabricmgr.store.evidence.status import of_tenants, readings
+from fabricmgr.store.site import nodes as stored_nodes
 
 HITS_OF_A_KIND = 8
 
@@ -48,6 +51,28 @@ async def rack_names(
         return await overview.rack_names(db, containing, tenant, with_room)
 
 
+async def racks_ready(database: Database) -> dict[str, bool]:
+    async with database.statements() as db:
+        return await lookups.racks_ready(db)
+
+
+async def gpus(database: Database, nodes: Sequence[str]) -> Sequence[Gpu]:
+    async with database.statements() as db:
+        return await stored_nodes.gpus(db, nodes)
+
+
+async def tenants_on(database: Database, devices: Collection[str] | None) -> Sequence[str]:
+    """The tenants that have GPUs or a PKey on these devices, or on any."""
+    async with database.statements() as db:
+        return await lookups.tenants_on(db, devices)
+
+
+async def deleted_tenant(database: Database, name: str, tenant_id: int | None) -> DeletedTenant | None:
+    """The tenant of that id, or else the last to have the name, if it has been deleted."""
+    async with database.statements() as db:
+        return await lookups.deleted_tenant(db, name, tenant_id)
+
+
 async def share(database: Database, tenant_id: int) -> Sequence[TenantNode]:
     async with database.statements() as db:
         return await overview.share(db, tenant_id)
@@ -65,7 +90,9 @@ async def member_names(database: Database, findings: Iterable[Finding]) -> dict[
 
 
 async def search(database: Database, text: str) -> list[Hit]:
-    """A UID or GUID is found however a tool printed it: with or without 0x, colons or capitals."""
-    digits = text.lower().removeprefix("0x").replace(":", "")
+    terms = Terms.of(text)
     async with database.statements() as db:
-        return await overview.search(db, text, digits if re.fullmatch("[0-9a-f]{4,}", digits) else None, HITS_OF_A_KIND)
+        # The event log is long, so it is read only for a UID that no GPU has now.
+        return await stored_search.present(db, terms, HITS_OF_A_KIND) or (
+            await stored_search.replaced(db, terms.whole_ids, HITS_OF_A_KIND) if terms.whole_ids else []
+        )

@@ -60,11 +60,13 @@ def _gpu_news(
 ) -> list[NewEvent]:
     """One event for each tray and tenant, and none for a healthy GPU's first reading."""
     groups: dict[tuple[str, str, int | None], list[int]] = defaultdict(list)
+    former: dict[str, dict[str, str]] = defaultdict(dict)  # Search finds a replaced GPU by these.
     for gpu in changed:
         key = gpu.node_id, gpu.index
         was = before.get(key)
         if was and was.uid and was.uid != gpu.uid:
             groups[names[gpu.node_id], "replaced", holders.get(key)].append(gpu.index)
+            former[names[gpu.node_id]][str(gpu.index)] = was.uid
         elif gpu.health != (was.health if was and was.health != "unknown" else "healthy"):
             groups[names[gpu.node_id], gpu.health, holders.get(key)].append(gpu.index)
     return [
@@ -74,7 +76,8 @@ def _gpu_news(
             "info" if what == "healthy" else "warning",
             tenant_id,
             rack.name,
-            data={"node": node, "indices": sorted(indices), "now": what},
+            data={"node": node, "indices": sorted(indices), "now": what}
+            | ({"former_uids": former[node]} if what == "replaced" else {}),
         )
         for (node, what, tenant_id), indices in groups.items()
     ]

@@ -1,5 +1,7 @@
 """Make tenants of what the fabric holds: at first, or after a restore."""
 
+from collections.abc import Mapping
+
 from litestar import Response, get, post
 
 from fabricmgr.api.call import Call, needs
@@ -7,8 +9,9 @@ from fabricmgr.control.recovery import decisions, differences
 from fabricmgr.control.site import adoption
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.models.adoption import Adoption, Decision, read_partition
+from fabricmgr.models.adoption import Adoptee, Adoption, Decision, PartitionRef, read_partition
 from fabricmgr.ui import forms
+from fabricmgr.ui.faults import beside
 from fabricmgr.ui.render import go, html, page
 
 
@@ -20,10 +23,7 @@ async def show_candidates(request: Call) -> Response[str]:
 @post("/adoption", opt=needs(Right.OPERATE))
 async def adopt(request: Call) -> Response[str]:
     fields = {name: str(value).strip() for name, value in (await request.form()).items()}
-    tenants = [
-        {"name": fields.get(f"name-{row}"), "partitions": _partitions(fields.get(f"partitions-{row}", ""))}
-        for row in (name.removeprefix("take-") for name in fields if name.startswith("take-"))
-    ]
+    tenants = [_adoptee(fields, name.removeprefix("take-")) for name in fields if name.startswith("take-")]
     if not tenants:
         raise Rejected("invalid_request", "Tick the tenants to adopt.")
     asked = forms.checked(Adoption, tenants=tenants)
@@ -34,8 +34,12 @@ async def adopt(request: Call) -> Response[str]:
     return go(request, "/tenants")
 
 
-def _partitions(text: str) -> list[dict[str, object]]:
-    return [{"device": device, "id": id} for device, id in map(read_partition, text.replace(",", " ").split() or [""])]
+def _adoptee(fields: Mapping[str, str], row: str) -> Adoptee:
+    with beside(f"partitions-{row}"):
+        named = map(read_partition, fields.get(f"partitions-{row}", "").replace(",", " ").split() or [""])
+        partitions = [forms.checked(PartitionRef, device=device, id=id) for device, id in named]
+    with beside(f"name-{row}"):
+        return forms.checked(Adoptee, name=fields.get(f"name-{row}", ""), partitions=partitions)
 
 
 @get("/recovery", opt=needs(Right.READ_ALL))

@@ -7,20 +7,32 @@ from litestar import Response, get, post
 from pydantic import BaseModel, Field
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.control.evidence import overview
 from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.audience import ForAnyone
-from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.errors import Code, Rejected
 from fabricmgr.domain.placement import MAX_SEGMENT
 from fabricmgr.models.base import Name, Text
-from fabricmgr.models.tenants import Allocation
-from fabricmgr.ui import elevation, forms, selection
+from fabricmgr.models.tenants import Allocation, NodeGpus, Tenant
+from fabricmgr.models.words import counted
+from fabricmgr.ui import elevation, forms, plans, selection
+from fabricmgr.ui.faults import Faulty, Offer, beside
 from fabricmgr.ui.render import go, html, page
 
 _RACKS_ON_A_PAGE = 12
+_ABOUT_THE_CHOICE: tuple[Code, ...] = (
+    "invalid_request",
+    "unknown_node",
+    "unknown_gpu",
+    "gpu_unavailable",
+    "node_shared",
+    "no_capacity",
+    "quota_exceeded",
+)
 
 
 class Wish(BaseModel):
@@ -29,7 +41,7 @@ class Wish(BaseModel):
     gpus: str = ""
     count: int | None = Field(None, ge=1, le=1_000_000)
     segment: int | None = Field(None, ge=1, le=MAX_SEGMENT)
-    abandon: Name | None = None
+    abandon: forms.Names = []
 
 
 class Confirmation(Wish):
@@ -44,8 +56,8 @@ class Shown(BaseModel):
 
 @get(["/allocate", "/release"], opt=needs(Right.RESIZE))
 async def choose(request: Call) -> Response[str]:
-    plane, caller, shown = request.plane, request.caller, forms.query(request, Shown)
-    wish = forms.read(Wish, {**request.query_params, "kind": request.url.path.strip("/")})
+    plane, caller, shown = request.plane, request.caller, await forms.filters(request, Shown)
+    wish = (await forms.filters(request, Wish)).model_copy(update={"kind": request.url.path.strip("/")})
     if not caller.may(Right.OPERATE):
         return await page(
             request, "resize.html", wish=wish, tenant=await tenancy.get(plane.replica, caller, caller.tenant or "")
@@ -73,8 +85,15 @@ async def preview(request: Call) -> Response[str]:
     if not wish.tenant or not (wish.gpus or wish.count):
         return html(request, "parts/preview.html", wish=wish, plan=None)
     change = _change(request, wish)
-    tenant = await tenancy.get(plane.replica, caller, wish.tenant)
-    plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=tenant.etag))
+    with beside("tenant", "not_found"):
+        tenant = await tenancy.get(plane.replica, caller, wish.tenant)
+    try:
+        with beside("gpus" if wish.gpus else "count", *_ABOUT_THE_CHOICE):
+            plan = await plans.dry_run(request, change, tenant)
+    except Faulty as refusal:
+        if wish.gpus and refusal.code == "gpu_unavailable":
+            refusal.offer = await _without_the_unavailable(request, change, tenant)
+        raise
     moved = await selection.moved(plane, plan, tenant)
     if caller.may(Right.OPERATE):
         # What runs is then exactly what was shown, even if a count would be placed elsewhere by now.
@@ -86,15 +105,30 @@ async def preview(request: Call) -> Response[str]:
 async def run(request: Call) -> Response[str]:
     asked = await forms.form(request, Confirmation)
     options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
-    operation = await coordinator.submit(request.plane.fencing, request.caller, _change(request, asked), options)
+    try:
+        operation = await coordinator.submit(request.plane.fencing, request.caller, _change(request, asked), options)
+    except Rejected as error:
+        raise Faulty({"": error.detail}, error.code, Offer("Show the plan as it stands now", {})) from None
     return go(request, f"/operations/{operation.id}")
+
+
+async def _without_the_unavailable(request: Call, change: Change, tenant: Tenant) -> Offer | None:
+    """Offer the part of a selection that can still be had. The rest may be on racks that the page no longer shows."""
+    named = await selection.gpus(request.plane, [*change.add, *change.remove])
+    usable = [gpu for gpu in named if gpu.belongs_to(tenant.id) or (change.add and not (gpu.holder_id or gpu.obstacle))]
+    if len(usable) == len(named):
+        return None
+    sizes = await overview.node_sizes(request.plane.database, {gpu.node for gpu in usable})
+    title = f"Leave out {counted(len(named) - len(usable), 'GPU')}"
+    return Offer(title, {"gpus": fold_gpus(NodeGpus.of(usable), sizes)})
 
 
 def _change(request: Call, wish: Wish) -> Change:
     if not wish.tenant or bool(wish.gpus) == bool(wish.count):
         raise Rejected("invalid_request", ForAnyone("Choose a tenant, and either name the GPUs or give a count."))
-    named = selection.parse(wish.gpus) if wish.gpus else None
+    with beside("gpus"):
+        named = selection.parse(wish.gpus) if wish.gpus else None
     asked = forms.checked(Allocation, gpus=named, count=wish.count, segment=wish.count and wish.segment)
     if wish.kind == "allocate":
         return changes.allocate(request.caller, wish.tenant, asked)
-    return changes.release(request.caller, wish.tenant, asked, [wish.abandon] if wish.abandon else None)
+    return changes.release(request.caller, wish.tenant, asked, wish.abandon)

@@ -1,5 +1,6 @@
 """Cordons, pauses and wipes."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from litestar import Response, get, post
@@ -14,22 +15,28 @@ from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Name
 from fabricmgr.models.maintenance import Cordon, Pause, Resume, Uncordon, Wipe
+from fabricmgr.models.tenants import Selector
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms, selection
-from fabricmgr.ui.render import go, page
+from fabricmgr.ui.faults import Faulty, beside
+from fabricmgr.ui.render import go, html, page
 
 OPERATOR = needs(Right.OPERATE)
 
 
 class Hardware(BaseModel):
     gpus: str = ""
-    racks: str = ""
+    racks: forms.Names = []
     reason: str = ""
 
     def named(self) -> dict[str, object]:
         if not self.gpus and not self.racks:
-            raise Rejected("invalid_request", "Name some trays, GPUs or racks.")
-        return {"gpus": selection.parse(self.gpus) if self.gpus else [], "racks": self.racks.replace(",", " ").split()}
+            raise Faulty({"gpus": "Name some trays, GPUs or racks."})
+        return {"gpus": self.selectors(), "racks": self.racks}
+
+    def selectors(self) -> list[Selector]:
+        with beside("gpus"):
+            return selection.parse(self.gpus) if self.gpus else []
 
 
 class Which(BaseModel):
@@ -49,16 +56,30 @@ async def show_maintenance(request: Call) -> Response[str]:
 
 @get("/cordon", opt=OPERATOR)
 async def cordon_page(request: Call) -> Response[str]:
-    return await page(request, "cordon.html", asked=forms.query(request, Hardware))
+    return await page(request, "cordon.html", asked=await forms.filters(request, Hardware))
 
 
 @post("/cordon", opt=OPERATOR)
 async def cordon(request: Call) -> Response[str]:
     asked = await forms.form(request, Hardware)
-    await maintenance.cordon(
-        request.plane.replica, request.caller, forms.checked(Cordon, **asked.named(), reason=asked.reason)
-    )
+    wanted = forms.checked(Cordon, **asked.named(), reason=asked.reason)
+    with beside("gpus", "unknown_node", "unknown_gpu"), beside("racks", "not_found", "invalid_request"):
+        await maintenance.cordon(request.plane.replica, request.caller, wanted)
     return go(request, "/maintenance")
+
+
+@post("/cordon/tenants", opt=OPERATOR)
+async def tenants_under_cordon(request: Call) -> Response[str]:
+    """Who has what the form names so far. A name that is only half typed is no fault yet."""
+    names = None
+    with suppress(Faulty):
+        asked = await forms.form(request, Hardware)
+        gpus = await selection.gpus(request.plane, asked.selectors())
+        racks = {name.lower() for name in await overview.rack_names(request.plane.database)}
+        if (named := racks.intersection(map(str.lower, asked.racks))) or gpus:
+            on_racks = await overview.tenants_on(request.plane.database, named)
+            names = sorted({*on_racks, *(gpu.holder for gpu in gpus if gpu.committed and gpu.holder)})
+    return html(request, "parts/affected.html", names=names, effect="They keep what they have there.")
 
 
 @post("/uncordon", opt=OPERATOR, status_code=204)
@@ -78,8 +99,17 @@ async def pause_page(request: Call) -> Response[str]:
 
 @post("/pause", opt=OPERATOR)
 async def pause(request: Call) -> Response[str]:
-    await maintenance.pause(request.plane.replica, request.caller, await forms.form(request, Pause))
+    with beside("device", "not_found"):
+        await maintenance.pause(request.plane.replica, request.caller, await forms.form(request, Pause))
     return go(request, "/maintenance")
+
+
+@post("/pause/tenants", opt=OPERATOR)
+async def tenants_under_pause(request: Call) -> Response[str]:
+    device = (await forms.form(request, Which)).device
+    names = await overview.tenants_on(request.plane.database, [device] if device else None)
+    effect = "Their jobs keep running, but their GPUs there cannot change."
+    return html(request, "parts/affected.html", names=names, effect=effect)
 
 
 @post("/resume", opt=OPERATOR)
@@ -97,10 +127,12 @@ async def wipe_page(request: Call) -> Response[str]:
 @post("/wiped", opt=OPERATOR)
 async def confirm_wipe(request: Call) -> Response[str]:
     asked = await forms.form(request, Wiping)
-    began = moment("began", asked.began.replace(tzinfo=UTC) if asked.began else asked.shown_at)
+    with beside("began"):
+        began = moment("began", asked.began.replace(tzinfo=UTC) if asked.began else asked.shown_at)
     if began and began > datetime.now(UTC):
-        raise Rejected("invalid_request", "The wipe cannot have begun in the future. Give the time in UTC.")
-    wipe = Wipe(gpus=selection.parse(asked.gpus), started_at=began)
-    if not (await maintenance.confirm_wipe(request.plane.database, request.caller, wipe)).gpus:
-        raise Rejected("invalid_request", "None of those is waiting for a wipe.")
+        raise Faulty({"began": "The wipe cannot have begun in the future. Give the time in UTC."})
+    with beside("gpus"):
+        wipe = Wipe(gpus=selection.parse(asked.gpus), started_at=began)
+        if not (await maintenance.confirm_wipe(request.plane.database, request.caller, wipe)).gpus:
+            raise Rejected("invalid_request", "None of those is waiting for a wipe.")
     return go(request, "/maintenance")

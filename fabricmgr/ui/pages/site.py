@@ -11,9 +11,10 @@ from fabricmgr.control.evidence import fleet, overview
 from fabricmgr.control.site import documents
 from fabricmgr.domain.access import Right
 from fabricmgr.models import sitefile
-from fabricmgr.models.site import MAX_DOCUMENT_BYTES
+from fabricmgr.models.site import MAX_DOCUMENT_BYTES, Site
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms
+from fabricmgr.ui.faults import Faulty, beside
 from fabricmgr.ui.render import go, html, page
 
 
@@ -37,16 +38,36 @@ async def download_site(request: Call) -> Response[str]:
 
 @post("/site", opt=needs(Right.ADMINISTER), request_max_body_size=MAX_DOCUMENT_BYTES)
 async def apply_site(request: Call) -> Response[str]:
-    return await preview_or_apply(request, await forms.upload(request, "file", "a site file"))
+    content = await forms.upload(request, "file", "a site file")
+    with beside("file"):
+        return await preview_or_apply(request, await asyncio.to_thread(sitefile.load, content))
 
 
-async def preview_or_apply(request: Call, content: bytes) -> Response[str]:
-    document, consent = await asyncio.to_thread(sitefile.load, content), await forms.form(request, Consent)
-    result, etag = await documents.apply(request.plane.replica, request.caller, document, dry_run=True)
-    seal = forms.seal(content, etag)
+@get("/site/manage", opt=needs(Right.ADMINISTER))
+async def management_page(request: Call) -> Response[str]:
+    site, _ = await documents.get(request.plane.database)
+    names = [device.name for device in (*site.subnets, *site.racks) if device.mode == "observe"]
+    return await page(request, "manage.html", names=names, chosen=request.query_params.get("device"))
+
+
+@post("/site/manage", opt=needs(Right.ADMINISTER))
+async def manage(request: Call) -> Response[str]:
+    if not (names := (await request.form()).getall("device", [])):
+        raise Faulty({"device": "Tick at least one device."})
+    site, etag = await documents.get(request.plane.database)
+    for device in (*site.subnets, *site.racks):
+        device.mode = "manage" if device.name in names else device.mode
+    return await preview_or_apply(request, site, etag)
+
+
+async def preview_or_apply(request: Call, document: Site, made_from: str | None = None) -> Response[str]:
+    """`made_from` is the ETag of the site that the document is an edit of, if it is one."""
+    replica, consent = request.plane.replica, await forms.form(request, Consent)
+    result, etag = await documents.apply(replica, request.caller, document, dry_run=True, if_match=made_from)
+    seal = await asyncio.to_thread(lambda: forms.seal(document.model_dump_json(), etag))
     if not await forms.confirmed(request, seal) or (result.newly_managed and not consent.manage):
         return html(request, "parts/site_preview.html", result=result, seal=seal)
-    await documents.apply(request.plane.replica, request.caller, document, if_match=etag)
+    await documents.apply(replica, request.caller, document, if_match=etag)
     return go(request, "/")
 
 

@@ -2,12 +2,14 @@
 
 from itertools import groupby
 from operator import attrgetter
+from typing import Annotated
 from uuid import uuid4
 
 from litestar import Response, get, post
 from litestar.params import FromPath
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from fabricmgr.api import problems
 from fabricmgr.api.call import Call, needs
 from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.control.evidence import overview, topology
@@ -16,30 +18,36 @@ from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.domain.inventory import PKeyPolicy
-from fabricmgr.models.base import Count, Name, Text
+from fabricmgr.models.base import HostName, Name
 from fabricmgr.models.filters import OperationFilters
-from fabricmgr.models.tenants import NewTenant, NodeGpus, Tenant, TenantPatch
+from fabricmgr.models.tenants import NewTenant, NodeGpus
 from fabricmgr.store.paging import Paging
 from fabricmgr.topology.formats import FORMATS
-from fabricmgr.ui import forms, selection
-from fabricmgr.ui.render import go, html, page
+from fabricmgr.topology.view import Options as TopologyOptions
+from fabricmgr.ui import forms, plans, selection
+from fabricmgr.ui.faults import Faulty, beside
+from fabricmgr.ui.render import go, page
 
 ONE = "/tenants/{name:str}"
 
 
-class Edit(BaseModel):
-    description: Text = ""
-    gpu_limit: Count | None = None
-    labels: str = ""
-    pkey_policy: PKeyPolicy | None = None
-    etag: str
-
-
 class Deletion(BaseModel):
     typed: str = ""
+    abandon: forms.Names = []
     etag: str
     key: Name
+
+
+class Abandoned(BaseModel):
+    abandon: forms.Names = []
+
+
+class Which(BaseModel):
+    id: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+
+
+class Reader(BaseModel):
+    node: HostName | None = None
 
 
 @get("/tenants", opt=needs(Right.READ_ALL))
@@ -49,13 +57,17 @@ async def list_tenants(request: Call) -> Response[str]:
 
 @post("/tenants", opt=needs(Right.OPERATE))
 async def create_tenant(request: Call) -> Response[str]:
-    tenant = await tenancy.create(request.plane.replica, request.caller, await forms.form(request, NewTenant))
+    with beside("name", "tenant_exists"):
+        tenant = await tenancy.create(request.plane.replica, request.caller, await forms.form(request, NewTenant))
     return go(request, f"/tenants/{tenant.name}")
 
 
 @get(ONE, opt=needs(Right.READ_OWN))
 async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
-    plane, caller = request.plane, request.caller
+    plane, caller, which = request.plane, request.caller, forms.query(request, Which)
+    if caller.may(Right.READ_ALL) and (deleted := await overview.deleted_tenant(plane.database, name, which.id)):
+        past = await tenancy.history(plane.database, caller, Paging(50), OperationFilters(tenant_id=deleted.id))
+        return await page(request, "tenant_deleted.html", tenant=deleted, operations=past.items)
     tenant = await tenancy.get(plane.replica, caller, name)
     nodes = await overview.share(plane.database, tenant.id)
     racks = {rack: list(rows) for rack, rows in groupby(nodes, attrgetter("rack"))}
@@ -79,46 +91,17 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     )
 
 
-@post(ONE, opt=needs(Right.OPERATE))
-async def edit_tenant(request: Call, name: FromPath[str]) -> Response[str]:
-    plane, caller, edit = request.plane, request.caller, await forms.form(request, Edit)
-    tenant = await tenancy.get(plane.replica, caller, name)
-    fields = edit.model_dump(exclude={"etag"}) | {"labels": _read_labels(edit.labels, tenant)}
-    patch, seal = forms.checked(TenantPatch, **fields), forms.seal(edit)
-    if patch.pkey_policy != tenant.pkey_policy and not await forms.confirmed(request, seal):
-        change = changes.set_policy(name, patch)
-        plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=edit.etag))
-        moved, action = await selection.moved(plane, plan), "Save, with this policy"
-        return html(request, "parts/plan.html", plan=plan, moved=moved, action=action, seal=seal, note=None, fields={})
-    operation = await tenancy.update(plane.fencing, caller, name, patch, edit.etag)
-    return go(request, f"/operations/{operation.id}" if operation else f"/tenants/{name}")
-
-
-@get(f"{ONE}/edit", opt=needs(Right.OPERATE))
-async def edit_page(request: Call, name: FromPath[str]) -> Response[str]:
-    tenant = await tenancy.get(request.plane.replica, request.caller, name)
-    return await page(request, "tenant_edit.html", tenant=tenant, labels=_label_lines(tenant))
-
-
-def _label_lines(tenant: Tenant) -> dict[str, tuple[str, str]]:
-    return {" ".join(f"{key}={value}".split()): (key, value) for key, value in tenant.labels.items()}
-
-
-def _read_labels(text: str, tenant: Tenant) -> dict[str, str]:
-    """A line that was left alone keeps its label exactly, though the API allows line breaks, and `=` in a key."""
-    shown, labels = _label_lines(tenant), {}
-    for line in filter(None, map(str.strip, text.splitlines())):
-        key, equals, value = map(str.strip, line.partition("="))
-        key, value = shown.get(line, (key, value))
-        if not equals or not key or key in labels:
-            raise Rejected("invalid_request", f"Labels: write {line[:80]!r} as key=value, and give each key once.")
-        labels[key] = value
-    return labels
-
-
 @get(f"{ONE}/topology/{{format:str}}", opt=needs(Right.READ_OWN))
 async def download_topology(request: Call, name: FromPath[str], format: FromPath[str]) -> Response[str]:
-    document = await topology.render(request.plane.database, request.caller, name, format)
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
+    options = TopologyOptions(node=forms.query(request, Reader).node)
+    try:
+        document = await topology.render(request.plane.database, request.caller, name, format, options)
+    except Rejected as error:
+        if error.code != "no_topology":
+            raise
+        why = problems.describe(request, error).detail
+        return await page(request, "topology.html", tenant=tenant, format=format, why=why, node=options.node)
     headers = {"Content-Disposition": f'attachment; filename="{document.file_name}"'}
     return Response(document.text, media_type=document.media_type, headers=headers)
 
@@ -126,19 +109,24 @@ async def download_topology(request: Call, name: FromPath[str], format: FromPath
 @get(f"{ONE}/delete", opt=needs(Right.OPERATE))
 async def deletion_page(request: Call, name: FromPath[str]) -> Response[str]:
     tenant = await tenancy.get(request.plane.replica, request.caller, name)
-    change = changes.delete(name, force=True)
-    plan = await coordinator.submit(request.plane.fencing, request.caller, change, Options(dry_run=True))
-    moved = await selection.moved(request.plane, plan)
-    return await page(request, "tenant_delete.html", tenant=tenant, plan=plan, moved=moved, key=uuid4())
+    abandon, plan, moved, refusal = forms.query(request, Abandoned).abandon, None, None, None
+    try:
+        plan = await plans.dry_run(request, changes.delete(name, force=True, abandon=abandon), tenant)
+        moved = await selection.moved(request.plane, plan)
+    except Rejected as error:
+        refusal = error if isinstance(error, Faulty) else Faulty({"": error.detail})
+    shown = {"plan": plan, "moved": moved, "refusal": refusal, "abandon": " ".join(abandon)}
+    return await page(request, "tenant_delete.html", tenant=tenant, key=uuid4(), **shown)
 
 
 @post(f"{ONE}/delete", opt=needs(Right.OPERATE))
 async def delete_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     asked = await forms.form(request, Deletion)
     if asked.typed and asked.typed.lower() != name.lower():
-        raise Rejected("invalid_request", f"That is not this tenant's name. Type {name} to delete it.")
+        raise Faulty({"typed": f"That is not this tenant's name. Type {name} to delete it."})
     options = Options(wait=False, idempotency_key=asked.key, if_match=asked.etag)
-    change = changes.delete(name, force=bool(asked.typed))
-    return go(
-        request, f"/operations/{(await coordinator.submit(request.plane.fencing, request.caller, change, options)).id}"
-    )
+    change = changes.delete(name, force=bool(asked.typed), abandon=asked.abandon)
+    with forms.unless_outdated(request):
+        operation = await coordinator.submit(request.plane.fencing, request.caller, change, options)
+        return go(request, f"/operations/{operation.id}")
+    raise Rejected("stale", f"{name} has just changed. Read the plan above again, then confirm.")

@@ -16,14 +16,15 @@ from fabricmgr.models.base import HostName, Name
 from fabricmgr.models.maintenance import Replacement, Uncordon
 from fabricmgr.models.site import Node
 from fabricmgr.models.tenants import Selector
-from fabricmgr.ui import forms, selection
+from fabricmgr.ui import forms, plans, selection
+from fabricmgr.ui.faults import Faulty, beside
 from fabricmgr.ui.render import go, html, page
 
 REPLACE, NODE = "/tenants/{name:str}/replace", "/nodes/{name:str}"
 
 
 class Abandon(BaseModel):
-    abandon: Name | None = None
+    abandon: forms.Names = []
 
 
 class Planned(BaseModel):
@@ -35,7 +36,6 @@ class Planned(BaseModel):
 class Repair(BaseModel):
     ports: str = ""
     lift: bool = False
-    etag: str
 
 
 @get(REPLACE, opt=needs(Right.OPERATE))
@@ -47,17 +47,23 @@ async def replacement_page(request: Call, name: FromPath[str]) -> Response[str]:
 @post(REPLACE, opt=needs(Right.OPERATE))
 async def replace_tray(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller, asked = request.plane, request.caller, await forms.form(request, Replacement)
-    dead = (await forms.form(request, Abandon)).abandon
-    abandon, seal = [dead] if dead else [], forms.seal(asked, dead)
-    if await forms.confirmed(request, seal):
-        planned = await forms.form(request, Planned)
-        asked.spare = asked.spare or planned.chosen
-        options = Options(wait=False, idempotency_key=planned.key, if_match=planned.etag)
-        started = await coordinator.submit(plane.fencing, caller, changes.replace_tray(name, asked, abandon), options)
-        return go(request, f"/operations/{started.id}")
-    tenant = await tenancy.get(plane.replica, caller, name)
-    change = changes.replace_tray(name, asked, abandon)
-    plan = await coordinator.submit(plane.fencing, caller, change, Options(dry_run=True, if_match=tenant.etag))
+    abandon = (await forms.form(request, Abandon)).abandon
+    seal = forms.seal(asked, abandon)
+    with beside("spare", "unknown_node", "unknown_gpu", "gpu_unavailable", "node_shared", "no_capacity"):
+        if await forms.confirmed(request, seal):
+            planned = await forms.form(request, Planned)
+            agreed = changes.replace_tray(
+                name, asked.model_copy(update={"spare": asked.spare or planned.chosen}), abandon
+            )
+            options = Options(wait=False, idempotency_key=planned.key, if_match=planned.etag)
+            with forms.unless_outdated(request):
+                return go(
+                    request, f"/operations/{(await coordinator.submit(plane.fencing, caller, agreed, options)).id}"
+                )
+        tenant = await tenancy.get(plane.replica, caller, name)
+        if all(each.node.lower() != asked.node.lower() for each in tenant.gpus):
+            raise Faulty({"node": f"{tenant.name} has no GPU on {asked.node}. Choose another tray."}, "gpu_unavailable")
+        plan = await plans.dry_run(request, changes.replace_tray(name, asked, abandon), tenant)
     # A named spare gives the same indices as the failed tray, so other choices cannot be held to.
     alike = [each.indices for each in plan.added] == [each.indices for each in plan.removed]
     return html(
@@ -75,20 +81,25 @@ async def replace_tray(request: Call, name: FromPath[str]) -> Response[str]:
 
 @get(NODE, opt=needs(Right.ADMINISTER))
 async def repair_page(request: Call, name: FromPath[str]) -> Response[str]:
-    node, etag = await nodes.get(request.plane.database, name)
-    if from_ufm := "from_ufm" in request.query_params:
-        node = await nodes.draft(request.plane.readers, name)
-    return await page(request, "node.html", node=node, etag=etag, from_ufm=from_ufm)
+    node, _ = await nodes.get(request.plane.database, name)
+    from_ufm = False
+    if "from_ufm" in request.query_params:
+        with forms.noting_faults(request), beside("ports"):
+            node, from_ufm = await nodes.draft(request.plane.readers, name), True
+    return await page(request, "node.html", node=node, from_ufm=from_ufm)
 
 
 @post(NODE, opt=needs(Right.ADMINISTER))
 async def take_back(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller, asked = request.plane, request.caller, await forms.form(request, Repair)
-    old, _ = await nodes.get(plane.database, name)
+    old, etag = await nodes.get(plane.database, name)
     lines = filter(None, (line.replace(",", " ").split() for line in asked.ports.lower().splitlines()))
-    node = forms.checked(Node, **{**dict(old), "hcas": [[] if guids == ["none"] else guids for guids in lines]})
-    confirmed = await forms.confirmed(request, seal := forms.seal(asked))
-    result = await nodes.put(plane.fencing, caller, node, dry_run=not confirmed, if_match=asked.etag)
+    with beside("ports"):
+        node = forms.checked(Node, **{**dict(old), "hcas": [[] if guids == ["none"] else guids for guids in lines]})
+    # The plan sets the ports as they are now beside the new ones, so it shows a change that someone else has made.
+    confirmed = await forms.confirmed(request, seal := forms.seal(asked, old))
+    with beside("ports", "invalid_request", "no_ports", "site_conflict"):
+        result = await nodes.put(plane.fencing, caller, node, dry_run=not confirmed, if_match=etag)
     if not confirmed:
         pairs = enumerate(zip_longest(old.hcas, node.hcas, fillvalue=()))
         changes = [(index, had, has) for index, (had, has) in pairs if had != has]

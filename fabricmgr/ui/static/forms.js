@@ -91,7 +91,7 @@ document.addEventListener("done", ({ target: form }) => {
 // A form whose answer would take the place of someone's work asks first.
 document.addEventListener("htmx:confirm", (event) => {
   const { replaces } = event.target.dataset;
-  if (replaces && document.querySelector(`#${replaces} form[data-touched]`) && !confirm("Start again, and lose your edits below?")) event.preventDefault();
+  if (replaces && document.querySelector(`#${replaces} form[data-touched]`) && !confirm("Start again, and lose the work below?")) event.preventDefault();
 });
 
 const keyOf = (form) => {

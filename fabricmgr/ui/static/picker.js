@@ -72,7 +72,9 @@ function show() {
   const nodes = new Map([...read().nodes].map(([node, indices]) => [node.toLowerCase(), indices]));
   for (const gpu of everyGpu()) {
     const indices = nodes.get(nodeOf(gpu).toLowerCase());
-    gpu.ariaPressed = isOpen(gpu) && (indices === null || Boolean(indices?.includes(gpu.dataset.index)));
+    // A whole node to release means the tenant's part of it. Otherwise a GPU that cannot be had shows, so that it can be unpicked.
+    const whole = indices === null && (isOpen(gpu) || fields().kind.value === "allocate" || !gpusIn(gpu.parentElement).some(isOpen));
+    gpu.ariaPressed = whole || Boolean(indices?.includes(gpu.dataset.index));
   }
 }
 
@@ -103,7 +105,8 @@ document.addEventListener("click", (event) => {
     gpus = order.slice(Math.min(...places), Math.max(...places) + 1);
   }
   anchorId = button.id;
-  if (gpus.some(isOpen)) toggle(gpus.filter(isOpen), chosen);
+  gpus = gpus.filter(chosen ? isOpen : isChosen);
+  if (gpus.length) toggle(gpus, chosen);
 });
 
 // Tab moves between racks, and the arrows within one.
@@ -117,6 +120,8 @@ document.addEventListener("keydown", (event) => {
   buttons[Math.min([...row.children].indexOf(event.target) + right, buttons.length - 1)]?.focus();
 });
 
+const shownTenant = fields().tenant.value;
+
 function address(changes = []) {
   const url = new URL(location);
   const wish = [...new FormData(document.getElementById("wish"))].filter(([name]) => name !== "csrf" && name !== "kind");
@@ -129,8 +134,8 @@ document.addEventListener("input", ({ target }) => {
   if (target.name === "gpus") fields().count.value = "";
   if (target.name === "count") fields().gpus.value = "";
   show();
-  // Which GPUs can be released depends on the tenant.
-  if (target.name === "tenant" && fields().kind.value === "release") location.assign(address([["page", ""]]));
+  // Which GPUs can be released depends on the tenant, so one tenant's selection does not carry over to the next.
+  if (target.name === "tenant" && fields().kind.value === "release") location.assign(address([["page", ""], ...(shownTenant ? [["gpus", ""]] : [])]));
   else if (address().href.length < LONGEST_IN_URL) history.replaceState(null, "", address());
 });
 

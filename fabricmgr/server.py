@@ -5,6 +5,7 @@ import gc
 import resource
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from fabricmgr import logs
 from fabricmgr.api.app import create_app
 from fabricmgr.api.ones import app as ones
 from fabricmgr.api.requestlog import logged
+from fabricmgr.api.sockets import Doorway
+from fabricmgr.api.visits import shared_fairly
 from fabricmgr.control.identity import tokens
 from fabricmgr.control.plane import Plane, running
 from fabricmgr.control.replica.signals import EVENTS
@@ -53,6 +56,8 @@ def run(settings: Settings, service: Service) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Beside a thread that parses a large file, the event loop waits this long after each of its system calls.
+    sys.setswitchinterval(0.0002)
     with database_url(settings) as url:
         uvloop.run(_until_signalled(settings, url, service))
 
@@ -156,7 +161,7 @@ class _Http(uvicorn.Server):
 async def _serving(plane: Plane, service: Service, listener: socket.socket) -> AsyncIterator[str]:
     app = await asyncio.to_thread(_application, plane, service)  # which is slow, and must not hold up the heartbeat
     config = uvicorn.Config(
-        logged(app, plane.access_log, plane.settings.region),
+        logged(shared_fairly(app), plane.access_log, plane.settings.region),
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -178,12 +183,14 @@ async def _serving(plane: Plane, service: Service, listener: socket.socket) -> A
     if service.api and (token := await tokens.first_admin_token(plane.replica)):
         print(f"The admin token, shown this once:\n  export FABRICMGR_TOKEN={token}", flush=True)
     http = _Http(config)
-    serving = asyncio.create_task(http.serve([listener]))
+    serving, doorway = asyncio.create_task(http.serve([])), Doorway(http, listener)
+    doorway.open()
     host = f"[{service.host}]" if ":" in service.host else service.host
     try:
         yield f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}"
     finally:
         plane.replica.stopping.set()
         plane.replica.signals.ring(EVENTS)  # so that streams notice
+        await doorway.close()
         http.should_exit = True
         await serving

@@ -1,23 +1,26 @@
 """A request, with who is making it. Every route states the right that it needs, and one that states none is shut."""
 
-import json
-from collections import Counter
+import asyncio
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
 from litestar import Request
 from litestar.connection import ASGIConnection
-from litestar.datastructures import State
+from litestar.datastructures import FormMultiDict, State
+from litestar.enums import RequestEncodingType
 from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 
+from fabricmgr.api import bodies
 from fabricmgr.api.requestlog import notes
+from fabricmgr.api.visits import SMALL_BYTES, take_turn, visit_of
 from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.domain.access import Caller, Right
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.models.base import validated
 
 Connection: TypeAlias = ASGIConnection[Any, Any, Any, Any]
 
@@ -56,17 +59,21 @@ class Call(Request[Caller, None, State]):
             return error.code == "database_unavailable"  # no event can be read meanwhile
 
     async def json(self) -> Any:
-        try:
-            return json.loads(await self.body(), object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise Rejected("invalid_request", ForAnyone(f"The body is not JSON: {error}.")) from None
+        body = await self.body()
+        if self.headers.get("content-encoding") == "gzip":
+            if not ((caller := self.scope.get("user")) and caller.may(Right.OPERATE)):
+                raise Rejected("invalid_request", ForAnyone("Only an operator's body may be compressed."))
+            await visit_of(self.scope).make_room(bodies.MAX_INFLATED_BYTES)
+            body = await asyncio.to_thread(bodies.inflate, body)
+        # Litestar would check a large one against the route's model on the event loop.
+        if len(body) > SMALL_BYTES and (data := self.route_handler.parsed_fn_signature.parameters.get("data")):
+            return await bodies.parsed(lambda body: validated(data.annotation, bodies.from_json(body)), body)
+        return await bodies.parsed(bodies.from_json, body)
 
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        twice = (ascii(name[:80]) for name, count in Counter(name for name, _ in pairs).items() if count > 1)
-        raise Rejected("invalid_request", ForAnyone(f"The body gives the field {some(twice)} twice."))
-    return fields
+    async def form(self) -> FormMultiDict:
+        if self.content_type[0] != RequestEncodingType.URL_ENCODED:
+            return await super().form()
+        return FormMultiDict(await bodies.parsed(bodies.from_form, await self.body()))
 
 
 def address_of(connection: Connection) -> str:
@@ -90,6 +97,7 @@ async def guard(
     connection.scope["user"] = caller = await connection.app.state.gate.admit(
         token_of(connection), address_of(connection)
     )
+    await take_turn(connection.scope, caller, handler)
     caller.require(handler.opt["right"])
     check_query(connection, handler)
     if asked := connection.query_params.getall("dry_run", []):  # Only a route that takes it gets this far.

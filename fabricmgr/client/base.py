@@ -1,5 +1,7 @@
 """The connection that every subject of the client is built on."""
 
+import gzip
+import random
 import re
 import ssl
 from collections.abc import Iterator, Mapping
@@ -10,9 +12,16 @@ from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, SecretStr, ValidationError
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_before_delay,
+    wait_random_exponential,
+)
 
-from fabricmgr.client.errors import ApiError, ClientError, InvalidInput, Unreachable
+from fabricmgr.client.errors import ApiError, ClientError, InvalidInput, Unreachable, is_crowded_out
 from fabricmgr.client.replies import read_reply
 from fabricmgr.models.base import Page, explain
 from fabricmgr.models.problems import Problem
@@ -22,6 +31,7 @@ M = TypeVar("M", bound=BaseModel)
 Params = Mapping[str, Any]
 Headers = Mapping[str, str | None]
 _STREAM_SILENCE_S = 30  # a live server says something every few seconds
+_MAX_BODY_BYTES = 1024 * 1024
 
 
 class ClientSettings(Environment):
@@ -41,11 +51,12 @@ class Connection:
         ca_file: Path | str | None = None,
         timeout_s: float = 300,
         attempts: int = 3,
+        patience_s: float = 60,
     ) -> None:
         settings = _settings(needed=url is None or token is None or (ca_file is None and url.startswith("https")))
         address = _address(url or settings.url)
         self.url = str(address).rstrip("/").removesuffix("/api/v1")
-        self._attempts = attempts
+        self._attempts, self._patience_s = attempts, patience_s
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers=_authorization(reveal(settings.token) if token is None else token),
@@ -76,7 +87,8 @@ class Connection:
     ) -> httpx.Response:
         """Call any route under /api/v1. Parameters and headers that are None are left out.
 
-        Reads, and changes that carry an idempotency key, are repeated if no answer comes.
+        Reads, and changes that carry an idempotency key, are repeated if no answer comes. Any request that is past
+        the caller's share of the server is repeated when the server says, for up to `patience_s`.
         """
         sent = {name: value for name, value in (headers or {}).items() if value is not None}
         if re.fullmatch(r"[\w.-]+", etag := sent.get("If-Match", "")):
@@ -94,6 +106,8 @@ class Connection:
             )
         except (UnicodeError, httpx.InvalidURL) as error:
             raise InvalidInput(f"The request cannot be sent: {error}") from None
+        if len(request.content) > _MAX_BODY_BYTES and isinstance(payload, Mapping) and "gpus" in payload:
+            request = _compressed(request)
         repeatable = method == "GET" or "Idempotency-Key" in sent
         retrying = Retrying(
             retry=retry_if_exception(lambda error: repeatable and isinstance(error, Unreachable)),
@@ -101,7 +115,13 @@ class Connection:
             wait=wait_random_exponential(multiplier=0.2, max=5),
             reraise=True,
         )
-        return retrying(self._send, request, stream)
+        in_turn = Retrying(
+            retry=retry_if_exception(is_crowded_out),
+            stop=stop_before_delay(self._patience_s),
+            wait=_as_told,
+            reraise=True,
+        )
+        return in_turn(lambda: retrying(self._send, request, stream))
 
     def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
         try:
@@ -125,7 +145,8 @@ class Connection:
                 f"{self.url} answered {response.status_code} {response.reason_phrase}, and not as fabricmgr does. "
                 "Check FABRICMGR_URL, and any proxy in between."
             ) from None
-        raise ApiError(problem)
+        retry_after = response.headers.get("retry-after", "")
+        raise ApiError(problem, int(retry_after) if retry_after.isdecimal() else None)
 
     def _read(self, model: type[M], response: httpx.Response) -> M:
         try:
@@ -156,6 +177,21 @@ class Connection:
             yield from page.items
             if (cursor := page.next) is None:
                 return
+
+
+def _as_told(state: RetryCallState) -> float:
+    """Jittered, so that those who were refused together do not come back together."""
+    error = state.outcome and state.outcome.exception()
+    return random.uniform(1, 1.5) * ((isinstance(error, ApiError) and error.retry_after_s) or 1)
+
+
+def _compressed(request: httpx.Request) -> httpx.Request:
+    """A long hostlist is a few megabytes once it is spelt out, and a few hundred kilobytes like this."""
+    content = gzip.compress(request.content, compresslevel=6)
+    request.headers.update({"Content-Encoding": "gzip", "Content-Length": str(len(content))})
+    return httpx.Request(
+        request.method, request.url, headers=request.headers, content=content, extensions=request.extensions
+    )
 
 
 def route(*segments: object) -> str:

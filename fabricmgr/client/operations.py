@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from fabricmgr.client.base import Connection, Params, route
-from fabricmgr.client.errors import ApiError, InvalidInput, Unreachable
+from fabricmgr.client.errors import ApiError, InvalidInput, Unreachable, is_crowded_out
 from fabricmgr.models.problems import device_failed
 from fabricmgr.models.tenants import Operation
 
@@ -104,7 +104,8 @@ class Operations(Connection):
 
 
 def is_outage(error: BaseException) -> bool:
-    return isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.code == "database_unavailable")
+    lost_database = isinstance(error, ApiError) and error.code == "database_unavailable"
+    return lost_database or isinstance(error, Unreachable) or is_crowded_out(error)
 
 
 def _is_moving(operation: Operation) -> bool:

@@ -1,5 +1,6 @@
 """The field types and base classes that every wire model uses."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -12,9 +13,11 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     ValidationError,
     WithJsonSchema,
 )
+from pydantic_core import CoreSchema
 
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected, some
@@ -23,7 +26,30 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 
-class Input(BaseModel):
+MAX_VALUES = 1_500_000  # in one document, keys included. A site of 1,400 racks has some 400,000.
+MAX_FIELDS = 256  # in one object
+_SHORT_LIST = 128
+
+
+def _fail_fast(schema: Any) -> None:
+    if schema.get("type") == "list" and schema.get("max_length", math.inf) > _SHORT_LIST:
+        schema["fail_fast"] = True
+    inner = (schema[key] for key in ("schema", "items_schema", "values_schema") if key in schema)
+    for each in (*inner, *schema.get("fields", {}).values()):
+        _fail_fast(each)
+
+
+class Bounded(BaseModel):
+    """A list that may be long is checked up to its first bad item. An error takes a thousand times the room of `{}`."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _fail_fast(schema)
+        return schema
+
+
+class Input(Bounded):
     """An unknown field is an error: a misspelt `indices` must not grant a whole node."""
 
     model_config = ConfigDict(extra="forbid")

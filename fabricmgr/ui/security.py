@@ -9,6 +9,7 @@ from litestar.datastructures import Cookie
 from litestar.handlers import BaseRouteHandler
 
 from fabricmgr.api.call import Call
+from fabricmgr.api.visits import take_turn
 from fabricmgr.control.identity import sessions
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
@@ -36,6 +37,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     if not (secret := request.cookies.get(COOKIE)):
         raise Rejected("unauthenticated", ForAnyone("Sign in first."))
     request.scope["user"] = caller = await sessions.resume(request.plane.replica, secret)
+    await take_turn(request.scope, caller, handler)
     caller.require(handler.opt["right"])
     if changing:
         sent = str((await request.form()).get("csrf", ""))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 from pydantic.alias_generators import to_camel
 
-from fabricmgr.models.base import HostName, Name, Text
+from fabricmgr.models.base import Bounded, HostName, Name, Text
 from fabricmgr.models.tenants import Selector
 
 Json: TypeAlias = dict[str, Any]
@@ -21,7 +21,7 @@ def success(message: str, data: object = None) -> Json:
     return {"status": "success", "message": message} | ({} if data is None else {"data": data})
 
 
-class Write(BaseModel):
+class Write(Bounded):
     model_config = ConfigDict(alias_generator=to_camel)
 
     enable_webhook: bool | None = None

@@ -5,12 +5,13 @@ from litestar.params import JSONBody
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import DryRun
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.site import adoption
 from fabricmgr.domain.access import Right
 from fabricmgr.models.adoption import Adoption, Candidates
 
 
-@get("/adoption", opt=needs(Right.READ_ALL), tags=["onboarding"])
+@get("/adoption", opt=needs(Right.READ_ALL) | INSPECTS, tags=["onboarding"])
 async def preview_adoption(request: Call) -> Candidates:
     """Read the devices now, and group their foreign partitions into possible tenants."""
     return await adoption.preview(request.plane.readers)

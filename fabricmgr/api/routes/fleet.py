@@ -7,6 +7,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.evidence import audit, filters, fleet
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.inventory import GpuState
@@ -46,7 +47,7 @@ async def list_gpus(
     return await fleet.gpus(request.plane.replica, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
 
 
-@get("/audit", opt=needs(Right.READ_OWN), tags=TAGS)
+@get("/audit", opt=needs(Right.READ_OWN) | INSPECTS, tags=TAGS)
 async def run_audit(request: Call, tenant: FromQuery[str | None] = None) -> Audit:
     """Read the devices now, and judge whether tenants are isolated."""
     return await audit.live(request.plane.readers, request.caller, tenant)

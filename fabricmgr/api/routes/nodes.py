@@ -9,6 +9,7 @@ from fabricmgr.api import replies
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.openapi import CHANGE_RESPONSES
 from fabricmgr.api.params import DryRun, IfMatch
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.site import nodes
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
@@ -25,7 +26,7 @@ async def get_node(request: Call, name: FromPath[str]) -> Response[Node]:
     return Response(node, headers={"ETag": etag})
 
 
-@get("/nodes/{name:str}/draft", opt=needs(Right.READ_ALL), tags=TAGS)
+@get("/nodes/{name:str}/draft", opt=needs(Right.READ_ALL) | INSPECTS, tags=TAGS)
 async def draft_node(request: Call, name: FromPath[str]) -> Node:
     """The node with the ports that UFM now lists under its name, to check and then put."""
     return await nodes.draft(request.plane.readers, name)

@@ -4,6 +4,7 @@ from litestar import get, post
 from litestar.params import JSONBody
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.site import doctor, onboarding
 from fabricmgr.domain.access import Right
 from fabricmgr.models.onboarding import Diagnosis, Draft, SheetImport
@@ -26,7 +27,7 @@ async def import_sheet(request: Call, data: JSONBody[SheetImport]) -> Draft:
     return await onboarding.import_sheet(request.plane.settings, data.site, data.sheet)
 
 
-@get("/doctor", opt=needs(Right.OPERATE), tags=TAGS)
+@get("/doctor", opt=needs(Right.OPERATE) | INSPECTS, tags=TAGS)
 async def examine_site(request: Call) -> Diagnosis:
     """Check every device of the site now."""
     return await doctor.examine(request.plane.replica)

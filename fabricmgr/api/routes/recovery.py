@@ -5,12 +5,13 @@ from litestar.params import JSONBody
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import DryRun
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.recovery import decisions, differences
 from fabricmgr.domain.access import Right
 from fabricmgr.models.adoption import Decided, Decision, Differences
 
 
-@get("/recovery", opt=needs(Right.READ_ALL), tags=["recovery"])
+@get("/recovery", opt=needs(Right.READ_ALL) | INSPECTS, tags=["recovery"])
 async def get_differences(request: Call) -> Differences:
     """Read the devices now, and say for each tenant how they differ from the database."""
     return await differences.find(request.plane.readers)

@@ -10,6 +10,7 @@ from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, HeaderParameter, QueryParameter, SkipValidation
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.visits import BULKY
 from fabricmgr.control.evidence import topology
 from fabricmgr.control.evidence.topology import Document
 from fabricmgr.control.operations import placement
@@ -72,13 +73,15 @@ async def get_site_topology(
     return _file(await topology.render(request.plane.database, request.caller, None, format, rendering), held)
 
 
-@get(f"{SUBNET}/switches", opt=needs(Right.READ_ALL), tags=TAGS)
+@get(f"{SUBNET}/switches", opt=needs(Right.READ_ALL) | BULKY, tags=TAGS)
 async def get_switches(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Each switch with its tier, its group and its hosts' ports."""
     return await cabling.describe(request.plane.database, name)
 
 
-@put(f"{SUBNET}/ibnetdiscover", opt=needs(Right.ADMINISTER), tags=TAGS, request_max_body_size=MAX_DOCUMENT_BYTES)
+@put(
+    f"{SUBNET}/ibnetdiscover", opt=needs(Right.ADMINISTER) | BULKY, tags=TAGS, request_max_body_size=MAX_DOCUMENT_BYTES
+)
 async def upload_ibnetdiscover(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Take the subnet's links from the body, which is ibnetdiscover's output, until UFM reports a change."""
     # A host can put any bytes in its description, and must not be able to spoil the file by it.
@@ -86,7 +89,7 @@ async def upload_ibnetdiscover(request: Call, name: FromPath[str]) -> SwitchFabr
     return await cabling.upload(request.plane.database, name, text, request.caller.name)
 
 
-@get(f"{SUBNET}/cabling", opt=needs(Right.READ_ALL), tags=TAGS, media_type="text/csv")
+@get(f"{SUBNET}/cabling", opt=needs(Right.READ_ALL) | BULKY, tags=TAGS, media_type="text/csv")
 async def get_cabling(request: Call, name: FromPath[str]) -> str:
     """The links as they are, as a cabling plan."""
     return await cabling.plan_of(request.plane.database, name)
@@ -94,7 +97,7 @@ async def get_cabling(request: Call, name: FromPath[str]) -> str:
 
 @post(
     f"{SUBNET}/cabling/check",
-    opt=needs(Right.READ_ALL),
+    opt=needs(Right.READ_ALL) | BULKY,
     tags=TAGS,
     status_code=200,
     request_max_body_size=MAX_DOCUMENT_BYTES,

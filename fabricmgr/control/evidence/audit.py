@@ -30,7 +30,13 @@ _READINGS = 5  # of a device whose partitions keep changing while it is read
 
 
 async def live(readers: Readers, caller: Caller, tenant_name: str | None = None) -> Audit:
-    """Read every device that matters, all at once."""
+    """Read every device that matters, all at once. Audits share readings, but none that began before they did."""
+    if tenant_name or caller.tenant:
+        return await _live(readers, caller, tenant_name)
+    return await readers.shared.next("site", lambda: _live(readers, caller, None))
+
+
+async def _live(readers: Readers, caller: Caller, tenant_name: str | None) -> Audit:
     started, tenant = datetime.now(UTC), None
     async with readers.database.statements() as db:
         if name := tenant_name or caller.tenant:
@@ -113,9 +119,12 @@ async def _findings(readers: Readers, device: DeviceRecord) -> tuple[Sequence[Fi
 
 async def reading(readers: Readers, device: DeviceRecord) -> Inspection:
     """A reading that can be believed. Raises a `DeviceError` if there is none."""
-    async with readers.audit_slots(device):
+
+    async def read() -> Inspection:
         unknown = await _unknown_ports(readers, device) if device.kind == "subnet" else ()
-        inspection = await inspect(readers, device, unknown)
+        return await inspect(readers, device, unknown)
+
+    inspection = await readers.shared.next(("partitions", device.id), read)
     if inspection.doubtful:
         raise Temporary(STARTING)
     return inspection

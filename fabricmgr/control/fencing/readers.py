@@ -8,6 +8,7 @@ from typing import Any
 from fabricmgr.control.fencing.connections import WRITES, Connections, connect
 from fabricmgr.control.fencing.drivers import DriverKind
 from fabricmgr.control.replica.process import Replica
+from fabricmgr.control.replica.sharing import Sharing
 from fabricmgr.domain.devices import ControllerReader, Device, DeviceReader, SubnetReader
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.domain.witness import Witness
@@ -29,6 +30,7 @@ class Readers:
 
     def __init__(self, replica: Replica, connections: Connections) -> None:
         self.replica, self.database, self.settings = replica, replica.database, replica.settings
+        self.shared = Sharing()  # Any token can ask for an audit.
         self._connections = connections
 
     def device(self, device: DeviceRecord) -> DeviceReader:

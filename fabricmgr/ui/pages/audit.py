@@ -4,6 +4,7 @@ from litestar import Response, get
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.evidence import audit, fleet, overview
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
@@ -20,7 +21,7 @@ class Scope(BaseModel):
     tenant: Text | None = None
 
 
-@get("/audit", opt=needs(Right.READ_OWN))
+@get("/audit", opt=needs(Right.READ_OWN) | INSPECTS)
 async def show_audit(request: Call) -> Response[str]:
     scope = forms.query(request, Scope)
     # The standing audit is the whole site's, and names every tenant.

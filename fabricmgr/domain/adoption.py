@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fabricmgr.domain.devices import Member, Partition
 from fabricmgr.domain.errors import some
-from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, PKeyPolicy, split_nodes
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, PKeyPolicy, Slot, split_nodes
 from fabricmgr.domain.kinds import PKEY
 from fabricmgr.domain.planner import desired, fence_name, needs_pkey
 
@@ -129,7 +129,7 @@ class Fabric:
             yield "it spans racks and has no PKey: adopt each partition as a tenant of its own"
         wanted = desired(gpus, "always") if pkeys else {}
         for each in group:
-            yield from self._flaws(each, wanted.get(each.device.id, frozenset()))
+            yield from self._flaws(each, wanted.get(Slot(each.device.id), frozenset()))
         subnets = {port.subnet_id for gpu in gpus for port in gpu.ports if pkeys and port.subnet_id}
         if bare := [self.devices[subnet].name for subnet in subnets - {each.device.id for each in pkeys}]:
             yield f"it has ports on {some(sorted(bare))} and no PKey there"

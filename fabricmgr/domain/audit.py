@@ -73,6 +73,32 @@ class Comparison:
         """The members whose owners `findings` needs to know."""
         return self.external.union(*(partition.members for partition in self.shared))
 
+    def unexplained(self, owners: Owners) -> dict[int, frozenset[Member]]:
+        """By shared PKey, the members that no tenant's use of it accounts for. Its servers are among them."""
+        explained: dict[int, set[Member]] = defaultdict(set)
+        for fence in (fence for fence, _ in self.ours if fence.service):
+            explained[fence.number] |= fence.tolerated
+        changing = {fence.number for fence, _ in self.changed}  # A record forgets a port that has just left.
+        found = {}
+        for each in (each for each in self.shared if each.number not in changing):
+            service = self.device.service(each.number)
+            by_hand = owners.keys() if service is None or service.joined_by_hand else ()
+            found[each.number] = each.members.difference(explained[each.number], by_hand, self.external)
+        return found
+
+    def judge_strays(self, number: int, strays: Set[Member], owners: Owners) -> Iterator[Finding]:
+        """Of ports on the site's own nodes that have no reason to be in a shared PKey."""
+        name, device = self.device.spell(number), self.device.name
+        if free := strays - owners.keys():
+            cure = "They are being taken out." if self.device.service(number) else "Take them out before they are sold."
+            detail = f"The shared {name} still has {self._count(free)} of nodes that no one tenant has. {cure}"
+            yield Finding.about((), "free_in_shared_pkey", "warning", device, detail, number, observed=free)
+        if owned := strays & owners.keys():
+            detail = f"The service {name} has {self._count(owned)} of tenants that are not to use it."
+            yield Finding.about(
+                _tenants(owned, owners), "service_stray", "warning", device, detail, number, observed=owned
+            )
+
     def findings(self, owners: Owners) -> Iterator[Finding]:
         for fence, seen in self.ours:
             yield from self._judge_ours(fence, seen, owners)
@@ -95,7 +121,10 @@ class Comparison:
             yield finding(
                 "write_unseen", "unverified", f"It accepted a change to the {name} that it does not list yet."
             )
-        if extra := observed - fence.tolerated:
+        extra = observed - fence.tolerated
+        if extra and self.device.partitions.one_at_a_time:  # A GPU in another of its tenant's groups is no breach.
+            extra = frozenset(each for each in extra if each not in owners or owners[each].id != fence.tenant_id)
+        if extra:
             if fence.retired:
                 detail = f"A deleted {self.device.partitions.noun} is back, with {self._count(observed)}."
             else:
@@ -110,7 +139,8 @@ class Comparison:
         elif missing := fence.members - observed:
             yield finding("missing_member", "warning", f"The {name} lacks {self._count(missing)}.")
         if seen and (wrong := seen.misflagged & fence.members):
-            yield finding("wrong_flags", "warning", f"The {name} has {self._count(wrong)} not full at index 0.")
+            flags = self.device.kind_of(fence.slot).flags
+            yield finding("wrong_flags", "warning", f"The {name} has {self._count(wrong)} not {flags}.")
 
     def _judge_foreign(self, partition: Partition, owners: Owners) -> Iterator[Finding]:
         if not (caught := partition.members & owners.keys()):
@@ -147,7 +177,10 @@ def compare(
     # A tenant's PKey comes back under its old name, so the live record gets the first look.
     for fence in sorted(fences, key=lambda fence: (fence.retired, -fence.id)):
         candidate = unmatched.get(fence.number)
-        seen = unmatched.pop(fence.number) if candidate and fence.owns(candidate) else None
+        if fence.service:  # The ports of a share that has ended may be another tenant's by now.
+            seen = None if fence.retired else fence.within([candidate] if candidate else [])
+        else:
+            seen = unmatched.pop(fence.number) if candidate and fence.owns(candidate) else None
         if fence.age_s < reading_age_s:
             changed.append((fence, seen))
         elif seen or not fence.retired or fence.unsettled_until:

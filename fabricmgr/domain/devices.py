@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 Member: TypeAlias = str
 """A GPU's location, `chassis.slot.host.gpu`, or a port's GUID, `0x` and 16 lower-case digits."""
@@ -121,6 +121,7 @@ class Partition:
     # None where it was not read, and for `create` the device's own default. UFM gives it for one PKey and not in a
     # list of them, so it is left out of comparisons.
     qos: Qos | None = field(default=None, compare=False)
+    ip_over_ib: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +164,7 @@ class PortReading:
 class SubnetSurvey:
     version: str
     ports: Sequence[PortReading]  # hosts' ports only, one per GUID
+    sets_sharp: bool = False  # whether the driver offers `SetsSharp`, and this version of the device does too
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -262,6 +264,23 @@ class SetsQos(Protocol):
 
     async def qos(self) -> Mapping[int, Qos]:
         """Each PKey's, by its number."""
+
+
+class SetsSharp(Protocol):
+    """What a subnet's driver must also offer if its survey says `sets_sharp`."""
+
+    async def sharp(self, partition: Partition) -> bool:
+        """Whether the switches reserve in-network reductions for this PKey."""
+
+    async def set_sharp(self, partition: Partition, on: bool) -> None: ...
+
+
+@runtime_checkable
+class JoinsServices(Protocol):
+    """What a subnet's driver must also offer for the subnet to have services. Ports leave one by `remove`."""
+
+    async def add_limited(self, partition: Partition, members: Set[Member]) -> None:
+        """Make these ports limited members, not at index 0. Nothing else about the PKey may change."""
 
 
 class Streams(Protocol):

@@ -6,7 +6,8 @@ FAMILIES = {
     "breach": "default_partition default_pkey_full extra_member foreign_partition late_write "
     "port_table_differs shared_pkey",
     "device": "health polled ready trusted unavailable",
-    "drift": "controller_unhealthy default_pkey_unknown leftover_member missing_member no_master_sm partition_missing "
+    "drift": "controller_unhealthy default_pkey_unknown free_in_shared_pkey service_stray "
+    "leftover_member missing_member no_master_sm partition_missing "
     "partitions_file_damaged partitions_file_invalid port_conflict port_table_differs port_unread standby_differs "
     "unknown_sm witness_unreachable write_unseen wrong_flags",
     "gpu": "health replaced",
@@ -15,7 +16,7 @@ FAMILIES = {
     "partition": "health",
     "port": "down up",
     "recovery": "compared decided failover forced needed restored",
-    "repair": "default_partition done tables",
+    "repair": "default_partition done service tables",
     "replica": "lost",
     "site": "applied",
     "subnet": "recabled",

@@ -20,18 +20,18 @@ def renumbering(before: Sequence[str], after: Sequence[str]) -> str | None:
 
 
 def warnings(before: Iterable[Gpu], after: Iterable[Gpu]) -> Iterator[str]:
-    """Warn if a tenant's change of GPUs moves a node that stays to another line of its rack's list."""
-    old, new = _by_rack(before), _by_rack(after)
-    changed = (rack for rack in sorted(old.keys() & new.keys()) if old[rack] != new[rack])
-    if moved := [node for rack in changed for node in _moved(in_order(old[rack]), in_order(new[rack]))]:
+    """Warn if a tenant's change of GPUs moves a node that stays to another line of its partition's list."""
+    old, new = _by_partition(before), _by_partition(after)
+    changed = (key for key in sorted(old.keys() & new.keys()) if old[key] != new[key])
+    if moved := [node for key in changed for node in _moved(in_order(old[key]), in_order(new[key]))]:
         yield _warning(moved)
 
 
-def _by_rack(gpus: Iterable[Gpu]) -> dict[int, set[str]]:
+def _by_partition(gpus: Iterable[Gpu]) -> dict[tuple[int, str], set[str]]:
     nodes = defaultdict(set)
     for gpu in gpus:
         if not (gpu.hgx or gpu.nameless):
-            nodes[gpu.rack_id].add(gpu.node)
+            nodes[gpu.rack_id, gpu.group].add(gpu.node)
     return nodes
 
 

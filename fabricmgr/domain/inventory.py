@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from fabricmgr.domain.devices import Member, Partition, Qos
-from fabricmgr.domain.kinds import KINDS, PartitionKind
+from fabricmgr.domain.kinds import KINDS, SERVICE, PartitionKind
 
 PKeyPolicy: TypeAlias = Literal["spanning", "always"]
 Mode: TypeAlias = Literal["manage", "observe"]
@@ -23,6 +23,31 @@ Obstacle: TypeAlias = Literal[
 
 UNHEALTHY_CONTROLLER = ("unhealthy", "unhealthy_db_corrupted")
 """The healths in which a controller's own account of its rack cannot be relied on."""
+
+
+class Slot(NamedTuple):
+    """Which of a tenant's partitions: its own on a device, one of a group's, or its share of a service."""
+
+    device_id: int
+    group: str = ""
+    service: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """A PKey that tenants share, on one subnet."""
+
+    name: str
+    subnet_id: int
+    number: int
+    joined_by_hand: bool = False  # It is among `shared_pkeys` too, so a tenant that does not list it may be in it.
+
+
+class Tuning(NamedTuple):
+    """A PKey's settings apart from its members. None leaves one as it is."""
+
+    qos: Qos | None = None
+    sharp: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +67,25 @@ class DeviceRecord:
     multicast_groups: int
     multicast_limit: int | None
     max_partitions: int
-    shared_pkeys: Sequence[int]
+    shared_pkeys: Sequence[int]  # its services' too
     reading_age_s: float | None = None
     by_uid: bool = False  # how a rack's new partitions name their GPUs
     qos: Qos | None = None  # for a subnet's new PKeys
     health: str | None = None  # what a controller says of itself
     witness: str | None = None  # the address of an agent beside a subnet's UFM
+    services: Sequence[Service] = ()
+    sharp: bool | None = None  # for a subnet's new PKeys
+    sets_sharp: bool = False
 
     @property
     def partitions(self) -> PartitionKind:
         return KINDS[self.kind]
+
+    def kind_of(self, slot: Slot) -> PartitionKind:
+        return SERVICE if slot.service else self.partitions
+
+    def service(self, number: int) -> Service | None:
+        return next((each for each in self.services if each.number == number), None)
 
     @property
     def unhealthy(self) -> bool:
@@ -92,6 +126,9 @@ class Gpu:
     awaiting_wipe: bool = False
     obstacle: Obstacle | None = None
     nameless: bool = False  # its tray still has a placeholder for a name
+    group: str = ""  # A tenant has one NVLink partition for each rack and group.
+    service_ports: Sequence[Port] = ()  # its node's
+    node_gpus: int = 1  # how many its node has
 
     def __str__(self) -> str:
         return f"{self.node}:{self.index}"
@@ -104,6 +141,34 @@ class Gpu:
         """Each device that can fence this GPU, with what that device calls it."""
         places = [(port.subnet_id, port.guid) for port in self.ports if port.subnet_id is not None]
         return [(self.rack_id, self.location), *places] if self.location else places
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """A node without GPUs, such as a login node."""
+
+    id: int
+    node: str
+    ports: Sequence[Port]
+    service_ports: Sequence[Port] = ()
+    holder_id: int | None = None
+    holder: str | None = None
+    committed: bool = False
+    awaiting_wipe: bool = False
+    table_fault: TableFault | None = None
+    location: ClassVar[None] = None  # It is in no NVLink domain.
+
+    def __str__(self) -> str:
+        return self.node
+
+    def belongs_to(self, tenant_id: int) -> bool:
+        return self.committed and self.holder_id == tenant_id
+
+    def places(self) -> list[tuple[int, Member]]:
+        return [(port.subnet_id, port.guid) for port in self.ports if port.subnet_id is not None]
+
+
+Holding: TypeAlias = Gpu | Host
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -125,6 +190,14 @@ class TenantRecord:
     pkey_policy: PKeyPolicy | None  # None follows the site
     gpu_limit: int | None
     revision: int
+    services: Sequence[str] = field(default=(), hash=False)
+    qos: Mapping[str, Any] | None = field(default=None, hash=False)  # the fields of `Qos` that it overrides
+    sharp: bool | None = None  # None follows the subnet
+
+    def tuning(self, subnet: DeviceRecord) -> Tuning:
+        """What its PKey on that subnet should have."""
+        sharp = subnet.sharp if self.sharp is None else self.sharp
+        return Tuning(subnet.qos and replace(subnet.qos, **self.qos or {}), sharp)
 
     @property
     def ref(self) -> TenantRef:
@@ -137,7 +210,7 @@ class TenantRecord:
 
 @dataclass(frozen=True, slots=True)
 class Fence:
-    """Our record of one tenant's partition on one device."""
+    """Our record of one of a tenant's partitions, or of its share of a service."""
 
     id: int
     device_id: int
@@ -162,6 +235,14 @@ class Fence:
     # It is created with these, and so is made again as it was by a rollback or a repair.
     by_uid: bool = False
     qos: Qos | None = None
+    sharp: bool | None = None
+    retuning: bool = False  # A write may have changed its QoS or SHARP, and that has not settled.
+    group: str = ""
+    service: str = ""
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.device_id, self.group, self.service)
 
     @property
     def owner(self) -> TenantRef:
@@ -176,6 +257,14 @@ class Fence:
     def tolerated(self) -> frozenset[Member]:
         """Members that are no breach: the tenant has them, or they are held from everyone else."""
         return self.possible_members if self.unsettled_until and not self.retired else self.members
+
+    def within(self, partitions: Iterable[Partition]) -> Partition | None:
+        """What a reading shows of this. Of a service that is the tenant's own ports, and never None."""
+        if not self.service:
+            return next(filter(self.owns, partitions), None)
+        whole = next((each for each in partitions if each.number == self.number), Partition(self.number, None))
+        own = whole.members & self.possible_members
+        return replace(whole, name=None, members=own, misflagged=own - whole.limited, limited=own & whole.limited)
 
     def owns(self, partition: Partition) -> bool:
         """Whether a partition that was read is the one that this records."""

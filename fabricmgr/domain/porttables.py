@@ -76,7 +76,11 @@ class _Judge:
     def __init__(self, reading: TableReading, comparison: Comparison, ports: SubnetPorts) -> None:
         self._reading, self._ports, self._subnet = reading, ports, comparison.device
         self._tables = reach.in_force(reading)
-        self._fences = {f.number: f for f, _ in (*comparison.ours, *comparison.changed) if not f.retired}
+        live = [fence for fence, _ in (*comparison.ours, *comparison.changed) if not fence.retired]
+        self._fences = {fence.number: fence for fence in live if not fence.service}
+        self._shares = [fence for fence in live if fence.service]
+        self._served = {(fence.number, port) for fence in self._shares for port in fence.tolerated}
+        self._kept = {each.number for each in self._subnet.services if not each.joined_by_hand}
         self._others = {each.number: each for each in (*comparison.foreign, *comparison.shared)}
         self._everyone = set(ports.owners.values())
         # By PKey, the ports that hold it and should not: for good, and until a sweep that is due.
@@ -90,11 +94,11 @@ class _Judge:
 
     def judgement(self) -> Judgement:
         lacking, joining = self._lacking()
-        findings = [*self._crossings(), *self._shortfall(lacking), *self._blind_spots()]
+        findings = [*self._crossings(), *self._shortfall(lacking), *self._unserved(), *self._blind_spots()]
         known, read = self._ports.known, self._reading.tables.keys()
         wrong, leaving = set[Member]().union(*self._surplus.values()), set[Member]().union(*self._leaving.values())
         # A write that is under way may learn more of its ports than this reading did.
-        busy = (fence.possible_members for fence in self._fences.values() if fence.claimed)
+        busy = (fence.possible_members for fence in (*self._fences.values(), *self._shares) if fence.claimed)
         clean = (read & known).difference(wrong, leaving, *busy)
         return Judgement(findings, wrong & known, clean, known - read, leaving | joining)
 
@@ -103,7 +107,8 @@ class _Judge:
             return port in fence.tolerated and self._ports.owners.get(port, fence.owner).id == fence.tenant_id
         if port not in self._ports.known:
             return True  # The subnet manager's port, storage and the like are the operator's business.
-        if not full and (key == DEFAULT_PKEY or key in self._subnet.shared_pkeys):
+        anyones = key == DEFAULT_PKEY or (key in self._subnet.shared_pkeys and key not in self._kept)
+        if not full and (anyones or (key, port) in self._served):
             return True
         if key == DEFAULT_PKEY:
             return False
@@ -165,6 +170,14 @@ class _Judge:
             tenants = (fence.owner for fence in self._fences.values() if not fence.members.isdisjoint(lacking))
             detail = f"By their own tables, some ports are not full members of their PKey at index 0. {_CHECK}"
             yield self._differs(tenants, "warning", detail, None, intended=lacking)
+
+    def _unserved(self) -> Iterator[Finding]:
+        tables = self._reading.tables
+        for share in self._shares:
+            settled = share.members.difference(self._ports.moving.get(share.number, ())) & tables.keys()
+            if lacking := {port for port in settled if share.number not in tables[port].keys}:
+                detail = f"By their own tables, some ports are not in the service {share.service}. {_CHECK}"
+                yield self._differs([share.owner], "warning", detail, share.number, intended=lacking)
 
     def _blind_spots(self) -> Iterator[Finding]:
         """A tenant's port that has a link and was not read may hold any key. One that is down carries nothing."""

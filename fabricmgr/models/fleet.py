@@ -86,6 +86,21 @@ class Gpu(Output):
     held_for: str | None = Field(description="The tenant whose change keeps a held GPU out of the pool.")
     awaiting_wipe: bool
     cordon: str | None
+    group: str | None = None
+
+
+class Host(Output):
+    """A node without GPUs."""
+
+    name: str
+    ports: list[str]
+    service_ports: list[str]
+    ports_down: list[str]
+    tenant: str | None
+    state: str = Field(description="free, allocated, held, external or unavailable.")
+    obstacle: str | None = Field(None, description="foreign_pkey, port_table_differs or port_unread.")
+    held_for: str | None = None
+    awaiting_wipe: bool = False
 
 
 class Audit(Output):

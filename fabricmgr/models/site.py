@@ -47,10 +47,22 @@ def _is_none(value: object) -> bool:
     return value is None
 
 
+def _is_empty(value: object) -> bool:
+    return not value
+
+
+Mtu = Annotated[Count, _one_of(2, 4)]
+Rate = Annotated[float, _one_of(*devices.RATES_GBPS)]
+ServiceLevel = Annotated[Count, Field(le=15)]
+ServicePorts = Annotated[
+    list[Guid], Field(max_length=16, description="Its other ports, such as BlueField's.", exclude_if=_is_empty)
+]
+
+
 class Qos(Input):
-    mtu_kib: Annotated[Count, _one_of(2, 4)] = devices.Qos().mtu_kib
-    rate_gbps: Annotated[float, _one_of(*devices.RATES_GBPS)] = devices.Qos().rate_gbps
-    service_level: Annotated[Count, Field(le=15)] = devices.Qos().service_level
+    mtu_kib: Mtu = devices.Qos().mtu_kib
+    rate_gbps: Rate = devices.Qos().rate_gbps
+    service_level: ServiceLevel = devices.Qos().service_level
 
     def value(self) -> devices.Qos:
         return devices.Qos(self.mtu_kib, self.rate_gbps, self.service_level)
@@ -61,6 +73,22 @@ class Node(Input):
     tray: Count | None = None
     chassis: Annotated[Count, Field(ge=1)] | None = None
     hcas: list[Annotated[list[Guid], Field(max_length=8)]] = Field(default=[], max_length=16)
+    service_ports: ServicePorts = []
+
+
+class Host(Input):
+    """A node without GPUs, such as a login node."""
+
+    name: HostName
+    ports: list[Guid] = Field(min_length=1, max_length=16, description="They go in its tenant's PKey.")
+    service_ports: ServicePorts = []
+
+
+class Service(Input):
+    """A PKey that tenants share, such as storage. Its servers are the operator's to put in it, as full members."""
+
+    name: Name
+    pkey: PKey
 
 
 class Device(Input):
@@ -78,6 +106,12 @@ class Subnet(Device):
         None, description="A fabricmgr-agent on this fabric, which reads the ports' own tables.", exclude_if=_is_none
     )
     qos: Qos | None = Field(None, description="For each new PKey. 4 KiB, 200 Gb/s, level 0.", exclude_if=_is_none)
+    sharp: bool | None = Field(None, description="For each new PKey, from UFM 6.24.", exclude_if=_is_none)
+    services: list[Service] = Field(default=[], max_length=32, exclude_if=_is_empty)
+
+    def pkeys_in_common(self) -> list[int]:
+        """The PKeys that any tenant's ports may be in."""
+        return [int(each, 16) for each in dict.fromkeys([*self.shared_pkeys, *(s.pkey for s in self.services)])]
 
     @model_validator(mode="after")
     def _range_runs_upward(self) -> Self:
@@ -119,6 +153,7 @@ class Site(Input):
     share_nodes: bool = True
     require_wipe: bool = Field(False, description="Hold released GPUs until host automation confirms a wipe.")
     racks: list[Rack]
+    hosts: list[Host] = Field(default=[], exclude_if=_is_empty)
 
     @model_validator(mode="after")
     def _nothing_repeats(self) -> Self:
@@ -134,6 +169,13 @@ class Site(Input):
             once(f"address {subnet.url}", f"subnets[{s}]")
             if subnet.witness:
                 once(f"address {subnet.witness}", f"subnets[{s}].witness")
+            for v, service in enumerate(subnet.services):
+                once(f"service {service.name}", f"subnets[{s}].services[{v}]", within=str(s))
+                once(f"PKey {service.pkey}", f"subnets[{s}].services[{v}]", within=str(s))
+        for h, host in enumerate(self.hosts):
+            once(f"node {host.name}", f"hosts[{h}]")
+            for guid in (*host.ports, *host.service_ports):
+                once(f"GUID {guid}", f"hosts[{h}] ({host.name})")
         for r, rack in enumerate(self.racks):
             once(f"device name {rack.name}", f"racks[{r}]")
             if rack.controller:
@@ -146,6 +188,8 @@ class Site(Input):
                 for g, guids in enumerate(node.hcas):
                     for guid in guids:
                         once(f"GUID {guid}", f"{place} hcas[{g}]")
+                for guid in node.service_ports:
+                    once(f"GUID {guid}", f"{place} service_ports")
         return self
 
 

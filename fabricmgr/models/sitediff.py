@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from fabricmgr.domain.errors import some
-from fabricmgr.models.site import Node, Rack, Site, Subnet
+from fabricmgr.models.site import Host, Node, Rack, Site, Subnet
 
 Device: TypeAlias = Rack | Subnet
 Placed: TypeAlias = tuple[str, Node]  # a node, after its rack's lower-case name
@@ -20,12 +20,14 @@ class Index:
     site: Site
     devices: Mapping[str, Device]
     nodes: Mapping[str, Placed]
+    hosts: Mapping[str, Host]
 
     @classmethod
     def of(cls, site: Site) -> "Index":
         devices: list[Device] = [*site.subnets, *site.racks]
         nodes = {node.name.lower(): (rack.name.lower(), node) for rack in site.racks for node in rack.nodes}
-        return cls(site, {device.name.lower(): device for device in devices}, nodes)
+        hosts = {host.name.lower(): host for host in site.hosts}
+        return cls(site, {device.name.lower(): device for device in devices}, nodes, hosts)
 
 
 class SiteDiff:
@@ -40,14 +42,26 @@ class SiteDiff:
             name for name in new.devices if name not in self.kept or old.devices[name] != new.devices[name]
         ]
         self.removed_nodes = [name for name in old.nodes if name not in new.nodes]
-        self.put_nodes = [
+        changed = [
             name for name, placed in new.nodes.items() if placed != old.nodes.get(name) or placed[0] not in self.kept
         ]
+        self.put_nodes = [name for name in changed if not self._keeps_its_gpus(name)]
+        self.new_service_ports = [name for name in changed if self._keeps_its_gpus(name)]
+        self.removed_hosts = [name for name in old.hosts if name not in new.hosts]
+        self.put_hosts = [name for name, host in new.hosts.items() if host != old.hosts.get(name)]
         self.settings = [
             name
             for name in Site.model_fields
-            if name not in ("racks", "subnets") and getattr(before, name) != getattr(after, name)
+            if name not in ("racks", "subnets", "hosts") and getattr(before, name) != getattr(after, name)
         ]
+
+    def _keeps_its_gpus(self, name: str) -> bool:
+        """Whether a node is as it was, apart from its service ports."""
+        rack, node = self.new.nodes[name]
+        if rack not in self.kept or name not in self.old.nodes:
+            return False
+        old_rack, old = self.old.nodes[name]
+        return old_rack == rack and node == old.model_copy(update={"service_ports": node.service_ports})
 
     def changed_fields(self, name: str) -> list[str]:
         before, after = self.old.devices[name], self.new.devices[name]
@@ -80,6 +94,11 @@ class SiteDiff:
                 yield f"change node {node.name}"
             elif rack in self.kept:
                 yield f"add node {node.name} to {new.devices[rack].name}"
+        yield from (f"change service_ports of node {new.nodes[name][1].name}" for name in self.new_service_ports)
+        yield from (f"remove host {old.hosts[name].name}" for name in self.removed_hosts)
+        yield from (
+            f"{'change' if name in old.hosts else 'add'} host {new.hosts[name].name}" for name in self.put_hosts
+        )
 
 
 def _same_sort(one: Device, other: Device) -> bool:

@@ -47,7 +47,7 @@ class Told(NamedTuple):
     keys: str = ""  # of the event's data, which the tenant gets too
 
 
-_OPERATION = "operation kind added removed duration_s"
+_OPERATION = "operation kind added removed moved hosts_added hosts_removed duration_s"
 FINDING_FAMILIES = ("breach", "drift")
 EVENTS = {
     "operation.started": Told("{kind} for {tenant}: started.", _OPERATION),
@@ -81,17 +81,17 @@ def only(whole: BaseModel, kind: type[M], fields: str, /, **others: object) -> M
 
 def tenant(whole: Tenant) -> Tenant:
     fields = "id name description labels pkey_policy gpu_limit gpu_count gpus racks pkey created_at updated_at etag"
-    fields += " status observed_at"
+    fields += " status observed_at groups hosts services qos sharp"
     return only(whole, Tenant, fields, partitions=[_partition(each) for each in whole.partitions])
 
 
 def _partition(whole: TenantPartition) -> TenantPartition:
-    fields = "device kind id name size state status health verified_at unsettled_until"
+    fields = "device kind id name size state status health verified_at unsettled_until group service"
     return only(whole, TenantPartition, fields, error=whole.error and audience.DEVICE_ERROR)
 
 
 def gpu(whole: Gpu) -> Gpu:
-    fields = "node index rack uid location hcas ports_down healthy health observed_at tenant state awaiting_wipe"
+    fields = "node index rack uid location hcas ports_down healthy health observed_at tenant state awaiting_wipe group"
     return only(whole, Gpu, fields, held_for=None, cordon=whole.cordon and "cordoned")
 
 
@@ -103,7 +103,7 @@ def operation(caller: Caller, whole: Operation) -> Operation:
     return only(
         whole,
         Operation,
-        "id kind tenant tenant_id state created_at ended_at added removed waiting_for",
+        "id kind tenant tenant_id state created_at ended_at added removed moved hosts_added hosts_removed waiting_for",
         actor=told.actor,
         warnings=told.warnings,
         steps=[_step(each) for each in whole.steps],
@@ -112,7 +112,7 @@ def operation(caller: Caller, whole: Operation) -> Operation:
 
 
 def _step(whole: Step) -> Step:
-    fields = "device kind phase partition effect members state started_at ended_at duration_ms"
+    fields = "device kind phase partition effect members state started_at ended_at duration_ms group service"
     return only(whole, Step, fields, error=whole.error and audience.DEVICE_ERROR)
 
 

@@ -5,17 +5,27 @@ from datetime import datetime
 from typing import Annotated, Literal, Self, TypeAlias
 from uuid import UUID
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 
 from fabricmgr.domain.inventory import DeviceKind, Gpu, PKeyPolicy, by_node
 from fabricmgr.domain.placement import MAX_SEGMENT
 from fabricmgr.models.base import NOT_BOOL, Count, HostName, Input, Name, Output, Text
+from fabricmgr.models.site import Mtu, Rate, ServiceLevel
 
 Labels = Annotated[dict[Annotated[Text, Field(min_length=1)], Text], Field(max_length=64)]
 Positive = Annotated[int, Field(ge=1, le=1_000_000), NOT_BOOL]
 OperationState: TypeAlias = Literal["planned", "running", "succeeded", "rolling_back", "stuck", "rolled_back"]
 STATUS = "breached, unverified, drifted, changing or verified."
 Phase: TypeAlias = Literal["add", "remove", "rollback"]
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+Group = Annotated[
+    Annotated[str, AfterValidator(lambda name: name and _NAME.validate_python(name))] | None,
+    Field(
+        description="A tenant has one NVLink partition for each rack and group. An empty name means no group.",
+        exclude_if=lambda group: group is None,
+    ),
+]
+Hosts = Annotated[list[HostName] | None, Field(max_length=10_000, description="Nodes without GPUs.")]
 
 
 class Selector(Input):
@@ -23,6 +33,7 @@ class Selector(Input):
 
     node: HostName
     indices: list[Count] | None = Field(None, min_length=1, max_length=64)
+    group: Group = None
 
     @model_validator(mode="after")
     def _indices_are_deliberate(self) -> Self:
@@ -43,7 +54,10 @@ class NodeGpus(Output):
 
 
 class GpuSet(Input):
+    """All that a tenant is to have. A selector with no `group` is in none. Without `hosts`, those are left alone."""
+
     gpus: list[Selector]
+    hosts: Hosts = None
 
 
 class Resize(Input):
@@ -51,11 +65,16 @@ class Resize(Input):
 
     gpus: list[Selector] | None = Field(None, min_length=1)
     count: Positive | None = None
+    group: Group = None
+    hosts: Hosts = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if (self.gpus is None) == (self.count is None):
-            raise ValueError("give either `gpus` or `count`")
+        ways = sum(each is not None for each in (self.gpus, self.count))
+        if ways > 1 or not (ways or self.hosts):
+            raise ValueError("give either `gpus` or `count`, or name `hosts`")
+        if self.group is not None and not ways:
+            raise ValueError("`group` is for GPUs, and a host has none")
         return self
 
 
@@ -71,11 +90,24 @@ class Allocation(Resize):
         return self
 
 
+class TenantQos(Input):
+    """What a tenant's PKey has in place of its subnet's `qos`. A field that is left out follows the subnet."""
+
+    mtu_kib: Mtu | None = Field(None, exclude_if=lambda value: value is None)
+    rate_gbps: Rate | None = Field(None, exclude_if=lambda value: value is None)
+    service_level: ServiceLevel | None = Field(None, exclude_if=lambda value: value is None)
+
+
 class TenantPatch(Input):
     description: Text = ""
     labels: Labels = {}
     pkey_policy: PKeyPolicy | None = Field(None, description="Null follows the site.")
     gpu_limit: Count | None = None
+    services: Annotated[list[Name], AfterValidator(lambda names: sorted(set(names)))] = Field(
+        default=[], max_length=32, description="The site's services that its ports join, such as storage."
+    )
+    qos: TenantQos | None = None
+    sharp: bool | None = Field(None, description="SHARP for its PKey, from UFM 6.24. Null follows the subnet.")
 
 
 class NewTenant(TenantPatch):
@@ -94,6 +126,8 @@ class TenantPartition(Output):
     verified_at: datetime | None
     unsettled_until: datetime | None
     error: str | None
+    group: str | None = None
+    service: str | None = Field(None, description="Set where this is the tenant's share of a service's PKey.")
 
 
 class Tenant(Output):
@@ -113,6 +147,11 @@ class Tenant(Output):
     created_at: datetime
     updated_at: datetime
     etag: str
+    groups: dict[str, list[NodeGpus]] = Field(default={}, description="Those of its GPUs that are in a group.")
+    hosts: list[str] = []
+    services: list[str] = []
+    qos: TenantQos | None = None
+    sharp: bool | None = None
 
 
 class Step(Output):
@@ -127,6 +166,8 @@ class Step(Output):
     ended_at: datetime | None = None
     duration_ms: float | None = None
     error: str | None = None
+    group: str | None = None
+    service: str | None = None
 
 
 class Failure(Output):
@@ -150,3 +191,11 @@ class Operation(Output):
     warnings: list[str]
     error: Failure | None = None
     waiting_for: list[str] = Field(default=[], description="The devices that a rollback has yet to read back.")
+    moved: list[NodeGpus] = Field(default=[], description="The GPUs that stay with the tenant, and change their group.")
+    hosts_added: list[str] = []
+    hosts_removed: list[str] = []
+
+    def nodes(self) -> list[str]:
+        """Every node and host that it concerns."""
+        with_gpus = (each.node for each in (*self.added, *self.removed, *self.moved))
+        return [*with_gpus, *self.hosts_added, *self.hosts_removed]

@@ -96,7 +96,9 @@ devices = Table(
     Column("qos", JSONB),
     Column("pkey_low", Integer),
     Column("pkey_high", Integer),
-    required("shared_pkeys", ARRAY(Integer), "'{}'"),
+    required("shared_pkeys", ARRAY(Integer), "'{}'"),  # its services' too
+    required("services", JSONB, "'[]'"),
+    Column("sharp", Boolean),
     required("revision", Integer, "0"),
     # From operators.
     Column("paused", Text),
@@ -113,6 +115,7 @@ devices = Table(
     Column("next_attempt_at", Time),
     Column("domain_uuid", Text, unique=True),
     Column("version", Text),
+    required("sets_sharp", Boolean, "false"),
     Column("health", Text),
     required("multicast_groups", Integer, "0"),
     required("max_partitions", Integer, "0"),
@@ -155,12 +158,30 @@ gpus = Table(
     index("gpus_uid", "uid"),
 )
 
-# A port has one GPU and a GPU one allocation, so a port has one owner too.
+# Nodes without GPUs. The last four columns are to a host what `allocations` is to a GPU.
+hosts = Table(
+    "hosts",
+    metadata,
+    key(),
+    required("name", Text),
+    reference("tenant_id", "tenants", optional=True),
+    required("committed", Boolean, "false"),
+    required("held_by", ARRAY(BigInteger), "'{}'"),
+    required("awaiting_wipe", Boolean, "false"),
+    index("hosts_name", text("lower(name)"), unique=True),
+    index("hosts_tenant", "tenant_id"),
+)
+
+# A port is one GPU's, one host's, or one node's service port. So it has one owner, as they do.
 ports = Table(
     "ports",
     metadata,
     Column("guid", Text, primary_key=True),
-    reference("gpu_id", "gpus", "CASCADE"),
+    reference("gpu_id", "gpus", "CASCADE", optional=True),
+    reference("service_node_id", "nodes", "CASCADE", optional=True),
+    reference("host_id", "hosts", "CASCADE", optional=True),
+    CheckConstraint("num_nonnulls(gpu_id, service_node_id, host_id) = 1", name="ports_one_place"),
+    required("for_services", Boolean, "false"),
     required("position", Integer),
     reference("subnet_id", "devices", "SET NULL", optional=True),
     required("listed_by", ARRAY(Integer), "'{}'"),
@@ -169,6 +190,8 @@ ports = Table(
     required("external", Boolean, "false"),
     Column("table_fault", Text),  # why its PKey table keeps it from being sold
     index("ports_gpu", "gpu_id"),
+    index("ports_node", "service_node_id", where="service_node_id IS NOT NULL"),
+    index("ports_host", "host_id", where="host_id IS NOT NULL"),
     index("ports_table_fault", "subnet_id", where="table_fault IS NOT NULL"),
     index("ports_external", "subnet_id", where="external"),
     index("ports_repeated", "guid", where="cardinality(listed_by) > 1"),
@@ -213,6 +236,9 @@ tenants = Table(
     required("labels", JSONB, "'{}'"),
     Column("pkey_policy", Text),
     Column("gpu_limit", Integer),
+    required("services", ARRAY(Text), "'{}'"),
+    Column("qos", JSONB),
+    Column("sharp", Boolean),
     required("revision", Integer, "0"),
     required("created_at", Time, "now()"),
     required("updated_at", Time, "now()"),
@@ -230,6 +256,7 @@ allocations = Table(
     required("committed", Boolean, "false"),
     required("held_by", ARRAY(BigInteger), "'{}'"),
     required("awaiting_wipe", Boolean, "false"),
+    required("group_name", Text, "''"),
     index("allocations_tenant", "tenant_id"),
 )
 
@@ -255,6 +282,10 @@ partitions = Table(
     required("multicast_limit", Integer, "0"),
     required("by_uid", Boolean, "false"),
     Column("qos", JSONB),
+    Column("sharp", Boolean),
+    required("retuning", Boolean, "false"),
+    required("group_name", Text, "''"),
+    required("service", Text, "''"),  # The row is then one tenant's share of that service's PKey.
     required("members", ARRAY(Text), "'{}'"),
     required("footprint", ARRAY(Text), "'{}'"),
     required("unseen", ARRAY(Text), "'{}'"),
@@ -265,8 +296,17 @@ partitions = Table(
     Column("retired_at", Time),
     required("health", Text, "'healthy'"),
     Column("error", Text),
-    index("partitions_live_number", "device_id", "number", where="retired_at IS NULL", unique=True),
-    index("partitions_live_tenant", "tenant_id", "device_id", where="retired_at IS NULL", unique=True),
+    index("partitions_live_number", "device_id", "number", where="retired_at IS NULL AND service = ''", unique=True),
+    index("partitions_live", "device_id", where="retired_at IS NULL"),
+    index(
+        "partitions_live_tenant",
+        "tenant_id",
+        "device_id",
+        "group_name",
+        "service",
+        where="retired_at IS NULL",
+        unique=True,
+    ),
     index("partitions_tenant", "tenant_id", "device_id"),
     index("partitions_number", "device_id", "number"),
     index("partitions_claim", "claim_id", where="claim_id IS NOT NULL"),
@@ -287,6 +327,9 @@ operations = Table(
     Column("ended_at", Time),
     required("added", JSONB),
     required("removed", JSONB),
+    required("moved", JSONB, "'[]'"),
+    required("hosts_added", ARRAY(Text), "'{}'"),
+    required("hosts_removed", ARRAY(Text), "'{}'"),
     required("nodes", ARRAY(Text)),
     required("gpus_after", Integer),
     required("steps", JSONB),

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fabricmgr.domain.devices import Partition
-from fabricmgr.domain.inventory import Gpu, Port
+from fabricmgr.domain.inventory import Gpu, Port, Slot
 from fabricmgr.domain.planner import Target, desired, diff, multicast_share
 
 members = st.frozensets(st.sampled_from("abcdefgh"))
@@ -29,11 +29,15 @@ def gpu(node, rack, *, hgx=False):
 
 
 def test_a_pkey_is_wanted_exactly_where_nvlink_ends():
-    assert desired([gpu("a", 1), gpu("b", 1)], "spanning") == {1: {"at-a", "at-b"}}
-    assert desired([gpu("a", 1), gpu("b", 2)], "spanning") == {1: {"at-a"}, 2: {"at-b"}, 9: {"port-a", "port-b"}}
-    assert desired([gpu("a", 1)], "always") == {1: {"at-a"}, 9: {"port-a"}}
+    assert desired([gpu("a", 1), gpu("b", 1)], "spanning") == {Slot(1): {"at-a", "at-b"}}
+    assert desired([gpu("a", 1), gpu("b", 2)], "spanning") == {
+        Slot(1): {"at-a"},
+        Slot(2): {"at-b"},
+        Slot(9): {"port-a", "port-b"},
+    }
+    assert desired([gpu("a", 1)], "always") == {Slot(1): {"at-a"}, Slot(9): {"port-a"}}
     assert desired([], "always") == desired([gpu("a", 1, hgx=True)], "spanning") == {}
-    assert desired([gpu("a", 1, hgx=True), gpu("b", 1, hgx=True)], "spanning") == {9: {"port-a", "port-b"}}
+    assert desired([gpu("a", 1, hgx=True), gpu("b", 1, hgx=True)], "spanning") == {Slot(9): {"port-a", "port-b"}}
 
 
 def test_multicast_shares_are_multiples_of_four_within_what_is_left():

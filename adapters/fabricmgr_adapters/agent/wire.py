@@ -10,7 +10,9 @@ from msgspec import Meta, Struct
 from fabricmgr.domain.devices import DeviceError, OutcomeUnknown, Qos, Refused, Temporary, Unreachable
 
 Guid: TypeAlias = Annotated[str, Meta(pattern=r"\A0x(?!0{16})[0-9a-f]{16}\Z")]
-Name: TypeAlias = Annotated[str, Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_]{0,127}\Z")]
+# An agent that predates services refuses this name, where it would ignore a new field and make the ports full members.
+SERVICE_ENTRY = "fabricmgr-service"
+Name: TypeAlias = Annotated[str, Meta(pattern=rf"\A([A-Za-z][A-Za-z0-9_]{{0,127}}|{SERVICE_ENTRY})\Z")]
 Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=86_400)]
 Verb: TypeAlias = Literal["create", "add", "remove", "delete", "set_qos"]
 
@@ -38,6 +40,11 @@ class Entry(Struct, frozen=True):
     name: Name | None
     ports: frozenset[Guid]
     qos: Qos | None = None
+
+    @property
+    def limited(self) -> bool:
+        """Whether it is instead our part of a service's PKey, whose ports are limited members."""
+        return self.name == SERVICE_ENTRY
 
 
 class Edit(Struct):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence, Set
+from dataclasses import replace
 
 from fabricmgr.domain.devices import (
     Change,
@@ -15,7 +16,7 @@ from fabricmgr.domain.devices import (
     Temporary,
 )
 from fabricmgr_adapters.agent.client import AgentWitness
-from fabricmgr_adapters.agent.wire import Edit, Entry, Mend, Verb, Versions
+from fabricmgr_adapters.agent.wire import SERVICE_ENTRY, Edit, Entry, Mend, Verb, Versions
 
 _AGENT_SHARE = 0.8  # of a write's time, so that the agent can still say which port did not follow
 
@@ -32,6 +33,9 @@ class OpenSm(AgentWitness):
 
     async def add(self, partition: Partition, members: Set[Member]) -> None:
         await self._edit("add", partition, members, partition.qos)
+
+    async def add_limited(self, partition: Partition, members: Set[Member]) -> None:
+        await self._edit("add", replace(partition, name=SERVICE_ENTRY), members)
 
     async def remove(self, partition: Partition, members: Set[Member]) -> None:
         await self._edit("remove", partition, members)

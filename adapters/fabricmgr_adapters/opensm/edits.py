@@ -17,11 +17,18 @@ def apply(edit: Edit, layout: Layout, spare_key: int) -> Entries:
     key, present = asked.key, layout.entries.get(asked.key)
     theirs = [definition for definition in layout.theirs if definition.key == key]
     match edit.verb:
+        case "create" | "add" if asked.limited:
+            check_entry(asked, spare_key)
+            if present and not present.limited:
+                raise Refused(f"PKey {key:#x} is a tenant's own")
+            if full := [port for port in sorted(asked.ports) if key in layout.allowed(port).full]:
+                raise Refused(f"the administrator's lines make {full[0]} a full member of PKey {key:#x}")
+            entries[key] = replace(asked, ports=asked.ports | (present.ports if present else frozenset()), qos=None)
         case "create" | "add":
             check_entry(asked, spare_key)
             if theirs and not present:
                 raise Refused(f"PKey {key:#x} is defined in the administrator's lines, which are never changed")
-            if edit.verb == "create" and present and present.name != asked.name:
+            if present and present.name != asked.name and (edit.verb == "create" or present.limited):
                 raise Refused(f"PKey {key:#x} is in use under another name")
             _check_free(asked.ports - (present.ports if present else frozenset()), layout)
             entries[key] = replace(present, ports=present.ports | asked.ports) if present else asked
@@ -33,13 +40,13 @@ def apply(edit: Edit, layout: Layout, spare_key: int) -> Entries:
                 )
             if present and asked.name not in (None, present.name):
                 raise Refused(f"PKey {key:#x} is in use under another name")
-            if present and edit.verb == "remove":
+            if present and edit.verb == "remove" and not (present.limited and present.ports <= asked.ports):
                 entries[key] = replace(present, ports=present.ports - asked.ports)
             else:
                 entries.pop(key, None)
         case "set_qos":
             check_entry(asked, spare_key)
-            if not present:
+            if not present or present.limited:
                 raise Refused(f"PKey {key:#x} is not among fabricmgr's entries")
             entries[key] = replace(present, qos=asked.qos)
         case _:

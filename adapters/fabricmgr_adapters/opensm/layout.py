@@ -28,9 +28,10 @@ _BEGIN = "# BEGIN fabricmgr. It rewrites these lines: put your own above or belo
 _NEWLINE_ADDED = " It also ended the line above."
 _END = "# END fabricmgr"
 _TAG = " # kept by fabricmgr "
-_UNNAMED, _SPARE = "fabricmgr-unnamed", "fabricmgr-spare"  # No request can give a name with a hyphen.
+_UNNAMED, _SPARE = "fabricmgr-unnamed", "fabricmgr-spare"  # No tenant's PKey can have a name with a hyphen.
 _OUR_LINE = re.compile(
-    r"([\w-]+)=(0x[0-9a-f]{4})(?:,indx0,ipoib(?:,mtu=(\d+),rate=(\d+),sl=(\d+))?)? : (?:(0x[0-9a-f]{16})=\w+ )?;"
+    r"([\w-]+)=(0x[0-9a-f]{4})(?:,indx0,ipoib(?:,mtu=(\d+),rate=(\d+),sl=(\d+))?|,sl=\d+)?"
+    r" : (?:(0x[0-9a-f]{16})=\w+ )?;"
 )
 
 
@@ -46,7 +47,8 @@ class Layout:
 
     def render(self, spare_key: int, spare_ports: Set[str] = frozenset()) -> bytes:
         """The file with our entries written afresh. `spare_ports` become limited members of the spare PKey."""
-        lines = [line for key in sorted(self.entries) for line in _entry_lines(self.entries[key])]
+        levels = {each.key: each.service_level for each in self.theirs}
+        lines = [line for key in sorted(self.entries) for line in _entry_lines(self.entries[key], levels.get(key, 0))]
         lines += [_tagged(f"{_SPARE}={spare_key:#06x} : {port}=limited ;") for port in sorted(spare_ports)]
         if not lines and not self.theirs:  # A file with no definition opens the fabric.
             lines = [_tagged(f"{_SPARE}={spare_key:#06x} : ;")]
@@ -61,18 +63,27 @@ class Layout:
         mentions = [*self._mentions.get(EVERY_HOST, ()), *self._mentions.get(port, ())]
         mentions += self._mentions.get(SELF, ()) if is_manager else ()
         full = {DEFAULT_PKEY: False} | {key: is_full for _, key, is_full in sorted(mentions)}  # The last one wins.
+        full = dict.fromkeys(self.services_of(port), False) | full
         full |= dict.fromkeys(ours, True) | ({DEFAULT_PKEY: True} if is_manager else {})
         return _table(tuple(full.items()), ours[0] if len(ours) == 1 else None)
 
     def keys_of(self, port: str) -> Sequence[int]:
-        """Those of our entries."""
+        """Those of our entries that it is a full member of."""
         return self._keys_by_port.get(port, ())
+
+    def services_of(self, port: str) -> Sequence[int]:
+        """Those of our entries that it is a limited member of."""
+        return [entry.key for entry in self._services if port in entry.ports]
+
+    @cached_property
+    def _services(self) -> Sequence[Entry]:
+        return [entry for entry in self.entries.values() if entry.limited]
 
     @cached_property
     def _keys_by_port(self) -> Mapping[str, tuple[int, ...]]:
         keys: dict[str, tuple[int, ...]] = {}
         for entry in self.entries.values():
-            for port in entry.ports:
+            for port in () if entry.limited else entry.ports:
                 keys[port] = (*keys.get(port, ()), entry.key)
         return keys
 
@@ -180,7 +191,12 @@ def _opens(lines: Sequence[_Line]) -> bool:
         return mistake.opens
 
 
-def _entry_lines(entry: Entry) -> Iterator[str]:
+def _entry_lines(entry: Entry, their_level: int) -> Iterator[str]:
+    if entry.limited:
+        # Each definition of a PKey sets its service level anew, so ours repeat the administrator's.
+        head = f"{entry.name}={entry.key:#06x}" + f",sl={their_level}" * bool(their_level)
+        yield from (_tagged(f"{head} : {port}=limited ;") for port in sorted(entry.ports))
+        return
     head = f"{entry.name or _UNNAMED}={entry.key:#06x},indx0,ipoib"
     if qos := entry.qos:
         head += f",mtu={MTU_CODES[qos.mtu_kib]},rate={RATE_CODES[qos.rate_gbps]},sl={qos.service_level}"

@@ -20,6 +20,7 @@ def differing(layout: Layout, tables: Mapping[str, PortTable], managers: Set[str
         if (
             not (table.full <= allowed.full and table.limited <= allowed.keys)
             or not table.full.issuperset(layout.keys_of(port))
+            or not table.keys.issuperset(layout.services_of(port))
             or allowed.index0 not in (None, table.index0)
         ):
             ports.add(port)
@@ -46,6 +47,8 @@ def partitions(layout: Layout, tables: Mapping[str, PortTable], managers: Set[st
     for key in sorted((members.keys() | layout.entries.keys() | names.keys()) - {DEFAULT_PKEY}):
         ours = layout.entries.get(key)
         entry = ours or (None if key in names else past.get(key))
+        if entry and entry.limited:  # A service's PKey is the administrator's.
+            ours = entry = None
         sound = ours.ports - wrong if ours and not layout.damage else frozenset()
         ports = frozenset(members[key])
         name, qos = (entry.name, entry.qos) if entry else (names.get(key) or None, None)

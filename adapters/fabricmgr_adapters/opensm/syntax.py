@@ -38,6 +38,7 @@ class Definition:
     key: int
     index0: bool = False
     full_by_default: bool = False
+    service_level: int = 0
     members: list[tuple[str, bool]] = field(default_factory=list)  # A GUID, `ALL` or `SELF`, and whether it is full.
 
 
@@ -120,6 +121,8 @@ class _Reader:
                 definition.index0 = True
             elif flag == "defmember":
                 definition.full_by_default = self._is_full(value)
+            elif flag == "sl" and _NUMBER.fullmatch(value or ""):
+                definition.service_level = _number(value or "0")
             elif flag != "ipoib" and not (flag in _GROUP_FLAGS and _NUMBER.fullmatch(value or "")):
                 self._doubt(
                     f"has a flag that OpenSM ignores; it knows indx0, ipoib, defmember, {', '.join(_GROUP_FLAGS)}"

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal
 
-Call = Literal["create", "delete", "add", "remove", "replace", "qos"]
+Call = Literal["create", "delete", "add", "remove", "replace", "qos", "sharp"]
 Origin = Literal["client", "late", "outside"]
 KEPT = 100_000
 

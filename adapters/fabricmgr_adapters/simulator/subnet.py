@@ -30,6 +30,7 @@ class PKey:
     ip_over_ib: bool = True
     qos: dict[str, float] = field(default_factory=DEFAULT_QOS.copy)
     members: dict[int, Member] = field(default_factory=dict)
+    sharp: bool = True  # From UFM 6.24, a reservation follows each PKey unless it is turned off.
 
     @cached_property
     def listed(self) -> list[dict[str, object]]:
@@ -47,6 +48,7 @@ class Change:
     name: str | None = None
     ip_over_ib: bool = True
     qos: dict[str, float] = field(default_factory=dict)
+    sharp: bool = True
 
 
 class Subnet(Device):
@@ -130,6 +132,7 @@ class Subnet(Device):
                 "name": pkey.name,
                 "ip_over_ib": pkey.ip_over_ib,
                 "qos": pkey.qos,
+                **({"sharp": pkey.sharp} if self.behaviour.ufm_at_least(6, 24) else {}),
                 "members": {
                     hex64(guid): {"index0": member.index0, "membership": member.membership}
                     for guid, member in sorted(pkey.members.items())
@@ -169,9 +172,11 @@ class Subnet(Device):
         given = {member.guid: member for member in change.members}
         if change.call == "remove":
             return self._without(change.pkey, pkey, set(given))
-        if change.call in ("delete", "qos"):
+        if change.call in ("delete", "qos", "sharp"):
             if pkey is None:
                 raise Refusal(404, f"PKey {change.pkey:#x} does not exist")
+            if change.call == "sharp":
+                return replace(pkey, sharp=change.sharp)
             return replace(pkey, qos=pkey.qos | change.qos) if change.call == "qos" else None
         if change.call == "create" and pkey:
             raise Refusal(400, f"PKey {change.pkey:#x} already exists")

@@ -47,6 +47,8 @@ class Ufm:
             ("PUT", "/resources/pkeys", self._write("replace")),
             ("POST", "/resources/pkeys/add", self._write("create")),
             ("PUT", "/resources/pkeys/qos_conf", self._write("qos")),
+            ("PUT", "/resources/pkeys/{pkey:str}/sharp-reservation", self._set_sharp),
+            ("GET", "/app/sharp/allocate_resources", self._read(ufm_pkeys.sharp_reservations)),
             ("POST", "/actions/remove_guids_from_pkey", self._write("remove")),
             ("DELETE", "/resources/pkeys/{pkey:str}", self._delete),
             ("DELETE", "/resources/pkeys/{pkey:str}/guids/{guids:str}", self._delete),
@@ -129,6 +131,10 @@ class Ufm:
             return await self._apply(ufm_pkeys.parse_change(call, await request.body(), self._subnet.behaviour))
 
         return action
+
+    async def _set_sharp(self, request: HttpRequest) -> bytes:
+        pkey, body = request.path_params["pkey"], await request.body()
+        return await self._apply(ufm_pkeys.parse_sharp(pkey, body, self._subnet.behaviour))
 
     async def _delete(self, request: HttpRequest) -> bytes:
         pkey, guids = ufm_pkeys.parse_pkey(request.path_params["pkey"]), request.path_params.get("guids")

@@ -70,6 +70,29 @@ def parse_change(call: Call, content: bytes, behaviour: Behaviour) -> Change:
     return Change(call, parse_pkey(body.pkey), members, name, body.ip_over_ib, qos)
 
 
+class SharpBody(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    action: Literal["enable", "disable"]
+
+
+def parse_sharp(pkey: str, content: bytes, behaviour: Behaviour) -> Change:
+    if not behaviour.ufm_at_least(6, 24):
+        raise Refusal(404, "The requested URL was not found")
+    try:
+        return Change("sharp", parse_pkey(pkey), sharp=SharpBody.model_validate_json(content).action == "enable")
+    except ValidationError:
+        raise Refusal(400, "action must be enable or disable") from None
+
+
+def sharp_reservations(subnet: Subnet, _: object) -> object:
+    return {
+        f"{number:#x}": {"pkey": f"{number:#x}", "guids": [f"{guid:#018x}" for guid in pkey.members]}
+        for number, pkey in subnet.visible().items()
+        if pkey.sharp and pkey.members and number != DEFAULT_PKEY and subnet.behaviour.ufm_at_least(6, 24)
+    }
+
+
 def listing(subnet: Subnet, query: Mapping[str, str]) -> object:
     with_qos = query.get("qos_conf") == "true"
     with_guids = query.get("guids_data") == "true" and not with_qos  # On the list, UFM honours one flag only.

@@ -19,6 +19,11 @@ class _Record(msgspec.Struct):
     partition: str = ""
     membership: str | None = None
     qos_conf: object = None
+    ip_over_ib: bool = True
+
+
+class _Reservation(msgspec.Struct):
+    pkey: str = ""
 
 
 class _Qos(msgspec.Struct):
@@ -73,7 +78,14 @@ def _partition(body: bytes | msgspec.Raw, number: int, named: bool) -> Partition
         misflagged=frozenset(port for port, membership, index0 in ports if membership != "full" or not index0),
         limited=frozenset(port for port, membership, _ in ports if membership == "limited"),
         qos=_qos(record.qos_conf),
+        ip_over_ib=record.ip_over_ib,
     )
+
+
+def with_sharp(body: bytes) -> set[int]:
+    """The PKeys that have a SHARP reservation."""
+    reservations = msgspec.json.decode(body, type=dict[str, _Reservation])
+    return {int(each.pkey, 16) & 0x7FFF for each in reservations.values() if each.pkey}
 
 
 def qos_fields(qos: Qos) -> dict[str, object]:

@@ -33,6 +33,7 @@ from fabricmgr_adapters.ufm.watch import NOT_OFFERED, watch
 from fabricmgr_adapters.ufm.wire import guid, parse
 
 _NAMES_SINCE = (6, 22)
+_SHARP_SINCE = (6, 24)  # Before it, reservations are made by hand and do not follow PKeys.
 _VERSION_TTL_S = 60
 _HOST_PORTS = "/resources/ports?sys_type=Computer"
 _SWITCHES = "/resources/systems?type=switch"
@@ -73,6 +74,12 @@ class Ufm:
         if members:
             await self._post(partition, members)
 
+    async def add_limited(self, partition: Partition, members: Set[Member]) -> None:
+        # A flag left out takes UFM's default, so the PKey's own are repeated as they were read.
+        body = {"pkey": _pkey(partition.number), "guids": _bare(members), "membership": "limited", "index0": False}
+        settings = {"ip_over_ib": partition.ip_over_ib, **(pkeys.qos_fields(partition.qos) if partition.qos else {})}
+        await self._rest.send("POST", "/resources/pkeys/", self._deadline(), {**body, **settings})
+
     async def remove(self, partition: Partition, members: Set[Member]) -> None:
         if not members:
             return
@@ -104,13 +111,21 @@ class Ufm:
         response = await self._rest.get("/resources/pkeys?qos_conf=true")
         return await parse("the PKeys' QoS", pkeys.qos_list, response.content)
 
+    async def sharp(self, partition: Partition) -> bool:
+        response = await self._rest.get("/app/sharp/allocate_resources")
+        return partition.number in await parse("the SHARP reservations", pkeys.with_sharp, response.content)
+
+    async def set_sharp(self, partition: Partition, on: bool) -> None:
+        body = {"action": "enable" if on else "disable"}
+        await self._rest.send("PUT", f"{_path(partition.number)}/sharp-reservation", self._deadline(), body)
+
     async def survey(self) -> SubnetSurvey:
         await self._read_version()
         ports = await parse("the ports", self._parse_ports, (await self._rest.get(_HOST_PORTS)).content)
         if not ports:
             raise Temporary("UFM has not discovered any hosts")
         if self._survey is None or self._survey.ports is not ports or self._survey.version != self._version.text:
-            self._survey = SubnetSurvey(self._version.text, ports)
+            self._survey = SubnetSurvey(self._version.text, ports, self._version.numbers >= _SHARP_SINCE)
         return self._survey
 
     async def links(self) -> Sequence[Link]:

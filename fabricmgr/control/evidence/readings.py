@@ -1,7 +1,7 @@
 """Read a device's partitions and judge them against our records."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fabricmgr.control.fencing.drivers import has_witness, is_own_witness
@@ -27,6 +27,7 @@ class Inspection:
     findings: Sequence[Finding]
     trusted: bool
     read_at: float
+    strays: Mapping[int, frozenset[Member]]  # by shared PKey, the site's own ports that should not be in it
 
     @property
     def doubtful(self) -> bool:
@@ -54,6 +55,8 @@ async def inspect(readers: Readers, device: DeviceRecord, unknown: Collection[Me
         suspects = comparison.suspects() | (default.full_members if default else frozenset())
         owners = await allocations.owners(db, device, suspects)
         findings = list(comparison.findings(owners))
+        strays = await _strays(db, comparison, owners)
+        findings += [each for number in strays for each in comparison.judge_strays(number, strays[number], owners)]
         if device.unhealthy:
             detail = f"What it lists cannot be relied on: {_UNHEALTHY}."
             concerned = await allocations.tenants_on(db, device)
@@ -62,7 +65,13 @@ async def inspect(readers: Readers, device: DeviceRecord, unknown: Collection[Me
             findings += await _judge_subnet(db, device, default, owners)
         if unknown:
             findings += [_port_unknown(device, each) for each in await unknown_ports.by_tenant(db, device.id, unknown)]
-    return Inspection(comparison, findings, listing.trusted, started)
+    return Inspection(comparison, findings, listing.trusted, started, strays)
+
+
+async def _strays(db: Queries, comparison: Comparison, owners: audit.Owners) -> dict[int, frozenset[Member]]:
+    unexplained = comparison.unexplained(owners)
+    ours = await allocations.ours_among(db, comparison.device.id, frozenset[Member]().union(*unexplained.values()))
+    return {number: members & ours for number, members in unexplained.items() if members & ours}
 
 
 def _port_unknown(subnet: DeviceRecord, owned: unknown_ports.Owned) -> Finding:

@@ -5,10 +5,10 @@ The devices are compared with those records, so a record that is wrong would mak
 
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.inventory import TenantRecord
-from fabricmgr.domain.planner import changed_partitions
+from fabricmgr.domain.planner import changed_partitions, desired
 from fabricmgr.store.database import Database, Tx
 from fabricmgr.store.fencing import partitions
-from fabricmgr.store.operations import allocations, tenants
+from fabricmgr.store.operations import allocations, hosts, tenants
 from fabricmgr.store.site import devices
 
 
@@ -21,17 +21,20 @@ async def check(database: Database, tenant_id: int | None) -> list[Finding]:
 
 async def _check_tenant(tx: Tx, tenant: TenantRecord) -> list[Finding]:
     gpus = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
-    policy = tenant.pkey_policy or (await tenants.policies(tx, tenant.id)).pkey_policy
-    wrong = changed_partitions(gpus, policy, await partitions.of_tenant(tx, tenant.id))
-    found = await devices.with_subnets(tx, wrong) if wrong else {}
+    site, subnets = await tenants.policies(tx, tenant.id), await devices.with_subnets(tx, ()) if tenant.services else {}
+    own_hosts = await hosts.of_tenant(tx, tenant.id) if site.has_hosts else ()
+    services = [each for subnet in subnets.values() for each in subnet.services if each.name in tenant.services]
+    layout = desired(gpus, tenant.pkey_policy or site.pkey_policy, own_hosts, services)
+    wrong = changed_partitions(layout, await partitions.of_tenant(tx, tenant.id))
+    found = await devices.with_subnets(tx, {slot.device_id for slot in wrong}) if wrong else {}
     return [
         Finding.about(
             [tenant.ref],
             "record_differs",
             "unverified",
-            device.name,
-            f"Our record of the tenant's {device.partitions.noun} is not what its GPUs and PKey policy call for. "
+            found[slot.device_id].name,
+            f"Our record of the tenant's {found[slot.device_id].kind_of(slot).noun} is not what its holdings call for. "
             "Any allocation mends that, even of a GPU that it already has.",
         )
-        for device in map(found.__getitem__, wrong)
+        for slot in wrong
     ]

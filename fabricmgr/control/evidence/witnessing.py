@@ -10,7 +10,7 @@ from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import audit, porttables
 from fabricmgr.domain.audit import Comparison, Finding
 from fabricmgr.domain.devices import DEFAULT_PKEY, DeviceError, Member
-from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.inventory import DeviceRecord, Slot
 from fabricmgr.domain.porttables import Judgement
 from fabricmgr.domain.witness import PortTable, TableReading
 from fabricmgr.models.evidence import AuditedPort, SeenTable
@@ -100,7 +100,7 @@ async def audited_ports(replica: Replica, seen: Witnessed, tenant_id: int | None
     """The table of each of a tenant's ports, or of the site's. With `censor`, others' keys are only counted."""
     async with replica.reading_slots, replica.database.statements() as db:
         ports = await records.named_ports(db, seen.subnet.id, tenant_id)
-        own = (await partitions.of_tenant(db, tenant_id)).get(seen.subnet.id) if tenant_id else None
+        own = (await partitions.of_tenant(db, tenant_id)).get(Slot(seen.subnet.id)) if tenant_id else None
     shown = ({own.number} if own and not own.retired else set()) if censor else None
     return [
         AuditedPort(device=seen.subnet.name, port=port.guid, gpu=port.gpu, tenant=port.tenant, table=table)

@@ -5,9 +5,10 @@ that isolation rests on: which of its writes may still land.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import structlog
 
@@ -19,16 +20,18 @@ from fabricmgr.domain.devices import (
     Cause,
     Device,
     DeviceError,
+    JoinsServices,
     Listing,
     Member,
     OutcomeUnknown,
     Partition,
     Refused,
     SetsQos,
+    SetsSharp,
     Temporary,
     Unreachable,
 )
-from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.inventory import Fence, Tuning
 from fabricmgr.domain.planner import Target, Write, diff
 from fabricmgr.domain.witness import Witness
 from fabricmgr.store.fencing.partitions import Outcome
@@ -48,12 +51,13 @@ class Converger:
         """`fence` is the record from before the claim, with all that may be written among its possible members."""
         self.device = calls.device
         self.fence = fence
+        self.kind = calls.device.kind_of(fence.slot)
         self.tried = False  # a write may have reached the device
         self.written: list[Write] = []
         self.extra_members: set[Member] = set()
         self._calls, self._settings = calls, calls.settings
         self._store_as_found, self._withhold = store_as_found, withhold
-        self._qos_sent = False  # since the last write of members
+        self._sent = Tuning()  # since the last write of members
         self._moved_unseen = set(fence.unseen)  # out of what is committed, by accepted writes that no reading has shown
         self._unseen: list[Write] = []  # accepted, and not yet shown by a reading
         self._unlisted_refused = False
@@ -117,13 +121,12 @@ class Converger:
         if undoing and self._moved_unseen and not self._unseen:
             await self._undo_unseen(target, listing, observed)
             listing, observed = await self._read()
-        if not self._unseen and (writes := diff(target, observed, self._driver.removal_limit)):
+        if not self._unseen and (writes := self._diff(target, observed)):
             # Closing a breach, and finishing or undoing what has begun, go before new work.
             urgent = self.tried or self.fence.rollback_waits or writes[0].verb in ("remove", "delete")
             if await self._calls.wait_for_turn(urgent=urgent):
                 return await self._attempt(target, undoing=undoing)
-            if observed and self.fence.members and not self.tried:
-                await self._keep_as_found(observed)
+            await self._keep_as_found(target, observed)
             for write in writes:
                 self._check_room(write, listing)
                 try:
@@ -135,15 +138,19 @@ class Converger:
                         raise Temporary(str(refusal)) from None
                     raise
             listing, observed = await self._read()
-        if self._unseen or (undoing and self._moved_unseen) or diff(target, observed):
+        if self._unseen or (undoing and self._moved_unseen) or self._diff(target, observed):
             raise Temporary(f"it accepted a change to {self.device.spell(self.fence.number)} that does not show")
         if lacking := (target.members & target.must_return) - (observed.members if observed else frozenset()):
             raise Refused(f"{min(lacking)} cannot be put back while it is in another partition")
-        if self.tried and observed and target.members:
-            await self._confirm_qos(observed)
+        if (self.tried or self.fence.retuning) and observed and target.members and not self.kind.shared:
+            await self._keep_as_found(target, observed)
+            await self._tune(target, observed)
         if is_own_witness(self.device.address):
             await self._withhold_unread(self.fence.possible_members - target.members)
         return None
+
+    def _diff(self, target: Target, observed: Partition | None) -> list[Write]:
+        return diff(target, observed, self._driver.removal_limit, shared=self.kind.shared)
 
     async def _undo_unseen(self, target: Target, listing: Listing, observed: Partition | None) -> None:
         """Undo accepted writes that no reading has shown. A list that lacks them may only be lagging."""
@@ -153,8 +160,8 @@ class Converger:
             self._moved_unseen.clear()  # The number is someone else's, and we must not write to it.
         listed = observed or Partition(fence.number, fence.name, by_uid=fence.by_uid)
         members = listed.members ^ self._moved_unseen
-        accepted = replace(listed, members=members) if members else None
-        for write in diff(target, accepted, self._driver.removal_limit):
+        accepted = replace(listed, members=members) if members or self.kind.shared else None
+        for write in self._diff(target, accepted):
             if write.members.isdisjoint(self._moved_unseen):
                 continue
             self._check_room(write, listing)
@@ -173,25 +180,53 @@ class Converger:
         if unread := left - reading.tables.keys():
             await self._withhold(unread)
 
-    async def _keep_as_found(self, observed: Partition) -> None:
+    async def _keep_as_found(self, target: Target, observed: Partition | None) -> None:
         """Record how a partition differs from its record before any write, so that a rollback can make it again."""
-        by_uid = observed.by_uid if observed.members else self.fence.by_uid
-        if (found := replace(self.fence, by_uid=by_uid, qos=observed.qos or self.fence.qos)) != self.fence:
+        fence = self.fence
+        if self.tried or not (observed and fence.members) or self.kind.shared:
+            return
+        found = replace(fence, by_uid=observed.by_uid if observed.members else fence.by_uid)
+        if target.tuning or not fence.retuning:  # Otherwise the settings may be those of a change that failed.
+            found = replace(found, qos=observed.qos or fence.qos)
+        if target.tuning and target.tuning.sharp is not None:
+            found = replace(found, sharp=await self._sharp(observed))
+        if found != fence:
             await self._store_as_found(found)
             self.fence = found
 
-    async def _confirm_qos(self, observed: Partition) -> None:
-        """Some UFMs ignore the QoS that a PKey is created with, and take it only in a call of its own."""
-        if (wanted := self.fence.qos) is None or observed.qos in (None, wanted):
+    async def _tune(self, target: Target, observed: Partition) -> None:
+        """Set a PKey's QoS and SHARP, and read them back. Some UFMs ignore the QoS that a PKey is created with."""
+        asked, name = target.tuning or Tuning(), self.device.spell(self.fence.number)
+        qos, sharp = asked.qos or self.fence.qos, self.fence.sharp if asked.sharp is None else asked.sharp
+        # A reading may lag, so it does not show that a setting which we sent earlier has not landed.
+        if qos and observed.qos and (observed.qos != qos or self._sent.qos not in (None, qos)):
+            if self._sent.qos != qos:
+                await self._set("QoS", lambda: cast(SetsQos, self._driver).set_qos(observed, qos))
+                self._sent = self._sent._replace(qos=qos)
+            raise Temporary(f"{name} reads back with {observed.qos}, and not {qos}")
+        if sharp is None or not self.device.sets_sharp:
             return
-        if not self._qos_sent:
-            log.info("device write", verb="set_qos", partition=self.fence.number)
-            try:
-                await self._calls.write(lambda: cast(SetsQos, self._driver).set_qos(observed, wanted))
-            except OutcomeUnknown as error:  # It moves no member, so repeating it is safe.
-                raise Temporary(f"its QoS could not be set: {error}") from None
-            self._qos_sent = True
-        raise Temporary(f"{self.device.spell(self.fence.number)} reads back with {observed.qos}, and not {wanted}")
+        if await self._sharp(observed) != sharp or self._sent.sharp not in (None, sharp):
+            if self._sent.sharp != sharp:
+                await self._set("SHARP", lambda: cast(SetsSharp, self._driver).set_sharp(observed, sharp))
+                self._sent = self._sent._replace(sharp=sharp)
+            raise Temporary(f"{name} reads back with SHARP {'off' if sharp else 'on'}")
+
+    async def _sharp(self, observed: Partition) -> bool:
+        return await self._calls.read(lambda: cast(SetsSharp, self._driver).sharp(observed))
+
+    async def _set(self, setting: str, call: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async def accounted() -> None:
+            with self._writing():
+                await call()
+
+        log.info("device write", verb=f"set_{setting.lower()}", partition=self.fence.number)
+        if self.fence.retuning:
+            return await self._calls.write(accounted)
+        try:
+            return await self._calls.write(call)
+        except OutcomeUnknown as error:  # It only repeats what is recorded, so repeating it again is safe.
+            raise Temporary(f"its {setting} could not be set: {error}") from None
 
     async def _read(self) -> tuple[Listing, Partition | None]:
         listing = await self._calls.read(lambda: self._driver.partitions(self.fence.number))
@@ -200,14 +235,14 @@ class Converger:
         may_exist = self.written or self._lost_deadline or self.fence.members or self.fence.unsettled_until
         if may_exist and not listing.trusted:
             raise Temporary(STARTING)
-        observed = next(filter(self.fence.owns, listing.partitions), None)
+        observed = self.fence.within(listing.partitions)
         self._unseen = [write for write in self._unseen if not write.shows_in(observed)]
         self._moved_unseen -= (observed.members if observed else frozenset()) ^ self.fence.members
         self.extra_members |= observed.members - self.fence.possible_members if observed else set()
         return listing, observed
 
     def _check_room(self, write: Write, listing: Listing) -> None:
-        if write.verb in ("remove", "delete"):
+        if write.verb in ("remove", "delete") or self.kind.shared:
             return
         for other in listing.partitions:
             if self.fence.owns(other):
@@ -222,18 +257,35 @@ class Converger:
 
     async def _send(self, write: Write, observed: Partition | None) -> None:
         log.info("device write", verb=write.verb, partition=self.fence.number, members=len(write.members))
-        driver, fence, tried_before = self._driver, self.fence, self.tried
-        self.tried, self._qos_sent = True, False
+        driver, fence, self._sent = self._driver, self.fence, Tuning()
         if observed and not observed.members:  # A controller reports no kind for an empty partition.
             observed = replace(observed, by_uid=fence.by_uid)
-        try:
+        with self._writing():
             if observed is None:
                 new = Partition(fence.number, fence.name, write.members, multicast_limit=fence.multicast_limit)
                 await driver.create(replace(new, by_uid=fence.by_uid, qos=fence.qos))
             elif write.verb == "delete":
                 await driver.delete(observed)
+            elif write.verb == "remove":
+                await driver.remove(observed, write.members)
+            elif not self.kind.shared:
+                await driver.add(observed, write.members)
+            elif isinstance(driver, JoinsServices):
+                await driver.add_limited(observed, write.members)
             else:
-                await (driver.add if write.verb == "add" else driver.remove)(observed, write.members)
+                raise Refused("its driver cannot make ports limited members, which a service needs")
+        self.written.append(write)
+        self._unseen.append(write)
+        away = write.members - fence.members if write.verb in ("create", "add") else write.members & fence.members
+        self._moved_unseen = self._moved_unseen - write.members | away
+        self._unseen_since, self._unseen_deadline = time.monotonic(), self._calls.deadline
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Keep the account of one call that writes: whether it may have reached the device, and may yet land."""
+        tried_before, self.tried = self.tried, True
+        try:
+            yield
         except Unreachable:
             self.tried = tried_before
             raise
@@ -242,11 +294,6 @@ class Converger:
         except BaseException:  # no answer, a deadline, or a fault in the driver
             self._may_land_until(self._calls.deadline)
             raise
-        self.written.append(write)
-        self._unseen.append(write)
-        away = write.members - fence.members if write.verb in ("create", "add") else write.members & fence.members
-        self._moved_unseen = self._moved_unseen - write.members | away
-        self._unseen_since, self._unseen_deadline = time.monotonic(), self._calls.deadline
 
     def _may_land_until(self, deadline: float) -> None:
         self._lost_deadline = max(deadline, self._lost_deadline or 0)

@@ -15,8 +15,10 @@ def new_step(device: DeviceRecord, fence: Fence, phase: Phase, start: Set[Member
         kind=device.kind,
         phase=phase,
         partition=device.partition_id(fence.number),
-        effect="delete" if not end else "change" if start else "create",
+        effect="change" if fence.service or (start and end) else "create" if end else "delete",
         members=len(start ^ end),
+        group=fence.group or None,
+        service=fence.service or None,
     )
 
 

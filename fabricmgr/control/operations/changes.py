@@ -9,9 +9,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from fabricmgr.domain.access import Caller, Right
+from fabricmgr.domain.audience import ForAnyone
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import Port
 from fabricmgr.models.maintenance import Replacement
 from fabricmgr.models.tenants import Allocation, GpuSet, Resize, Selector, TenantPatch
+
+ON_DEVICES = frozenset({"pkey_policy", "services", "qos", "sharp"})
+"""The fields of a tenant that bear on its partitions, so that a change to one runs as an operation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,10 @@ class Change:
     delete: bool = False
     only_if_empty: bool = False
     abandon: Sequence[str] = ()
+    group: str | None = None  # for the GPUs that are added, or of those that `shrink` may choose; "" is no group
+    add_hosts: Sequence[str] = ()
+    remove_hosts: Sequence[str] = ()
+    only_hosts: bool = False  # whatever `add_hosts` does not name is removed
 
     @property
     def needs_placement(self) -> bool:
@@ -59,20 +68,25 @@ _CHANGE = TypeAdapter(Change)
 
 
 def allocate(caller: Caller, tenant: str, request: Allocation) -> Change:
-    """A tenant's own admin may give a count. Naming GPUs is for operators."""
-    if request.gpus:
+    """A tenant's own admin may give a count. Naming GPUs or hosts is for operators."""
+    if request.gpus or request.hosts:
         caller.require(Right.OPERATE)
-    return Change("allocate", tenant, add=request.gpus or (), grow=request.count, segment=request.segment)
+    change = Change("allocate", tenant, add=request.gpus or (), grow=request.count, segment=request.segment)
+    return replace(change, group=request.group, add_hosts=request.hosts or ())
 
 
 def release(caller: Caller, tenant: str, request: Resize, abandon: Sequence[str] | None = None) -> Change:
-    if request.gpus or abandon:
+    if request.gpus or request.hosts or abandon:
         caller.require(Right.OPERATE)
-    return Change("release", tenant, remove=request.gpus or (), shrink=request.count, abandon=abandon or ())
+    if request.group is not None and not request.count:
+        raise Rejected("invalid_request", ForAnyone("In a release, `group` goes with `count`."))
+    change = Change("release", tenant, remove=request.gpus or (), shrink=request.count, abandon=abandon or ())
+    return replace(change, group=request.group, remove_hosts=request.hosts or ())
 
 
 def set_gpus(tenant: str, request: GpuSet, abandon: Sequence[str] | None = None) -> Change:
-    return Change("set", tenant, add=request.gpus or (), only=True, abandon=abandon or ())
+    change = Change("set", tenant, add=request.gpus or (), only=True, abandon=abandon or ())
+    return replace(change, add_hosts=request.hosts or (), only_hosts=request.hosts is not None)
 
 
 def replace_tray(tenant: str, request: Replacement, abandon: Sequence[str] | None = None) -> Change:

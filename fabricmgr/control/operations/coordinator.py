@@ -90,7 +90,7 @@ async def _reserve(
         tenant = visible(caller, change.tenant, found)
         check_fresh(options.if_match, tenant.etag, tenant.name)
         plan = await planning.plan(replica, tx, tenant, change, caller.name)
-        writes = {device_id: plan.devices[device_id] for device_id in plan.targets.keys() - plan.deferred}
+        writes = {each: plan.devices[each] for each in {slot.device_id for slot in plan.targets} - plan.deferred}
         if not (options.dry_run or claim.take_turns(writes)):
             raise _NoRoom(writes)
         fences = await booking.book(tx, plan, claim if writes else None)
@@ -104,6 +104,9 @@ async def _reserve(
             created_at=datetime.now(UTC),
             added=NodeGpus.of(plan.joining),
             removed=NodeGpus.of(plan.leaving),
+            moved=NodeGpus.of(plan.moved),
+            hosts_added=[host.node for host in plan.hosts.joining],
+            hosts_removed=[host.node for host in plan.hosts.leaving],
             steps=[],
             warnings=list(plan.warnings),
             for_tenants=ForTenants.of(caller, plan.warnings),

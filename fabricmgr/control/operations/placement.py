@@ -37,9 +37,10 @@ async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None = N
     return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
 
 
-async def shrink(tx: Tx, tenant: TenantRecord, count: int) -> list[Selector]:
+async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = None) -> list[Selector]:
     """Choose GPUs to release, on racks that can be written to if possible."""
     own = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
+    own = [gpu for gpu in own if group is None or gpu.group.lower() == group.lower()]
     racks = await devices.with_subnets(tx, {gpu.rack_id for gpu in own})
     down = {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}
     try:

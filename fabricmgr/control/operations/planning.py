@@ -4,15 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from fabricmgr.control.operations import placement, replacement, rewiring
-from fabricmgr.control.operations.changes import Change, NewPorts
+from fabricmgr.control.operations import hosting, placement, replacement, rewiring
+from fabricmgr.control.operations.changes import ON_DEVICES, Change, NewPorts
+from fabricmgr.control.operations.hosting import HostChange
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.domain import eligibility, imex
+from fabricmgr.domain import eligibility, imex, offerings
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Contended, Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Holding, Service, Slot, TenantRecord, Tuning
 from fabricmgr.domain.kinds import Membership
-from fabricmgr.domain.planner import changed_partitions, needs_pkey
+from fabricmgr.domain.planner import Layout, changed_partitions, desired, needs_pkey, on_whole_nodes
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx
@@ -29,14 +30,38 @@ class Plan:
     joining: Sequence[Gpu]
     leaving: Sequence[Gpu]
     devices: Mapping[int, DeviceRecord]
-    fences: Mapping[int, Fence]  # by device, as they stand
-    targets: Mapping[int, frozenset[Member]]  # by device, where the members change
+    fences: Mapping[Slot, Fence]  # as they stand
+    targets: Layout  # of the partitions that change
     deferred: Set[int]  # the devices that are left to their reconcilers
     warnings: list[str]  # Booking adds to them.
+    moved: Sequence[Gpu]  # those that stay, and change their group
+    hosts: HostChange
+    patched: TenantRecord  # the tenant as the change leaves it
+    tunings: Mapping[Slot, Tuning]  # of the PKeys whose settings change
 
-    def memberships(self, device: DeviceRecord) -> list[Membership]:
-        """What stands for the tenant's GPUs on a device, those that are leaving included."""
-        return [each for gpu in (*self.after, *self.leaving) for each in device.partitions.members_of(gpu, device.id)]
+    def memberships(self, slot: Slot) -> list[Membership]:
+        """What stands for the tenant's holdings in a partition, those that are leaving included."""
+        kind = self.devices[slot.device_id].kind_of(slot)
+        holdings: list[Holding] = [*self.after, *self.leaving, *self.hosts.after, *self.hosts.leaving]
+        return [each for holding in holdings for each in kind.members_of(holding, slot.device_id)]
+
+    def moving(self, device_id: int) -> frozenset[Member]:
+        """The members that must leave one partition of a device before they can join another."""
+        if not self.devices[device_id].partitions.one_at_a_time:
+            return frozenset()
+        slots = [slot for slot in self.targets if slot.device_id == device_id]
+        joining = (self.targets[slot] - self._members(slot) for slot in slots)
+        leaving = (self._members(slot) - self.targets[slot] for slot in slots)
+        return frozenset[Member]().union(*joining) & frozenset[Member]().union(*leaving)
+
+    def deleted_before(self, new: Slot) -> list[Fence]:
+        """The partitions that a move will have deleted by the time that this one is created."""
+        moving = self.moving(new.device_id)
+        emptied = (slot for slot, target in self.targets.items() if slot.device_id == new.device_id and not target)
+        return [self.fences[slot] for slot in emptied if self._members(slot) | self.targets[new] <= moving]
+
+    def _members(self, slot: Slot) -> frozenset[Member]:
+        return self.fences[slot].members if slot in self.fences else frozenset()
 
 
 async def plan(
@@ -55,25 +80,34 @@ async def plan(
         raise Rejected(
             "tenant_not_empty", f"{tenant.name} has {len(before)} GPUs. Release them, or force the deletion."
         )
-    wanted = await _resolve(tx, add, known)
+    wanted = _grouped(await _resolve(tx, add, known), add, change, before)
     dropped = await _resolve(tx, remove, known)
     _check_own(tenant, remove, list(dropped.values()))
     after = wanted if change.only else {id_: gpu for id_, gpu in before.items() if id_ not in dropped} | wanted
     joining = [gpu for gpu in after.values() if gpu.id not in before]
     leaving = [gpu for gpu in before.values() if gpu.id not in after]
+    moved = [gpu for gpu in after.values() if gpu.id in before and gpu.group != before[gpu.id].group]
     kept = await _rewired(tx, tenant, change.rewire, list(after.values()))
+    hosts = await hosting.plan(tx, tenant, change, has_hosts=site.has_hosts)
 
-    policy = change.patch.get("pkey_policy", tenant.pkey_policy) or site.pkey_policy
+    patched = replace(tenant, **{name: change.patch[name] for name in change.patch.keys() & ON_DEVICES})
+    services = await services_of(tx, patched)
+    policy = patched.pkey_policy or site.pkey_policy
     fences = await partitions.of_tenant(tx, tenant.id)
-    targets = changed_partitions(kept, policy, fences)
-    racks = {gpu.rack_id for gpu in (*joining, *leaving)}
-    found = await devices.with_subnets(tx, racks | targets.keys())
+    layout = desired(kept, policy, hosts.after, services)
+    targets = changed_partitions(layout, fences)
+    racks = {gpu.rack_id for gpu in (*joining, *leaving, *moved)}
+    found = await devices.with_subnets(tx, racks | {slot.device_id for slot in targets})
     records = {device_id: replica.here(device) for device_id, device in found.items()}
     subnets = {device_id for device_id, device in records.items() if device.kind == "subnet"}
-    deferred = set(records) if defer else await _abandoned(tx, change, joining)
+    deferred = set(records) if defer else await _abandoned(tx, change, [*joining, *moved])
+    tunings = offerings.retuned(tenant, patched, (records[subnet] for subnet in subnets), fences, layout)
+    targets |= {slot: layout[slot] for slot in tunings}
+    written = {slot.device_id for slot in targets}
 
-    with_pkey = needs_pkey(kept, policy)
-    in_pkey = frozenset[Member]().union(*(fences[subnet].members for subnet in subnets & fences.keys()))
+    with_pkey = needs_pkey(kept, policy, hosts.after)
+    in_pkey = frozenset[Member]().union(*(fences[Slot(each)].members for each in subnets if Slot(each) in fences))
+    offerings.check_groups(kept)
     eligibility.check_whole_nodes(known, kept)
     eligibility.check_writable((records[rack] for rack in sorted(racks)), deferred, may_abandon=not joining)
     eligibility.check_available(tenant, joining)
@@ -85,28 +119,60 @@ async def plan(
         _check_alone(tenant, joining, known)
     if with_pkey and not subnets:
         raise Rejected("no_subnet", f"{tenant.name} would need a PKey, and the site document lists no subnet.")
-    eligibility.check_writable((records[subnet] for subnet in sorted(subnets & targets.keys())), deferred)
-    if with_pkey and (joining or change.rewire or not in_pkey):
+    eligibility.check_writable((records[subnet] for subnet in sorted(subnets & written)), deferred)
+    if with_pkey and (joining or hosts.joining or change.rewire or not in_pkey):
         if any(port.subnet_id is None for gpu in kept for port in gpu.ports):
             eligibility.check_writable((records[s] for s in subnets if records[s].mode == "manage"), deferred)
-        eligibility.check_watched(
-            (records[s] for s in subnets & targets.keys() - deferred), replica.settings.stale_after_s
-        )
+        eligibility.check_watched((records[s] for s in subnets & written - deferred), replica.settings.stale_after_s)
         eligibility.check_ports(kept, {gpu.id for gpu in joining}, in_pkey)
-    if repairing := [records[each].name for each in targets if each in fences and fences[each].claimed]:
-        raise Contended("device_unavailable", f"{tenant.name}'s share of {some(repairing)} is being repaired. Retry.")
+    if services:
+        in_services = frozenset[Member]().union(*(fence.members for fence in fences.values() if fence.service))
+        offerings.check_service_ports([*on_whole_nodes(kept), *hosts.after], services, in_services)
+    if repairing := {records[slot.device_id].name for slot in targets.keys() & fences.keys() if fences[slot].claimed}:
+        raise Contended(
+            "device_unavailable", f"{tenant.name}'s share of {some(sorted(repairing))} is being repaired. Retry."
+        )
 
     warnings = [
         *eligibility.subnet_warnings(kept if with_pkey and joining and len(subnets) > 1 else (), records),
         *eligibility.controller_warnings(records[rack] for rack in sorted({gpu.rack_id for gpu in joining})),
-        *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & targets.keys())),
+        *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & written)),
+        *offerings.group_warnings(kept, moved),
+        *offerings.service_warnings(kept, hosts.after, services),
+        *offerings.tuning_warnings(
+            patched, (records[s] for s in sorted(subnets) if Slot(s) in layout), tunings.values()
+        ),
         *imex.warnings(before.values(), kept),
         *(
             f"{records[rack].name} was not written to. Its GPUs are held until it reads clean or leaves the site."
-            for rack in sorted(deferred & targets.keys())
+            for rack in sorted(deferred & written)
         ),
     ]
-    return Plan(change, tenant, kept, joining, leaving, records, fences, targets, deferred, warnings)
+    extras = moved, hosts, patched, tunings
+    return Plan(change, tenant, kept, joining, leaving, records, fences, targets, deferred, warnings, *extras)
+
+
+async def services_of(db: Queries, tenant: TenantRecord) -> list[Service]:
+    """The tenant's services, on each subnet that has them."""
+    subnets = await devices.with_subnets(db, ()) if tenant.services else {}
+    return offerings.services_named(tenant.services, subnets.values())
+
+
+def _grouped(
+    wanted: Mapping[int, Gpu], add: Sequence[Selector], change: Change, before: Mapping[int, Gpu]
+) -> dict[int, Gpu]:
+    """Put each GPU in the group that is asked for. With none, it stays where it is, unless the change says all."""
+    whole = {each.node.lower(): each.group for each in add if not each.indices}
+    asked = {(each.node.lower(), index): each.group for each in add for index in each.indices or ()}
+    spelt = {gpu.group.lower(): gpu.group for gpu in before.values()}
+    grouped = {}
+    for gpu in wanted.values():
+        node = gpu.node.lower()
+        choices = asked.get((node, gpu.index)), whole.get(node), change.group, "" if change.only else gpu.group
+        group = next(each for each in choices if each is not None)
+        group = spelt.setdefault(group.lower(), group)
+        grouped[gpu.id] = gpu if group == gpu.group else replace(gpu, group=group)
+    return grouped
 
 
 async def _choose(
@@ -116,7 +182,7 @@ async def _choose(
     if change.grow:
         return await placement.grow(tx, tenant, change.grow, change.segment), ()
     if change.shrink:
-        return (), await placement.shrink(tx, tenant, change.shrink)
+        return (), await placement.shrink(tx, tenant, change.shrink, change.group)
     if change.replacement:
         return await replacement.choose(tx, tenant, change.replacement, actor)
     return change.add, change.remove
@@ -175,7 +241,7 @@ async def _abandoned(db: Queries, change: Change, joining: Sequence[Gpu]) -> set
         if rack is None or rack.kind != "rack":
             raise Rejected("invalid_request", f"abandon: the site has no rack called {name}.")
         if any(gpu.rack_id == rack.id for gpu in joining):
-            raise Rejected("invalid_request", f"abandon: GPUs can only be released on {rack.name}, not added.")
+            raise Rejected("invalid_request", f"abandon: GPUs can only be released on {rack.name}, not added or moved.")
         if rack.state != "ready":  # one that answers is written to as usual
             racks.add(rack.id)
     return racks

@@ -29,11 +29,18 @@ async def choose(
     indices = [gpu.index for gpu in failed]
     leaving = [Selector(node=request.node, indices=indices)]
     if not request.spare:
-        return await _choose_spare(tx, tenant, failed), leaving
+        return in_groups_of(failed, await _choose_spare(tx, tenant, failed)), leaving
     spare = [Selector(node=request.spare, indices=indices)]
     if own := [str(gpu) for gpu in await named_gpus(tx, spare) if gpu.belongs_to(tenant.id)]:
         raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
-    return spare, leaving
+    return in_groups_of(failed, spare), leaving
+
+
+def in_groups_of(failed: Sequence[Gpu], spare: Sequence[Selector]) -> list[Selector]:
+    """Give each spare GPU the group of the failed one that it stands in for. The selectors must list their indices."""
+    places = [(each.node, index) for each in spare for index in each.indices or ()]
+    pairs = zip(places, sorted(failed, key=lambda gpu: gpu.index), strict=True)
+    return [Selector(node=node, indices=[index], group=gpu.group) for (node, index), gpu in pairs]
 
 
 async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:

@@ -2,6 +2,7 @@
 
     reserve   one transaction: take the GPUs, claim the partitions, record that writes may land
     add       all devices at once, up to before | after
+    move      only for GPUs that change their group: out of the old partitions, and then into the new
     remove    all devices at once, down to after
     commit    one transaction: only now is anything released
 
@@ -16,8 +17,9 @@ finish the rollback.
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import Enum, auto
 
 import structlog
 
@@ -29,9 +31,9 @@ from fabricmgr.control.operations.planning import Plan
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.devices import DeviceError, Member
-from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.inventory import Fence, Slot, Tuning
 from fabricmgr.domain.kinds import Membership
-from fabricmgr.domain.planner import Target
+from fabricmgr.domain.planner import Target, stages
 from fabricmgr.models.tenants import Failure, Operation, Phase, Step
 from fabricmgr.store.database import DatabaseUnavailable, Tx
 from fabricmgr.store.events import events
@@ -42,6 +44,23 @@ log = structlog.get_logger()
 _PROGRESS_S = 0.3
 
 
+class Stage(Enum):
+    ADD = auto()
+    MOVE_OUT = auto()
+    MOVE_IN = auto()
+    REMOVE = auto()
+    MOVE_BACK = auto()  # Moved GPUs leave their new partitions, so that the rollback can put them in the old.
+    ROLLBACK = auto()
+
+
+_FORWARD: dict[Stage, Phase] = {
+    Stage.ADD: "add",
+    Stage.MOVE_OUT: "remove",
+    Stage.MOVE_IN: "add",
+    Stage.REMOVE: "remove",
+}
+
+
 @dataclass(slots=True)
 class PartitionChange:
     """What the operation does to one partition."""
@@ -49,56 +68,66 @@ class PartitionChange:
     converger: Converger
     before: frozenset[Member]
     after: frozenset[Member]
-    memberships: Sequence[Membership]  # of all the tenant's GPUs on that device
-    steps: dict[Phase, Step]
+    memberships: Sequence[Membership]  # of all the tenant's holdings on that device
+    moving: frozenset[Member]  # between the partitions of that device
+    tuning: Tuning | None
+    steps: dict[Stage, Step] = field(default_factory=dict)
+    goals: dict[Stage, frozenset[Member]] = field(default_factory=dict)
     reached: frozenset[Member] | None = None  # what it was last read back as, with no write since
     error: str | None = None
 
-    def target(self, phase: Phase) -> Target:
-        members = {"add": self.before | self.after, "remove": self.after, "rollback": self.before}[phase]
+    def plan(self, stage: Stage, start: frozenset[Member], goal: frozenset[Member]) -> Step:
+        phase = _FORWARD.get(stage, "rollback")
+        self.steps[stage] = new_step(self.converger.device, self.converger.fence, phase, start, goal)
+        self.goals[stage] = goal
+        return self.steps[stage]
+
+    def target(self, stage: Stage) -> Target:
+        members, tuning = self.goals[stage], self.tuning if stage in _FORWARD else None
         external = {each.member for each in self.memberships if each.external}
         missing = {each.member for each in self.memberships if each.missing}
-        must_return = external & (self.before - self.after) if phase == "rollback" else frozenset()
-        if self.converger.device.partitions.accepts_missing:
-            return Target(members, external, must_return, unlisted=missing)
-        return Target(members, external | missing, must_return)
+        # A GPU that moves is out of its old partition by now, so its new one is not complete without it.
+        owed = {Stage.MOVE_IN: self.moving, Stage.ROLLBACK: self.before - self.after}.get(stage, frozenset())
+        if self.converger.kind.accepts_missing:
+            return Target(members, external, external & owed, unlisted=missing, tuning=tuning)
+        return Target(members, external | missing, external & owed, tuning=tuning)
 
 
 class Saga:
     def __init__(
-        self, replica: Replica, plan: Plan, fences: Mapping[int, Fence], operation: Operation, claim: Claim
+        self, replica: Replica, plan: Plan, fences: Mapping[Slot, Fence], operation: Operation, claim: Claim
     ) -> None:
         self.operation = operation
         self._replica, self._plan, self._claim = replica, plan, claim
         self._changes = [self._change(fence) for fence in fences.values()]
-        operation.steps = [
-            change.steps[phase] for phase in ("add", "remove") for change in self._changes if phase in change.steps
-        ]
+        operation.steps = [each.steps[stage] for stage in _FORWARD for each in self._changes if stage in each.steps]
 
     def _change(self, fence: Fence) -> PartitionChange:
-        device, before, after = self._plan.devices[fence.device_id], fence.members, self._plan.targets[fence.device_id]
-        steps: dict[Phase, Step] = {}
-        if after - before:
-            steps["add"] = new_step(device, fence, "add", before, before | after)
-        if before - after:
-            steps["remove"] = new_step(device, fence, "remove", before | after, after)
-        if device.id in self._plan.deferred:
-            for step in steps.values():
-                step.state = "deferred"
-        return PartitionChange(
-            self._claim.converger(device, fence), before, after, self._plan.memberships(device), steps
+        plan, slot = self._plan, fence.slot
+        converger, moving = self._claim.converger(plan.devices[slot.device_id], fence), plan.moving(slot.device_id)
+        change = PartitionChange(
+            converger, fence.members, plan.targets[slot], plan.memberships(slot), moving, plan.tunings.get(slot)
         )
+        start = change.before
+        for stage, goal in zip(_FORWARD, stages(change.before, change.after, moving), strict=True):
+            if goal != start or (stage is Stage.ADD and change.tuning):
+                step = change.plan(stage, start, goal)
+                step.state = "deferred" if slot.device_id in plan.deferred else step.state
+            start = goal
+        return change
 
     async def run(self) -> Operation:
         """Write to the devices and record the outcome. Returns once the operation has ended, or cannot end yet."""
         ended = asyncio.Event()
         self._replica.work.start(self._publish_progress(ended))
         try:
-            for phase in ("add", "remove"):
-                await self._step(phase)
+            for stage in _FORWARD:
+                await self._step(stage)
             if self.operation.error:
+                self._plan_move_back()
+                await self._step(Stage.MOVE_BACK)
                 self._plan_rollback()
-                await self._step("rollback")
+                await self._step(Stage.ROLLBACK)
         finally:
             ended.set()
         # If the database stays away, the claim is given up and the operation is undone like any orphan.
@@ -106,11 +135,11 @@ class Saga:
             return await self._claim.persistently(self._conclude_if_claimed)
         return self.operation.model_copy(update={"state": "running", "ended_at": None})
 
-    async def _step(self, phase: Phase) -> None:
+    async def _step(self, stage: Stage) -> None:
         changes = [
-            change for change in self._changes if phase in change.steps and change.steps[phase].state == "pending"
+            change for change in self._changes if stage in change.steps and change.steps[stage].state == "pending"
         ]
-        if not changes or (self.operation.error and phase != "rollback"):
+        if not changes or (self.operation.error and stage in _FORWARD):
             return
         # A device that has nothing to do yet must not wait, unused, for a slow one.
         self._claim.give_back_turns(keeping=[change.converger.device.id for change in changes])
@@ -120,13 +149,13 @@ class Saga:
             self.operation.error = self.operation.error or Failure(code="interrupted", detail=f"Stopped: {Lapsed()}.")
             return
         # Each change catches its own failure, so that no write in flight is ever cancelled.
-        await asyncio.gather(*(self._converge(change, phase, deadline) for change in changes))
+        await asyncio.gather(*(self._converge(change, stage, deadline) for change in changes))
 
-    async def _converge(self, change: PartitionChange, phase: Phase, deadline: float) -> None:
-        undoing, device, target = phase == "rollback", change.converger.device.name, change.target(phase)
+    async def _converge(self, change: PartitionChange, stage: Stage, deadline: float) -> None:
+        undoing, device, target = stage not in _FORWARD, change.converger.device.name, change.target(stage)
         change.reached = None
         try:
-            with timed(change.steps[phase]):
+            with timed(change.steps[stage]):
                 await change.converger.converge(
                     target,
                     deadline,
@@ -136,6 +165,7 @@ class Saga:
             change.reached, change.error = target.members, None
             change.converger.expect_echo()
         except Exception as error:
+            phase = change.steps[stage].phase
             log.warning("step failed", device=device, phase=phase, error=str(error), exc_info=not _expected(error))
             change.error = str(error)
             code = "interrupted" if isinstance(error, Lapsed) else "device_failed"
@@ -143,13 +173,25 @@ class Saga:
                 code=code, detail=f"{device}: {error}", device=device
             )
 
-    def _plan_rollback(self) -> None:
+    def _plan_move_back(self) -> None:
         for change in self._changes:
-            if change.converger.tried:
-                device, fence = change.converger.device, change.converger.fence
-                furthest = change.reached if change.reached is not None else change.after
-                change.steps["rollback"] = new_step(device, fence, "rollback", furthest, change.before)
-                self.operation.steps.append(change.steps["rollback"])
+            if (step := change.steps.get(Stage.MOVE_IN)) and step.started_at:
+                self._plan_undoing(change, Stage.MOVE_BACK, change.before - change.moving)
+
+    def _plan_rollback(self) -> None:
+        # Where moved GPUs could not be taken out again, their old partitions are left to the reconciler.
+        blocked = {each.converger.device.id for each in self._changes if Stage.MOVE_BACK in each.steps and each.error}
+        for change in self._changes:
+            if Stage.MOVE_BACK in change.steps and change.reached == change.before:
+                continue
+            if change.converger.tried and change.converger.device.id not in blocked:
+                self._plan_undoing(change, Stage.ROLLBACK, change.before)
+            if change.converger.tried:  # Its settings may have changed, even where its members have not.
+                change.reached = None
+
+    def _plan_undoing(self, change: PartitionChange, stage: Stage, goal: frozenset[Member]) -> None:
+        furthest = change.reached if change.reached is not None else change.after
+        self.operation.steps.append(change.plan(stage, furthest, goal))
 
     async def _conclude_if_claimed(self, tx: Tx) -> Operation:
         if await self._claim.close(tx, self._plan.tenant.id):

@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from fabricmgr.control.fencing.claims import Fencing
-from fabricmgr.control.operations import changes, coordinator
+from fabricmgr.control.operations import changes, coordinator, planning
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.access import Caller
@@ -20,6 +20,7 @@ from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.paging import Paging
+from fabricmgr.store.site import site
 
 
 async def create(replica: Replica, caller: Caller, tenant: NewTenant) -> Tenant:
@@ -29,11 +30,15 @@ async def create(replica: Replica, caller: Caller, tenant: NewTenant) -> Tenant:
 
 
 async def create_in(tx: Tx, caller: Caller, tenant: NewTenant) -> TenantRecord:
+    await site.keep(tx)  # so that none of its services is removed meanwhile
     if (tenant_id := await tenants.create(tx, tenant)) is None:
         raise Rejected("tenant_exists", f"There is already a tenant called {tenant.name}, whatever the case.")
     news = NewEvent("tenant.created", f"{tenant.name} was created.", tenant_id=tenant_id, actor=caller.name)
     await events.append(tx, [news])
-    return TenantRecord(tenant_id, tenant.name, tenant.pkey_policy, tenant.gpu_limit, revision=0)
+    fields = tenant.model_dump(include={"name", "gpu_limit", *changes.ON_DEVICES})
+    created = TenantRecord(tenant_id, revision=0, **fields)
+    await planning.services_of(tx, created)
+    return created
 
 
 async def page(replica: Replica, caller: Caller, paging: Paging, name: str | None = None) -> Page[Tenant]:
@@ -53,12 +58,12 @@ async def get(replica: Replica, caller: Caller, name: str) -> Tenant:
 async def update(
     fencing: Fencing, caller: Caller, name: str, patch: TenantPatch, if_match: str | None
 ) -> Operation | None:
-    """Change a tenant's fields. A new PKey policy can make or remove a PKey, so it runs as an operation."""
+    """Change a tenant's fields. A change that bears on its partitions runs as an operation."""
     fields = patch.model_dump(exclude_unset=True)
     async with fencing.database.transaction() as tx:
         tenant = visible(caller, name, await tenants.lock(tx, name))
         check_fresh(if_match, tenant.etag, tenant.name)
-        if fields.get("pkey_policy", tenant.pkey_policy) == tenant.pkey_policy:
+        if all(fields[name] == getattr(tenant, name) for name in fields.keys() & changes.ON_DEVICES):
             await tenants.update(tx, tenant.id, fields)
             detail = f"{tenant.name}'s {', '.join(fields) or 'record'} changed."
             await events.append(tx, [NewEvent("tenant.updated", detail, tenant_id=tenant.id, actor=caller.name)])

@@ -7,9 +7,10 @@ ordinary running are all the same path.
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Set
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -24,8 +25,8 @@ from fabricmgr.control.replica.pacing import Pacer, backoff_s, in_step
 from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.control.replica.tasks import attempt, nap
 from fabricmgr.control.site import cabling
-from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Polling, Unreachable
-from fabricmgr.domain.inventory import DeviceRecord
+from fabricmgr.domain.devices import STARTING, AnotherRack, Change, DeviceError, Member, Polling, Unreachable
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Service
 from fabricmgr.domain.planner import Target, diff
 from fabricmgr.store.database import DatabaseUnavailable
 from fabricmgr.store.site import devices
@@ -163,34 +164,58 @@ class Reconciler:
 
     def _start_repairs(self, inspection: Inspection, alarm: asyncio.Event, *, writable: bool) -> float:
         comparison, now = inspection.comparison, time.monotonic()
-        external = comparison.external
+        device, external = comparison.device, comparison.external
         never_add = external | comparison.unclear | self._reporter.vanished
         waits = [_LOOK_AGAIN_S] if comparison.changed else []
         unresolved = {fence.id for fence, _ in comparison.changed}
-        for fence, seen in comparison.ours:
-            if fence.claimed:
-                unresolved.add(fence.id)
-                waits.append(_LOOK_AGAIN_S)
-                continue
-            drifted = bool(fence.unseen or diff(Target(fence.members, never_add), seen))
-            if not (writable if drifted else fence.due or fence.rollback_waits or fence.error):
-                waits += [fence.settles_in_s] if fence.settles_in_s and not fence.due else []
-                continue
-            unresolved.add(fence.id)
-            trouble = self._troubles.setdefault(fence.id, _Trouble(inspection.read_at))
+        # A move between groups that is being undone leaves GPUs in the wrong one of our own partitions.
+        misplaced = frozenset[Member]().union(
+            *(seen.members - f.members for f, seen in comparison.ours if seen and device.partitions.one_at_a_time)
+        )
+
+        def start(key: int, work: Callable[[_Trouble], Awaitable[bool]]) -> None:
+            unresolved.add(key)
+            trouble = self._troubles.setdefault(key, _Trouble(inspection.read_at))
             if now < trouble.retry_at:
                 waits.append(trouble.retry_at - now)
             elif not trouble.running:
                 trouble.running = True
-                members = seen.members if seen else frozenset()
-                job = repair.Job(fence, members, never_add, external - members, trouble.noticed_at, trouble.failures)
-                self._replica.work.start(self._repair(job, trouble, alarm))
+                self._replica.work.start(self._attempt(key, trouble, work, alarm))
+
+        for fence, seen in comparison.ours:
+            members = seen.members if seen else frozenset()
+            waits_for_room = members <= fence.members and not misplaced.isdisjoint(fence.members - external)
+            if fence.claimed or (waits_for_room and writable):
+                unresolved.add(fence.id)
+                waits.append(_LOOK_AGAIN_S)
+                continue
+            writes = diff(Target(fence.members, never_add), seen, shared=device.kind_of(fence.slot).shared)
+            if writable if fence.unseen or writes else fence.due or fence.rollback_waits or fence.error:
+                start(fence.id, partial(self._repair, fence, members, never_add, external - members))
+            elif fence.settles_in_s and not fence.due:
+                waits.append(fence.settles_in_s)
+        for service in device.services if writable else ():
+            if strays := inspection.strays.get(service.number):
+                start(-service.number, partial(self._remove_strays, device, service, strays))  # no record has this id
         self._troubles = {key: each for key, each in self._troubles.items() if key in unresolved or each.running}
         return min(waits, default=self._replica.settings.resync_s)
 
-    async def _repair(self, job: repair.Job, trouble: _Trouble, alarm: asyncio.Event) -> None:
-        if await attempt(lambda: repair.repair(self._fencing, job)):
-            self._troubles.pop(job.fence.id, None)
+    async def _repair(
+        self, fence: Fence, seen: frozenset[Member], never_add: Set[Member], blocked: Set[Member], trouble: _Trouble
+    ) -> bool:
+        job = repair.Job(fence, seen, never_add, blocked, trouble.noticed_at, trouble.failures)
+        return await repair.repair(self._fencing, job)
+
+    async def _remove_strays(
+        self, subnet: DeviceRecord, service: Service, ports: frozenset[Member], _: _Trouble
+    ) -> bool:
+        return await repair.remove_strays(self._fencing, subnet, service, ports)
+
+    async def _attempt(
+        self, key: int, trouble: _Trouble, work: Callable[[_Trouble], Awaitable[bool]], alarm: asyncio.Event
+    ) -> None:
+        if await attempt(lambda: work(trouble)):
+            self._troubles.pop(key, None)
         else:
             trouble.failures += 1
             trouble.retry_at = time.monotonic() + backoff_s(trouble.failures, self._replica.settings.backoff_max_s)

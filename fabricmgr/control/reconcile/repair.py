@@ -12,8 +12,8 @@ from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.steps import new_step, timed
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.domain.devices import DeviceError, Member, Partition, Refused
-from fabricmgr.domain.errors import Contended
-from fabricmgr.domain.inventory import DeviceRecord, Fence
+from fabricmgr.domain.errors import Contended, some
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Service
 from fabricmgr.domain.planner import Target
 from fabricmgr.store.database import Database
 from fabricmgr.store.events import events
@@ -106,3 +106,24 @@ async def remove_default_partition(fencing: Fencing, rack: DeviceRecord, default
     async with fencing.database.transaction(by_index=True) as tx:
         news = NewEvent("repair.default_partition", "The factory default partition was deleted.", device=rack.name)
         await events.append(tx, [news])
+
+
+async def remove_strays(fencing: Fencing, subnet: DeviceRecord, service: Service, ports: frozenset[Member]) -> bool:
+    """Take ports out of a service that none of them is to use. They have no record to claim.
+
+    Should the removal land after one of them has been given to a tenant of the service, a repair puts it back.
+    """
+    share = Fence(0, subnet.id, 0, "", service.number, "", members=ports, possible_members=ports, service=service.name)
+    with fencing.claim() as claim:
+        converger = claim.converger(subnet, share)
+        try:
+            deadline = time.monotonic() + fencing.settings.device_timeout_s
+            await converger.converge(Target(frozenset()), deadline, insist=False)
+        except (DeviceError, Lapsed) as failure:
+            log.warning("repair failed", service=service.name, error=str(failure))
+            return False
+    if converger.written:
+        detail = f"Ports that are not to use {service.name} were taken out of it: {some(sorted(ports))}."
+        async with fencing.database.transaction(by_index=True) as tx:
+            await events.append(tx, [NewEvent("repair.service", detail, device=subnet.name)])
+    return True

@@ -98,7 +98,8 @@ async def read(readers: Readers, racks: Collection[str] | None = None, *, only: 
             unreadable[device.id] = STARTING
         elif found.device.state != "ready":  # what we know of its GPUs and ports is not to be relied on
             unreadable[device.id] = found.device.error or "its hardware has not been read yet"
-        ours = [Sighting(found.device, seen, fence) for fence, seen in (*found.ours, *found.changed) if seen]
+        records = *found.ours, *found.changed
+        ours = [Sighting(found.device, seen, fence) for fence, seen in records if seen and not fence.service]
         return ours + [Sighting(found.device, partition) for partition in found.foreign]
 
     sightings = [sighting for each in await asyncio.gather(*map(one, chosen)) for sighting in each]

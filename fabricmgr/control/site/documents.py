@@ -13,6 +13,7 @@ from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import DEVICES, EVENTS
 from fabricmgr.control.replica.tasks import nap
+from fabricmgr.control.site import offerings
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh
 from fabricmgr.domain.errors import Rejected, some
@@ -119,6 +120,7 @@ def _warnings(diff: SiteDiff) -> Iterator[str]:
         yield "There is no subnet, so tenants cannot span racks."
     if document.subnets and (bare := [n.name for _, n in diff.new.nodes.values() if not n.hcas or not all(n.hcas)]):
         yield f"Without `hcas` for each GPU, these cannot join a PKey: {some(bare)}."
+    yield from offerings.warnings(diff)
 
 
 async def _check_conflicts(
@@ -131,6 +133,8 @@ async def _check_conflicts(
         if row.active or row.rack in diff.kept or row.node.lower() in diff.new.nodes
     ]
     guids = [guid for name in diff.put_nodes for ports in diff.new.nodes[name][1].hcas for guid in ports]
+    guids += offerings.new_guids(diff)
+    faults += await offerings.conflicts(db, diff)
     if guids and not faults:
         faults += [f"port {guid} may still be in a tenant's PKey" for guid in await partitions.spoken_for(db, guids)]
     for row in ours:
@@ -146,7 +150,8 @@ async def _check_conflicts(
             low, high = (int(pkey, 16) for pkey in after.pkey_range)
             if "url" in fields and row.device not in readdress:
                 faults.append(f"{whose}; if the same UFM has moved, apply with readdress={before.name}")
-            if hex(row.number) in after.shared_pkeys or ("pkey_range" in fields and not low <= row.number <= high):
+            outside = "pkey_range" in fields and not low <= row.number <= high
+            if not row.service and (outside or row.number in after.pkeys_in_common()):
                 faults.append(f"{whose} as PKey {row.number:#x}, which must stay in range and cannot be shared")
     if faults:
         raise Rejected("site_conflict", f"Nothing was changed: {some(dict.fromkeys(faults))}.")
@@ -155,13 +160,15 @@ async def _check_conflicts(
 async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.OurPartition], actor: str) -> None:
     new = diff.new
     # New ports are only found by reading the subnets again, which a new revision brings about.
-    reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes]
+    reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes or offerings.new_guids(diff)]
     await site.set_document(tx, new.site)
     await site.delete_devices(tx, diff.removed_devices)
     ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])
     await site.delete_nodes(tx, diff.removed_nodes)
+    await offerings.clear(tx, diff)
     if diff.put_nodes:
         await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])
+    await offerings.put(tx, diff)
     await site.assign_subnets(tx)
     await portfaults.follow_site(tx, [subnet.name for subnet in new.site.subnets if is_own_witness(subnet.url)])
     # A rack with tenants stays pinned to its NVLink domain, so a mistyped address cannot redirect their writes.
@@ -199,8 +206,8 @@ async def commit_unwritten(replica: Replica, tx: Tx, tenant: TenantRecord, chang
     plan = await planning.plan(replica, tx, tenant, change, actor, defer=True)
     fences = await booking.book(tx, plan, None)
     outcomes = [
-        Outcome(fence.id, device_id, plan.targets[device_id], False, False, fence.unsettled_until)
-        for device_id, fence in fences.items()
+        Outcome(fence.id, slot.device_id, plan.targets[slot], False, False, fence.unsettled_until)
+        for slot, fence in fences.items()
     ]
     await settle(tx, tenant.id, outcomes)
 

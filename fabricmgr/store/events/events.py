@@ -48,6 +48,7 @@ def about(operation: Operation) -> NewEvent:
             "kind": operation.kind,
             "added": operation.added,
             "removed": operation.removed,
+            **{key: value for key in ("moved", "hosts_added", "hosts_removed") if (value := getattr(operation, key))},
             "duration_s": operation.ended_at and (operation.ended_at - operation.created_at).total_seconds(),
         },
     )

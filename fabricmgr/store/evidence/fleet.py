@@ -81,6 +81,7 @@ async def gpus(db: Queries, paging: Paging, filters: GpuFilters, tenant_id: int 
             (SELECT name FROM tenants WHERE id = g.tenant_id AND g.state = 'held') AS held_for
         FROM (SELECT g.id, CAST(g.node_id AS bigint) * 100 + g.index AS position, n.name AS node, g.index,
                 r.name AS rack, g.uid, g.location, g.health, a.tenant_id, {GPU_STATE} AS state,
+                nullif(a.group_name, '') AS "group",
                 CASE WHEN a.gpu_id IS NULL THEN {OBSTACLE} END AS obstacle,
                 coalesce(a.awaiting_wipe, false) AS awaiting_wipe, coalesce(g.cordon, n.cordon, r.cordon) AS cordon
             FROM {GPUS} WHERE {where} ORDER BY g.node_id, g.index LIMIT :fetch) g

@@ -36,7 +36,8 @@ async def holders(db: Queries) -> list[Holder]:
         Holder,
         """SELECT t.id, t.name, t.description, t.gpu_limit, coalesce(h.gpus, 0) AS gpus, coalesce(h.racks, 0) AS racks,
             (SELECT min(p.number) FROM partitions p JOIN devices d ON d.id = p.device_id
-                WHERE p.tenant_id = t.id AND d.kind = 'subnet' AND p.retired_at IS NULL AND p.members <> '{}') AS pkey
+                WHERE p.tenant_id = t.id AND d.kind = 'subnet' AND p.service = ''
+                    AND p.retired_at IS NULL AND p.members <> '{}') AS pkey
         FROM tenants t LEFT JOIN (
             SELECT tenant_id, count(*) AS gpus, count(DISTINCT rack_id) AS racks
             FROM allocations JOIN gpus g ON g.id = gpu_id WHERE committed GROUP BY tenant_id) h ON tenant_id = t.id

@@ -20,8 +20,9 @@ _SHARES = """SELECT s.tenant_id, d.name AS device, p.number, p.claim_id IS NOT N
 _OF_TENANTS = """SELECT tenant_id, device_id FROM partitions
         WHERE tenant_id = ANY(:ids) AND retired_at IS NULL AND members <> '{}'
     UNION SELECT tenant_id, d.id FROM devices d, (
-        SELECT DISTINCT tenant_id, subnet_id FROM allocations JOIN ports USING (gpu_id)
-        WHERE tenant_id = ANY(:ids) AND committed) used
+        SELECT tenant_id, subnet_id FROM allocations JOIN ports USING (gpu_id) WHERE tenant_id = ANY(:ids) AND committed
+        UNION SELECT tenant_id, subnet_id FROM allocations JOIN gpus g ON g.id = gpu_id JOIN ports p
+            ON service_node_id = g.node_id WHERE tenant_id = ANY(:ids) AND committed AND p.up IS NOT NULL) used
         WHERE d.kind = 'subnet' AND coalesce(used.subnet_id = d.id, true)"""
 _ON_DEVICE = """SELECT DISTINCT tenant_id, device_id FROM partitions
     WHERE retired_at IS NULL AND device_id = (SELECT id FROM devices WHERE lower(name) = lower(:device))"""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fabricmgr.domain.devices import Member, SubnetSurvey
 from fabricmgr.store.database import Queries
+from fabricmgr.store.operations.allocations import PORT_OWNERS
 
 
 async def find(db: Queries, subnet_id: int, survey: SubnetSurvey) -> Sequence[Member]:
@@ -16,7 +17,9 @@ async def find(db: Queries, subnet_id: int, survey: SubnetSurvey) -> Sequence[Me
     return await db.values(
         """WITH sides AS (
             SELECT guid, p.node_id, p.subnet_id, s.guid IS NOT NULL AS listed, coalesce(s.switch, p.switch) AS switch
-            FROM (SELECT guid, node_id, subnet_id, switch FROM ports JOIN gpus g ON g.id = gpu_id) p
+            FROM (SELECT guid, coalesce(g.node_id, p.service_node_id, -host_id) AS node_id, subnet_id, switch
+                FROM ports p LEFT JOIN gpus g ON g.id = gpu_id
+                WHERE NOT for_services OR up IS NOT NULL) p
             FULL JOIN unnest(CAST(:guids AS text[]), CAST(:switches AS text[])) s(guid, switch) USING (guid)),
         judged AS (
             SELECT *, bool_or(listed) OVER (PARTITION BY node_id) AS node_listed,
@@ -40,10 +43,12 @@ async def by_tenant(db: Queries, subnet_id: int, guids: Collection[Member]) -> l
     """Those of these ports that tenants have, unless another subnet has listed them since."""
     return await db.all(
         Owned,
-        """SELECT t.name AS tenant, t.id AS tenant_id, array_agg(DISTINCT n.name) AS nodes, array_agg(guid) AS guids
-        FROM ports p JOIN allocations a USING (gpu_id) JOIN tenants t ON t.id = a.tenant_id
-            JOIN gpus g ON g.id = p.gpu_id JOIN nodes n ON n.id = g.node_id
-        WHERE guid = ANY(:guids) AND a.committed AND coalesce(p.subnet_id = :subnet, true)
+        f"""SELECT t.name AS tenant, t.id AS tenant_id, array_agg(DISTINCT coalesce(n.name, h.name)) AS nodes,
+            array_agg(guid) AS guids
+        FROM ({PORT_OWNERS}) o JOIN ports p ON p.guid = o.member JOIN tenants t ON t.id = o.tenant_id
+            LEFT JOIN gpus g ON g.id = p.gpu_id LEFT JOIN nodes n ON n.id = coalesce(g.node_id, p.service_node_id)
+            LEFT JOIN hosts h ON h.id = p.host_id
+        WHERE o.member = ANY(:guids) AND coalesce(p.subnet_id = :subnet, true)
         GROUP BY t.id ORDER BY t.id""",
         subnet=subnet_id,
         guids=list(guids),

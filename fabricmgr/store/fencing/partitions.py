@@ -7,7 +7,7 @@ from functools import lru_cache
 from uuid import UUID
 
 from fabricmgr.domain.devices import Member, Qos
-from fabricmgr.domain.inventory import Fence
+from fabricmgr.domain.inventory import Fence, Slot, Tuning
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 
 # The column `footprint` holds `Fence.possible_members`.
@@ -21,7 +21,7 @@ _FENCE = """SELECT p.id, p.device_id, p.tenant_id, (SELECT name FROM tenants WHE
         AND p.id = ANY(o.waiting_on)) AS rollback_waits,
     CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error,
     p.unseen,
-    p.by_uid, p.qos"""
+    p.by_uid, p.qos, p.sharp, p.retuning, p.group_name AS "group", p.service"""
 
 
 @lru_cache(maxsize=2048)  # Any write to UFM has all of a subnet's records read again, and few will have changed.
@@ -40,16 +40,16 @@ async def get(db: Queries, partition_id: int) -> Fence | None:
     return _fence(row) if row else None
 
 
-async def of_tenant(db: Queries, tenant_id: int) -> dict[int, Fence]:
-    """By device. A retired PKey is among them, since the tenant gets the same one back."""
+async def of_tenant(db: Queries, tenant_id: int) -> dict[Slot, Fence]:
+    """The live records. The tenant's own PKey is among them even if retired, since it gets the same one back."""
     rows = await db.rows(
         f"""{_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NULL
         UNION ALL
-        {_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NOT NULL
+        {_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NOT NULL AND service = ''
             AND device_id = ANY(ARRAY(SELECT id FROM devices WHERE kind = 'subnet'))""",
         tenant=tenant_id,
     )
-    return {row["device_id"]: _fence(row) for row in rows}
+    return {fence.slot: fence for fence in map(_fence, rows)}
 
 
 async def on_device(db: Queries, device_id: int, numbers_seen: Collection[int]) -> list[Fence]:
@@ -58,7 +58,8 @@ async def on_device(db: Queries, device_id: int, numbers_seen: Collection[int]) 
         f"""{_FENCE} FROM partitions p WHERE id IN (
             SELECT id FROM partitions WHERE device_id = :device AND retired_at IS NULL
             UNION SELECT id FROM partitions WHERE device_id = :device AND unsettled_until IS NOT NULL
-            UNION SELECT id FROM partitions WHERE device_id = :device AND number = ANY(:numbers))""",
+            UNION SELECT id FROM partitions WHERE device_id = :device AND number = ANY(:numbers)
+                AND (service = '' OR changed_at > now() - interval '5 minutes'))""",
         device=device_id,
         numbers=list(numbers_seen),
     )
@@ -85,9 +86,9 @@ async def devices_with_work(db: Queries) -> Sequence[int]:
 async def insert(db: Queries, fences: Sequence[Fence]) -> Mapping[int, int]:
     """New, empty records, at most one a device. Returns their ids by device."""
     rows = await db.rows(
-        """INSERT INTO partitions (device_id, tenant_id, number, name, multicast_limit)
+        """INSERT INTO partitions (device_id, tenant_id, number, name, multicast_limit, group_name, service)
         SELECT * FROM jsonb_to_recordset(:fences)
-            f(device_id int, tenant_id int, number int, name text, multicast_limit int)
+            f(device_id int, tenant_id int, number int, name text, multicast_limit int, "group" text, service text)
         RETURNING device_id, id""",
         fences=as_json(fences),
     )
@@ -99,8 +100,10 @@ async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_
     await tx.run(
         """UPDATE partitions p SET claim_id = :claim, footprint = f.footprint, changed_at = clock_timestamp(),
             unsettled_until = greatest(p.unsettled_until, clock_timestamp() + make_interval(secs => :lands_in_s)),
-            retired_at = CASE WHEN f.retired THEN p.retired_at END, by_uid = f.by_uid, qos = f.qos
-        FROM jsonb_to_recordset(:fences) f(id bigint, footprint text[], retired bool, by_uid bool, qos jsonb)
+            retired_at = CASE WHEN f.retired THEN p.retired_at END, by_uid = f.by_uid, qos = f.qos,
+            sharp = f.sharp, retuning = f.retuning
+        FROM jsonb_to_recordset(:fences)
+            f(id bigint, footprint text[], retired bool, by_uid bool, qos jsonb, sharp bool, retuning bool)
         WHERE p.id = f.id AND p.id = ANY(:ids)""",
         claim=claim_id,
         ids=[fence.id for fence in fences],
@@ -112,6 +115,8 @@ async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_
                     "retired": f.retired,
                     "by_uid": f.by_uid,
                     "qos": f.qos,
+                    "sharp": f.sharp,
+                    "retuning": f.retuning,
                 }
                 for f in fences
             ]
@@ -151,7 +156,7 @@ async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
     """Store each partition's committed members, and settle or retire it if no write can still land."""
     await tx.run(
         """UPDATE partitions p SET changed_at = clock_timestamp(), error = o.error, members = sorted.members,
-            unseen = o.unseen,
+            unseen = o.unseen, retuning = p.retuning AND NOT o.settled,
             verified_at = CASE WHEN o.clean THEN now() ELSE p.verified_at END,
             unsettled_until = CASE WHEN NOT o.settled
                 THEN coalesce(greatest(o.earlier, clock_timestamp() + make_interval(secs => o.lands_in_s)), now()) END,
@@ -168,13 +173,23 @@ async def record(tx: Tx, outcomes: Sequence[Outcome]) -> None:
 
 
 async def set_as_found(db: Queries, claim_id: UUID, fence: Fence) -> None:
-    """Store the QoS and the member naming that a claimed partition turned out to have."""
+    """Store the QoS, SHARP and member naming that a claimed partition turned out to have."""
     await db.run(
-        "UPDATE partitions SET by_uid = :by_uid, qos = :qos WHERE id = :id AND claim_id = :claim",
+        "UPDATE partitions SET by_uid = :by_uid, qos = :qos, sharp = :sharp WHERE id = :id AND claim_id = :claim",
         id=fence.id,
         claim=claim_id,
         by_uid=fence.by_uid,
         qos=fence.qos and as_json(fence.qos),
+        sharp=fence.sharp,
+    )
+
+
+async def set_tuning(db: Queries, partition_id: int, tuning: Tuning) -> None:
+    await db.run(
+        "UPDATE partitions SET qos = coalesce(:qos, qos), sharp = coalesce(:sharp, sharp) WHERE id = :id",
+        id=partition_id,
+        qos=tuning.qos and as_json(tuning.qos),
+        sharp=tuning.sharp,
     )
 
 

@@ -1,27 +1,40 @@
 """Who has each GPU, and which GPUs are held from everyone else."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRef
 from fabricmgr.domain.kinds import NVLINK, PKEY, PartitionKind
-from fabricmgr.store.database import Queries, Tx, as_json, matching
+from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
 from fabricmgr.store.operations.availability import GPUS, NAMELESS, OBSTACLE
 
 
 class MemberTable(NamedTuple):
-    """Where the members of a kind of partition are stored: a table, and three of its columns."""
+    """Where the members of a kind of partition are stored: a table, two of its columns, and who has each member."""
 
     table: str
     device: str
     member: str
-    gpu: str
+    owners: str  # a query of `device_id`, `member` and `tenant_id`
 
+
+_GPU_OWNERS = """SELECT g.rack_id AS device_id, g.location AS member, a.tenant_id
+    FROM gpus g JOIN allocations a ON a.gpu_id = g.id AND a.committed"""
+# A port is a GPU's, a host's or a node's. A node's has an owner only while one tenant is on the node.
+PORT_OWNERS = """SELECT p.subnet_id AS device_id, p.guid AS member, a.tenant_id
+    FROM ports p JOIN allocations a ON a.gpu_id = p.gpu_id AND a.committed
+    UNION ALL SELECT p.subnet_id, p.guid, h.tenant_id FROM ports p JOIN hosts h ON h.id = p.host_id AND h.committed
+    UNION ALL SELECT p.subnet_id, p.guid, min(a.tenant_id)
+    FROM ports p JOIN gpus g ON g.node_id = p.service_node_id JOIN allocations a ON a.gpu_id = g.id AND a.committed
+    WHERE p.service_node_id IS NOT NULL GROUP BY p.subnet_id, p.guid HAVING min(a.tenant_id) = max(a.tenant_id)"""
+PORTS = """SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by))
+    ORDER BY position), '[]') FROM ports"""
 
 MEMBERS: Mapping[PartitionKind, MemberTable] = {
-    NVLINK: MemberTable("gpus", "rack_id", "location", "id"),
-    PKEY: MemberTable("ports", "subnet_id", "guid", "gpu_id"),
+    NVLINK: MemberTable("gpus", "rack_id", "location", _GPU_OWNERS),
+    PKEY: MemberTable("ports", "subnet_id", "guid", PORT_OWNERS),
 }
 
 
@@ -32,8 +45,8 @@ async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) ->
             coalesce(g.cordon, n.cordon, r.cordon) AS cordon, {OBSTACLE} AS obstacle, {NAMELESS} AS nameless,
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
             coalesce(a.committed, false) AS committed, coalesce(a.awaiting_wipe, false) AS awaiting_wipe,
-            (SELECT coalesce(json_agg(json_build_array(guid, subnet_id, up, external, cardinality(listed_by))
-                ORDER BY position), '[]') FROM ports WHERE gpu_id = g.id) AS ports
+            coalesce(a.group_name, '') AS "group", ({PORTS} WHERE gpu_id = g.id) AS ports,
+            ({PORTS} WHERE service_node_id = n.id) AS service_ports
         FROM {GPUS}
         WHERE n.id = ANY(ARRAY(
             SELECT id FROM nodes WHERE lower(name) = ANY(:nodes)
@@ -42,7 +55,12 @@ async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) ->
         tenant=tenant_id,
         nodes=[node.lower() for node in nodes],
     )
-    return [Gpu(**{**row, "ports": [Port(*port) for port in row["ports"]]}) for row in rows]
+    sizes = Counter(row["node"] for row in rows)
+    return [Gpu(**with_ports(row), node_gpus=sizes[row["node"]]) for row in rows]
+
+
+def with_ports(row: Row) -> Row:
+    return {**row, **{key: [Port(*port) for port in row[key]] for key in ("ports", "service_ports")}}
 
 
 async def racks_of(db: Queries, nodes: Collection[str]) -> Mapping[str, int]:
@@ -65,25 +83,32 @@ async def hold(tx: Tx, tenant_id: int, held_by: Mapping[int, Collection[int]]) -
     return held_by.keys() - taken
 
 
-async def commit(tx: Tx, joining: Collection[Gpu], leaving: Collection[Gpu]) -> None:
+async def commit(tx: Tx, having: Collection[Gpu], leaving: Collection[Gpu]) -> None:
+    """`having` are those that join, or change their group."""
     await tx.run(
-        """UPDATE allocations a SET committed = c.joins, awaiting_wipe = NOT c.joins AND (SELECT require_wipe FROM site)
-        FROM (SELECT unnest(CAST(:joining AS int[])), true UNION ALL SELECT unnest(CAST(:leaving AS int[])), false)
-            c(gpu_id, joins)
+        """UPDATE allocations a SET committed = c.has, group_name = c.group_name,
+            awaiting_wipe = NOT c.has AND (SELECT require_wipe FROM site)
+        FROM (SELECT *, true FROM unnest(CAST(:having AS int[]), CAST(:groups AS text[]))
+            UNION ALL SELECT unnest(CAST(:leaving AS int[])), '', false) c(gpu_id, group_name, has)
         WHERE a.gpu_id = c.gpu_id""",
-        joining=[gpu.id for gpu in joining],
+        having=[gpu.id for gpu in having],
+        groups=[gpu.group for gpu in having],
         leaving=[gpu.id for gpu in leaving],
     )
 
 
 async def let_go(tx: Tx, tenant_id: int, settled: Collection[int] = ()) -> None:
-    """End the holds of partitions that have settled, and free each GPU that nothing else holds."""
+    """End the holds of partitions that have settled, and free each GPU and host that nothing else holds."""
     await tx.run(
         """WITH kept AS (
             UPDATE allocations
             SET held_by = ARRAY(SELECT unnest(held_by) EXCEPT SELECT unnest(CAST(:settled AS bigint[])))
             WHERE tenant_id = :tenant AND held_by && :settled
-                AND (committed OR awaiting_wipe OR NOT held_by <@ :settled))
+                AND (committed OR awaiting_wipe OR NOT held_by <@ :settled)),
+        hosts_let_go AS (
+            UPDATE hosts SET held_by = ARRAY(SELECT unnest(held_by) EXCEPT SELECT unnest(CAST(:settled AS bigint[]))),
+                tenant_id = CASE WHEN committed OR awaiting_wipe OR NOT held_by <@ :settled THEN tenant_id END
+            WHERE tenant_id = :tenant)
         DELETE FROM allocations
         WHERE tenant_id = :tenant AND NOT (committed OR awaiting_wipe) AND held_by <@ :settled""",
         tenant=tenant_id,
@@ -95,11 +120,9 @@ async def owners(db: Queries, device: DeviceRecord, members: Collection[Member])
     """The tenant that has each of these GPUs or ports, if any."""
     if not members:
         return {}
-    m = MEMBERS[device.partitions]
     rows = await db.rows(
-        f"""SELECT m.{m.member} AS member, t.name, t.id FROM {m.table} m JOIN allocations a ON a.gpu_id = m.{m.gpu}
-        JOIN tenants t ON t.id = a.tenant_id
-        WHERE a.committed AND m.{m.device} = :device AND m.{m.member} = ANY(:members)""",
+        f"""SELECT member, t.name, t.id FROM ({MEMBERS[device.partitions].owners}) m
+        JOIN tenants t ON t.id = m.tenant_id WHERE device_id = :device AND member = ANY(:members)""",
         device=device.id,
         members=list(members),
     )
@@ -108,13 +131,31 @@ async def owners(db: Queries, device: DeviceRecord, members: Collection[Member])
 
 async def tenants_on(db: Queries, device: DeviceRecord) -> Sequence[TenantRef]:
     """The tenants with a GPU in this rack, or a port on this subnet."""
-    m = MEMBERS[device.partitions]
     return await db.all(
         TenantRef,
-        f"""SELECT name, id FROM tenants WHERE id IN (SELECT tenant_id FROM allocations
-            WHERE committed AND gpu_id IN (SELECT {m.gpu} FROM {m.table} WHERE {m.device} = :device)) ORDER BY name""",
+        f"""SELECT name, id FROM tenants WHERE id IN (
+            SELECT tenant_id FROM ({MEMBERS[device.partitions].owners}) m WHERE device_id = :device) ORDER BY name""",
         device=device.id,
     )
+
+
+async def ours_among(db: Queries, subnet_id: int, guids: Collection[Member]) -> frozenset[Member]:
+    """Those of these ports that are on the site's own nodes, leaving out a node that someone else may be using."""
+    if not guids:
+        return frozenset()
+    found = await db.values(
+        """SELECT p.guid FROM ports p
+        LEFT JOIN nodes n ON n.id = coalesce(p.service_node_id, (SELECT node_id FROM gpus WHERE id = p.gpu_id))
+        LEFT JOIN devices r ON r.id = n.rack_id
+        WHERE p.subnet_id = :subnet AND p.guid = ANY(:guids)
+            AND coalesce(r.mode = 'manage' AND r.state = 'ready', true)
+            AND NOT EXISTS (SELECT FROM ports WHERE external AND (host_id = p.host_id OR service_node_id = n.id))
+            AND NOT EXISTS (SELECT FROM gpus g WHERE g.node_id = n.id
+                AND (g.external OR EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external)))""",
+        subnet=subnet_id,
+        guids=list(guids),
+    )
+    return frozenset(found)
 
 
 class SharedNodes(NamedTuple):

@@ -11,11 +11,16 @@ GPUS = """gpus g JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rac
 
 # The rule has two halves, since placement caches the first for each rack and asks the second afresh.
 GPU_OBSTACLE = """CASE WHEN g.external THEN 'foreign_partition'
-    WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external) THEN 'foreign_pkey'
+    WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external)
+        OR g.node_id IN (SELECT service_node_id FROM ports
+            WHERE service_node_id IS NOT NULL AND external) THEN 'foreign_pkey'
     WHEN coalesce(g.cordon, n.cordon) IS NOT NULL THEN 'cordoned'
     WHEN g.health <> 'healthy' THEN 'unhealthy'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND table_fault IS NOT NULL)
-        THEN (SELECT min(table_fault) FROM ports WHERE gpu_id = g.id) END"""
+        THEN (SELECT min(table_fault) FROM ports WHERE gpu_id = g.id)
+    WHEN g.node_id IN (SELECT service_node_id FROM ports
+            WHERE service_node_id IS NOT NULL AND table_fault = 'port_table_differs')
+        THEN 'port_table_differs' END"""
 RACK_OBSTACLE = f"""CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
     WHEN r.mode <> 'manage' THEN 'view_only'
     WHEN r.state <> 'ready' THEN 'rack_down'

@@ -15,7 +15,7 @@ from fabricmgr.store.operations.tenants import EVER_NAMED, LATEST_NAMED
 from fabricmgr.store.paging import Paging
 
 _COLUMNS = """o.id, o.position, o.kind, o.tenant_id, o.state, o.actor, o.created_at, o.ended_at, o.added, o.removed,
-    o.steps, o.warnings, o.error, o.for_tenants, o.fingerprint,
+    o.moved, o.hosts_added, o.hosts_removed, o.steps, o.warnings, o.error, o.for_tenants, o.fingerprint,
     (SELECT name FROM tenants WHERE id = o.tenant_id) AS tenant,
     ARRAY(SELECT d.name FROM partitions p JOIN devices d ON d.id = p.device_id
         WHERE o.state IN ('rolling_back', 'stuck') AND p.id = ANY(o.waiting_on) ORDER BY d.name) AS waiting_for"""
@@ -41,15 +41,17 @@ async def insert(
     inserted = await db.run(
         f"""WITH logged AS ({events.APPEND})
         INSERT INTO operations (id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
+            moved, hosts_added, hosts_removed,
             warnings, for_tenants, nodes, gpus_after, claim_id, waiting_on, caller, idempotency_key, fingerprint)
         SELECT id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,
+            moved, hosts_added, hosts_removed,
             warnings, :for_tenants, :nodes, :gpus_after, :claim, :partitions, :caller, :idempotency_key, :fingerprint
         FROM jsonb_populate_record(CAST(NULL AS operations), :operation)
         ON CONFLICT (caller, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING""",
         operation=as_json(operation),
         for_tenants=as_json(ForTenants.within(operation)),
         events=as_json([events.about(operation)] if claim else []),
-        nodes=[each.node.lower() for each in (*operation.added, *operation.removed)],
+        nodes=[node.lower() for node in operation.nodes()],
         gpus_after=gpus_after,
         claim=claim,
         partitions=list(partitions),

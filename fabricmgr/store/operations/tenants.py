@@ -8,13 +8,14 @@ from fabricmgr.domain import status
 from fabricmgr.domain.inventory import PKeyPolicy, TenantRecord
 from fabricmgr.domain.status import Reading, Share
 from fabricmgr.models.base import Page
-from fabricmgr.models.tenants import NewTenant, Tenant, TenantPartition
+from fabricmgr.models.tenants import NewTenant, Tenant, TenantPartition, TenantPatch
 from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
 from fabricmgr.store.evidence.status import shares_of
 from fabricmgr.store.locks import Lock
 from fabricmgr.store.paging import Paging
 
-_RECORD = "id, name, pkey_policy, gpu_limit, revision"
+_RECORD = "id, name, pkey_policy, gpu_limit, revision, services, qos, sharp"
+_EDITABLE = ", ".join(TenantPatch.model_fields)
 _NAMED = "lower(name) = lower(:name) AND deleted_at IS NULL"
 # The tenant that has the name `:tenant`, or else had it last. So a new tenant inherits no history with its name.
 LATEST_NAMED = "(SELECT id FROM tenants WHERE lower(name) = lower(:tenant) ORDER BY deleted_at DESC, id DESC LIMIT 1)"
@@ -26,9 +27,10 @@ _LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UP
 async def create(db: Queries, tenant: NewTenant) -> int | None:
     """None if the name is taken."""
     tenant_id: int | None = await db.value(
-        """INSERT INTO tenants (name, description, labels, pkey_policy, gpu_limit)
-        VALUES (:name, :description, :labels, :pkey_policy, :gpu_limit) ON CONFLICT DO NOTHING RETURNING id""",
-        **tenant.model_dump() | {"labels": as_json(tenant.labels)},
+        """INSERT INTO tenants (name, description, labels, pkey_policy, gpu_limit, services, qos, sharp)
+        VALUES (:name, :description, :labels, :pkey_policy, :gpu_limit, :services, :qos, :sharp)
+        ON CONFLICT DO NOTHING RETURNING id""",
+        **tenant.model_dump() | {"labels": as_json(tenant.labels), "qos": tenant.qos and as_json(tenant.qos)},
     )
     return tenant_id
 
@@ -65,14 +67,16 @@ class Policies(NamedTuple):
     share_nodes: bool
     require_wipe: bool
     running: UUID | None
+    has_hosts: bool
 
 
 async def policies(db: Queries, tenant_id: int) -> Policies:
-    """The site's policies and, to save a statement, the id of the tenant's running operation."""
+    """The site's policies and, to save statements, the tenant's running operation and whether it has hosts."""
     rows = await db.all(
         Policies,
         """SELECT pkey_policy, share_nodes, require_wipe,
-            (SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running') AS running
+            (SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running') AS running,
+            EXISTS (SELECT FROM hosts WHERE tenant_id = :tenant) AS has_hosts
         FROM site""",
         tenant=tenant_id,
     )
@@ -82,9 +86,8 @@ async def policies(db: Queries, tenant_id: int) -> Policies:
 async def update(db: Queries, tenant_id: int, fields: Mapping[str, Any]) -> None:
     """Set the fields given, and raise the revision behind the tenant's ETag."""
     await db.run(
-        """UPDATE tenants t SET revision = revision + 1, updated_at = now(),
-            (description, labels, pkey_policy, gpu_limit) =
-                (SELECT description, labels, pkey_policy, gpu_limit FROM jsonb_populate_record(t, :fields))
+        f"""UPDATE tenants t SET revision = revision + 1, updated_at = now(),
+            ({_EDITABLE}) = (SELECT {_EDITABLE} FROM jsonb_populate_record(t, :fields))
         WHERE id = :id""",
         id=tenant_id,
         fields=as_json(fields),
@@ -119,7 +122,14 @@ async def page(
         **filters,
     )
     rows = await db.rows(
-        f"""SELECT t.*, g.*, p.*, format('"%s.%s"', t.id, t.revision) AS etag
+        f"""SELECT t.*, g.*, p.*, format('"%s.%s"', t.id, t.revision) AS etag,
+            ARRAY(SELECT name FROM hosts WHERE tenant_id = t.id AND committed ORDER BY name) AS hosts,
+            (SELECT coalesce(json_object_agg(group_name, gpus ORDER BY group_name), '{{}}') FROM (
+                SELECT group_name, json_agg(json_build_object('node', node, 'indices', indices) ORDER BY node) AS gpus
+                FROM (SELECT group_name, (SELECT name FROM nodes WHERE id = g.node_id) COLLATE "C" AS node,
+                        array_agg(g.index ORDER BY g.index) AS indices
+                    FROM allocations a JOIN gpus g ON g.id = a.gpu_id WHERE a.tenant_id = t.id AND group_name <> ''
+                    GROUP BY group_name, g.node_id) nodes GROUP BY group_name) named) AS groups
         FROM (SELECT * FROM tenants t WHERE deleted_at IS NULL AND {where} ORDER BY lower(name) LIMIT :fetch) t,
         LATERAL (
             SELECT coalesce(json_agg(json_build_object('node', node, 'indices', indices) ORDER BY node), '[]') AS gpus,
@@ -130,11 +140,13 @@ async def page(
                 FROM allocations a JOIN gpus g ON g.id = a.gpu_id WHERE a.tenant_id = t.id AND a.committed
                 GROUP BY g.node_id, g.rack_id) nodes) g,
         LATERAL (
-            SELECT coalesce(json_agg(p ORDER BY p.kind, p.device), '[]') AS partitions,
-                min(p.id #>> '{{}}') FILTER (WHERE p.kind = 'subnet') AS pkey
+            SELECT coalesce(json_agg(p ORDER BY p.kind, p.device, p.service NULLS FIRST, p.number), '[]')
+                AS partitions,
+                min(p.id #>> '{{}}') FILTER (WHERE p.kind = 'subnet' AND p.service IS NULL) AS pkey
             FROM (SELECT d.name AS device, d.kind, p.name, cardinality(p.members) AS size, p.health, p.unsettled_until,
                     CASE d.kind WHEN 'rack' THEN to_json(p.number) ELSE to_json('0x' || to_hex(p.number)) END AS id,
-                    p.number, coalesce(d.error, p.error) AS error
+                    p.number, coalesce(d.error, p.error) AS error,
+                    nullif(p.group_name, '') AS "group", nullif(p.service, '') AS service
                 FROM partitions p JOIN devices d ON d.id = p.device_id
                 WHERE p.tenant_id = t.id AND p.retired_at IS NULL AND p.members <> '{{}}') p) p
         ORDER BY lower(t.name)""",

@@ -7,6 +7,7 @@ from fabricmgr.domain.devices import RackSurvey, SubnetSurvey
 from fabricmgr.domain.trays import SeenGpu, Tray
 from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx, as_json
+from fabricmgr.store.operations.allocations import PORT_OWNERS
 
 
 async def trays(db: Queries, rack_id: int) -> list[Tray]:
@@ -100,10 +101,11 @@ class PortChange(NamedTuple):
 async def set_ports(tx: Tx, subnet_id: int, survey: SubnetSurvey) -> list[PortChange]:
     """Store the ports, each on the first subnet that listed it. Returns those that have gone down or come back."""
     await locks.take(tx, locks.Lock.PORTS)
-    await tx.run("UPDATE devices SET version = :version WHERE id = :id", id=subnet_id, version=survey.version)
+    sql = "UPDATE devices SET version = :version, sets_sharp = :sets_sharp WHERE id = :id"
+    await tx.run(sql, id=subnet_id, version=survey.version, sets_sharp=survey.sets_sharp)
     return await tx.all(
         PortChange,
-        """WITH seen AS (
+        f"""WITH seen AS (
             SELECT p.guid, p.up AS was_up, coalesce(p.subnet_id, :subnet) AS subnet_id,
                 CASE WHEN s.guid IS NULL THEN array_remove(p.listed_by, :subnet)
                     WHEN :subnet = ANY(p.listed_by) THEN p.listed_by
@@ -118,11 +120,12 @@ async def set_ports(tx: Tx, subnet_id: int, survey: SubnetSurvey) -> list[PortCh
             FROM seen s WHERE p.guid = s.guid
                 AND (p.subnet_id, p.listed_by, p.up, p.switch)
                     IS DISTINCT FROM (s.subnet_id, s.listed_by, s.up, s.switch)
-            RETURNING p.guid, p.gpu_id, p.up, s.was_up)
-        SELECT n.name AS node, a.tenant_id, c.up, array_agg(c.guid ORDER BY c.guid) AS guids
-        FROM changed c JOIN gpus g ON g.id = c.gpu_id JOIN nodes n ON n.id = g.node_id
-        LEFT JOIN allocations a ON a.gpu_id = g.id AND a.committed
-        WHERE c.up <> coalesce(c.was_up, true) GROUP BY n.name, a.tenant_id, c.up""",
+            RETURNING p.guid, p.gpu_id, p.service_node_id AS node_id, p.host_id, p.up, s.was_up)
+        SELECT coalesce(n.name, h.name) AS node, (SELECT tenant_id FROM ({PORT_OWNERS}) o WHERE member = c.guid),
+            c.up, array_agg(c.guid ORDER BY c.guid) AS guids
+        FROM changed c LEFT JOIN gpus g ON g.id = c.gpu_id LEFT JOIN nodes n ON n.id = coalesce(g.node_id, c.node_id)
+        LEFT JOIN hosts h ON h.id = c.host_id
+        WHERE c.up <> coalesce(c.was_up, true) GROUP BY 1, 2, c.up""",
         subnet=subnet_id,
         guids=[port.guid for port in survey.ports],
         up=[port.up for port in survey.ports],

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.devices import Qos
-from fabricmgr.domain.inventory import DeviceRecord, DeviceState
+from fabricmgr.domain.inventory import DeviceRecord, DeviceState, Service
 from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 from fabricmgr.store.events import events
@@ -37,7 +37,9 @@ class Report:
 
 
 def _record(row: Row) -> DeviceRecord:
-    return DeviceRecord(**{**row, "qos": Qos(**row["qos"] or {}) if row["kind"] == "subnet" else None})
+    qos = Qos(**row["qos"] or {}) if row["kind"] == "subnet" else None
+    services = tuple(Service(**each, subnet_id=row["id"]) for each in row["services"])
+    return DeviceRecord(**{**row, "qos": qos, "services": services})
 
 
 async def get(db: Queries, device_id: int) -> DeviceRecord | None:

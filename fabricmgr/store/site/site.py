@@ -18,6 +18,11 @@ async def lock(tx: Tx) -> None:
     await tx.run(f"SELECT pg_advisory_xact_lock({Lock.SITE}, 0)")
 
 
+async def keep(tx: Tx) -> None:
+    """Keep the site as it is until the transaction ends."""
+    await tx.run(f"SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)")
+
+
 async def document(db: Queries) -> tuple[str, str]:
     """The document as JSON text, and its ETag."""
     row = (await db.rows(f"SELECT CAST(document AS text) AS document, {_ETAG} AS etag FROM site"))[0]
@@ -68,12 +73,13 @@ class OurPartition(NamedTuple):
     tenant_id: int
     tenant: str
     active: bool  # False for one that only waits to settle.
+    service: str
 
 
 async def partitions_on(db: Queries, names: Collection[str]) -> list[OurPartition]:
     return await db.all(
         OurPartition,
-        """SELECT p.id, lower(d.name) AS device, p.number, p.tenant_id, t.name AS tenant,
+        """SELECT p.id, lower(d.name) AS device, p.number, p.tenant_id, t.name AS tenant, p.service,
             p.members <> '{}' OR EXISTS (SELECT FROM operations WHERE claim_id = p.claim_id) AS active
         FROM devices d JOIN partitions p ON p.device_id = d.id JOIN tenants t ON t.id = p.tenant_id
         WHERE lower(d.name) = ANY(:names) AND p.retired_at IS NULL ORDER BY t.name""",
@@ -88,15 +94,21 @@ async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[
         common = device.model_dump(include={"name", "mode", "credentials", "server_name", "multicast_limit"})
         if isinstance(device, Rack):
             by_uid = device.members_by == "uid"
-            return common | {"kind": "rack", "address": device.controller, "shared_pkeys": [], "by_uid": by_uid}
+            nothing_shared: dict[str, object] = {"shared_pkeys": [], "services": []}
+            return common | nothing_shared | {"kind": "rack", "address": device.controller, "by_uid": by_uid}
         low, high = (int(pkey, 16) for pkey in device.pkey_range)
-        shared = [int(pkey, 16) for pkey in device.shared_pkeys]
+        services = [
+            {"name": each.name, "number": int(each.pkey, 16), "joined_by_hand": each.pkey in device.shared_pkeys}
+            for each in device.services
+        ]
         return common | {
             "kind": "subnet",
             "address": device.url,
             "pkey_low": low,
             "pkey_high": high,
-            "shared_pkeys": shared,
+            "shared_pkeys": device.pkeys_in_common(),
+            "services": services,
+            "sharp": device.sharp,
             "by_uid": False,
             "qos": device.qos,
             "witness": device.witness,
@@ -104,15 +116,16 @@ async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[
 
     rows = await db.rows(
         """INSERT INTO devices AS d (kind, name, address, credentials, server_name, mode, multicast_limit,
-            pkey_low, pkey_high, shared_pkeys, by_uid, qos, witness, state)
+            pkey_low, pkey_high, shared_pkeys, by_uid, qos, witness, services, sharp, state)
         SELECT kind, name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys,
-            by_uid, qos, witness, CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
+            by_uid, qos, witness, services, sharp, CASE WHEN address IS NULL THEN 'ready' ELSE 'connecting' END
         FROM jsonb_populate_recordset(CAST(NULL AS devices), :devices)
         ON CONFLICT (lower(name)) DO UPDATE SET revision = d.revision + 1,
             (name, address, credentials, server_name, mode, multicast_limit, pkey_low, pkey_high, shared_pkeys) =
                 (excluded.name, excluded.address, excluded.credentials, excluded.server_name, excluded.mode,
                 excluded.multicast_limit, excluded.pkey_low, excluded.pkey_high, excluded.shared_pkeys),
             by_uid = excluded.by_uid, qos = excluded.qos, witness = excluded.witness,
+            services = excluded.services, sharp = excluded.sharp,
             state = CASE WHEN (d.address, d.credentials, d.server_name, d.mode) IS NOT DISTINCT FROM
                 (excluded.address, excluded.credentials, excluded.server_name, excluded.mode)
                 THEN d.state ELSE excluded.state END

@@ -24,6 +24,8 @@ async def tenant_hosts(db: Queries, tenant_id: int) -> list[HostRecord]:
         f"""SELECT {_HOST}, p.number AS partition
         FROM nodes n JOIN devices d ON d.id = n.rack_id
         LEFT JOIN partitions p ON p.device_id = d.id AND p.tenant_id = :tenant AND p.retired_at IS NULL
+            AND p.group_name = (SELECT mode() WITHIN GROUP (ORDER BY group_name)
+                FROM gpus JOIN allocations ON gpu_id = id WHERE node_id = n.id AND tenant_id = :tenant AND committed)
         WHERE n.id = ANY(ARRAY(
             SELECT (SELECT node_id FROM gpus WHERE id = gpu_id) FROM allocations
             WHERE tenant_id = :tenant AND committed))""",
@@ -39,7 +41,8 @@ async def site_hosts(db: Queries) -> list[HostRecord]:
         SELECT {_HOST}, (
             SELECT mode() WITHIN GROUP (ORDER BY coalesce(
                 (SELECT number FROM partitions WHERE device_id = d.id AND retired_at IS NULL
-                    AND tenant_id = (SELECT tenant_id FROM allocations WHERE gpu_id = g.id AND committed)),
+                    AND (tenant_id, group_name) =
+                        (SELECT tenant_id, group_name FROM allocations WHERE gpu_id = g.id AND committed)),
                 CASE WHEN g.external AND jsonb_array_length(d.foreign_partitions) = 1
                     THEN CAST(d.foreign_partitions -> 0 ->> 'id' AS int) END))
             FROM gpus g WHERE g.node_id = n.id

@@ -20,11 +20,11 @@ SUBNET = "compute"
 class Nemesis:
     CALL_TARGETS = (None, None, SUBNET)  # None is any device.
 
-    def __init__(self, seed, sim, cluster, balancer, settings):
+    def __init__(self, seed, sim, cluster, balancer, settings, proxy=None):
         self.fired = Counter()
         self.diary = []
         self._rng = random.Random(f"{seed}/nemesis")
-        self._sim, self._cluster, self._balancer = sim, cluster, balancer
+        self._sim, self._cluster, self._balancer, self._proxy = sim, cluster, balancer, proxy
         self._ttl_s, self._settle_s = settings["lease_ttl_s"], settings["settle_s"]
         self._timeout_s, self._warmup_s = settings["device_timeout_s"], settings["warmup_s"]
         self._racks = {rack["name"]: rack["nodes"] for rack in sim.site["racks"]}
@@ -230,7 +230,17 @@ class Nemesis:
         return {
             "PostgreSQL: clean restart": partial(self._restart_database, False),
             "PostgreSQL: immediate restart": partial(self._restart_database, True),
+            "PostgreSQL: black hole": self._swallow_connections,
         }
+
+    async def _swallow_connections(self, rng):
+        """Every connection goes dead without closing. New ones work again sooner or later than the lease runs out."""
+        async with self._database_is_up:
+            before = self._proxy.swallowed
+            self._proxy.swallow()
+            await asyncio.sleep(self._ttl_s * rng.uniform(0.3, 2))
+            self._proxy.heal()
+        return self._proxy.swallowed > before and "the database"
 
     async def _restart_database(self, immediate, _):
         async with self._database_is_up:

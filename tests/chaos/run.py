@@ -17,6 +17,7 @@ from tests.chaos.opensm import OpenSmNemesis
 from tests.chaos.tables import TableWatcher
 from tests.support import fabric
 from tests.support.api import Api
+from tests.support.black_hole import BlackHole
 from tests.support.processes import Process
 
 TIMINGS = {
@@ -63,9 +64,11 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
     answers = Answers()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
-    settings = timings | {"database_url": database_url, "ufm_token": sim.token, "agent_token": sim.token}
+    settings = timings | {"ufm_token": sim.token, "agent_token": sim.token}
     watcher = TableWatcher(sim, ledger) if sim.site["subnets"][0]["url"].startswith("opensm+") else None
     async with AsyncExitStack() as stack:
+        proxy = await stack.enter_async_context(BlackHole(database_url))
+        settings["database_url"] = proxy.url()
         replicas = [Process("serve", patch=patch, log=folder / f"replica-{name}.log", **settings) for name in "ab"]
         for replica in replicas:
             await stack.enter_async_context(replica)
@@ -73,7 +76,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             await api.set_up(sim.site, tenants=())
         balancer = Balancer(replicas)
         scene = seed, sim, cluster, balancer, timings
-        nemesis = OpenSmNemesis(*scene, watcher) if watcher else Nemesis(*scene)
+        nemesis = OpenSmNemesis(*scene, watcher) if watcher else Nemesis(*scene, proxy)
         stack.callback(_keep_evidence, folder, nemesis, writes)
 
         async with asyncio.TaskGroup() as tasks:

@@ -29,6 +29,7 @@ Code: TypeAlias = Literal[
     "idempotency_conflict",
     "not_adoptable",
     "undecided",
+    "collision",
     "device_unavailable",
     "database_unavailable",
     "provider_unavailable",

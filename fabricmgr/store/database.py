@@ -14,7 +14,7 @@ import asyncpg
 from pydantic_core import to_json
 from sqlalchemy import make_url, text
 
-from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.errors import Contended, Rejected
 from fabricmgr.store.connections import CONNECTION_ERRORS as CONNECTION_ERRORS
 from fabricmgr.store.connections import Connection, Connector
 from fabricmgr.store.pool import Pool
@@ -38,6 +38,14 @@ class DatabaseUnavailable(Rejected):
         trouble = _TROUBLES.get(getattr(cause, "sqlstate", ""), "cannot be reached")
         super().__init__("database_unavailable", f"The database {trouble}. Retry shortly.")
         self.cause = str(cause).partition("\n")[0] or type(cause).__name__
+
+
+class Collision(DatabaseUnavailable, Contended):
+    """PostgreSQL ended a deadlock by undoing this transaction. Whatever retries after an outage may retry this too."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(cause)
+        Contended.__init__(self, "collision", "It collided with another change. Nothing was changed; try again.")
 
 
 def as_json(value: object) -> str:
@@ -161,6 +169,8 @@ class Database:
                 await connection.execute("COMMIT")
         except BaseException as error:
             await self._clean_up(connection, error)
+            if isinstance(error, asyncpg.DeadlockDetectedError):
+                raise Collision(error) from error
             if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(_PASSING):
                 raise
             if isinstance(error, CONNECTION_ERRORS):

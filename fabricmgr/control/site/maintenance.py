@@ -63,6 +63,8 @@ async def _set_cordon(replica: Replica, caller: Caller, request: Uncordon, reaso
             raise Rejected("invalid_request", f"Only racks can be cordoned, and {some(subnets)} is a subnet.")
         gpus = await named_gpus(tx, [each for each in request.gpus if each.indices or reason is None])
         await check_nodes(tx, request.gpus)
+        homes = await allocations.racks_of(tx, [each.node for each in request.gpus])
+        await maintenance.wait_for_reconcilers(tx, {*homes.values(), *(rack.id for rack in racks)})
         await maintenance.cordon_racks(tx, [rack.id for rack in racks], reason)
         await maintenance.cordon_nodes(tx, [each.node for each in request.gpus if not each.indices], reason)
         await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)

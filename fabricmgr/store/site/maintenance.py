@@ -10,6 +10,11 @@ from fabricmgr.store.recovery.doubt import RECOVERY, uncompared_names
 from fabricmgr.store.site.devices import PAUSED
 
 
+async def wait_for_reconcilers(tx: Tx, ids: Collection[int]) -> None:
+    """Lock these devices. A reconciler locks its device before any node or GPU, so another order could deadlock."""
+    await tx.run("SELECT FROM devices WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE", ids=list(ids))
+
+
 async def cordon_racks(db: Queries, ids: Collection[int], reason: str | None) -> None:
     await db.run("UPDATE devices SET cordon = :reason WHERE id = ANY(:ids)", ids=list(ids), reason=reason)
 

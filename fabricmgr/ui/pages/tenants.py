@@ -52,7 +52,11 @@ class Reader(BaseModel):
 
 @get("/tenants", opt=needs(Right.READ_ALL))
 async def list_tenants(request: Call) -> Response[str]:
-    return await page(request, "tenants.html", tenants=await overview.holders(request.plane.database))
+    tenants, statuses = (
+        await overview.holders(request.plane.database),
+        await overview.tenant_statuses(request.plane.replica),
+    )
+    return await page(request, "tenants.html", tenants=tenants, statuses=statuses)
 
 
 @post("/tenants", opt=needs(Right.OPERATE))

@@ -54,6 +54,7 @@ async def test_a_breach_shows_on_each_side_even_for_a_tenant_without_a_pkey(api,
     ports = [rack["nodes"][0]["hcas"][0][0] for rack in sim.site["racks"][::2]]
     assert await sim.can_talk(*ports)
     await until_said(api, blue="breached", gold="breached", compute="breached", rack02="verified", site="breached")
+    assert await badges(api, "/tenants") == ["Breached"] * 2
     for tenant in ("blue", "gold"):
         assert (await badges(api, f"/tenants/{tenant}"))[0] == "Breached"
         assert (await api.read(f"/tenants/{tenant}/report"))["verdict"] == "breached"

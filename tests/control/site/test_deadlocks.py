@@ -1,0 +1,59 @@
+"""Operators and reconcilers take their locks in one order."""
+
+import asyncio
+
+import asyncpg
+import pytest
+
+from fabricmgr.domain.errors import Rejected
+from tests.support.api import eventually, gpus, ok
+
+
+@pytest.fixture
+async def connect(database_url):
+    opened = []
+
+    async def another():
+        opened.append(await asyncpg.connect(database_url))
+        return opened[-1]
+
+    yield another
+    for each in opened:
+        await each.close()
+
+
+async def until_blocked_by(holder, watcher, sessions=1):
+    sql = "SELECT count(*) >= $2 FROM pg_stat_activity WHERE $1 = ANY(pg_blocking_pids(pid))"
+    await eventually(lambda: watcher.fetchval(sql, holder.get_server_pid(), sessions))
+
+
+async def test_an_uncordon_does_not_deadlock_with_a_reconciler_that_stores_the_same_tray(api, sim, connect):
+    ok(await api.post("/cordon", json=gpus("r00-n01", "r00-n01:0") | {"reason": "ticket"}))
+    holder, watcher = await connect(), await connect()
+    # The reconciler stores GPUs, then events, then trays. A lock on the events stops it half way.
+    await holder.execute("BEGIN; LOCK events IN SHARE MODE")
+    await sim.set_tray("r00-n01", present=False)
+    await until_blocked_by(holder, watcher)
+    lifting = asyncio.create_task(api.post("/uncordon", json=gpus("r00-n01")))
+    behind_it = """SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event = 'transactionid' AND query ~ 'cordon|FROM devices'"""
+    await eventually(lambda: watcher.fetchval(behind_it))
+    assert await holder.execute("SELECT FROM nodes WHERE name = 'r00-n01' FOR UPDATE NOWAIT") == "SELECT 1"
+    await holder.execute("ROLLBACK")
+    assert ok(await lifting)["cordons"] == []
+    assert {gpu["health"] for gpu in await api.items("/gpus", node="r00-n01")} == {"missing"}
+
+
+async def test_a_deadlock_is_not_called_an_outage(api):
+    both = asyncio.Barrier(2)
+
+    async def lock(*names):
+        async with api.plane.database.transaction() as tx:
+            await tx.run("SET LOCAL deadlock_timeout = '50ms'")
+            for name in names:
+                await tx.run("SELECT FROM tenants WHERE name = :name FOR UPDATE", name=name)
+                if name == names[0]:
+                    await both.wait()
+
+    ends = await asyncio.gather(lock("blue", "gold"), lock("gold", "blue"), return_exceptions=True)
+    assert [each.code for each in ends if isinstance(each, Rejected)] == ["collision"]

@@ -177,7 +177,7 @@ async def test_a_tenant_is_told_its_own_people_and_what_was_written_for_it(api):
     blue = await api.headers_for("tenant_admin", "blue")
     ok(await api.patch("/tenants/blue", json={"gpu_limit": 12}))
     first = ok(await api.post("/tenants/blue/allocate", json={"count": 8}, headers=blue))
-    assert first["actor"] == "tenant_admin" and any("Ethernet" in each for each in first["warnings"])
+    assert first["actor"] == "tenant_admin" and any("InfiniBand" in each for each in first["warnings"])
     ok(await api.post("/tenants/blue/release", json={"count": 4}))
 
     release, allocation = ok(await api.get("/operations", headers=blue))["items"]

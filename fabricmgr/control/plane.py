@@ -20,6 +20,7 @@ from fabricmgr.store.database import Database
 from fabricmgr.store.events import events
 from fabricmgr.store.evidence import metrics
 from fabricmgr.store.identity import access_log as stored_access_log
+from fabricmgr.store.operations import tidying
 from fabricmgr.store.site import devices
 
 
@@ -42,6 +43,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
     ):
         fencing = Fencing(replica, connections)
         replica.upkeep.start(repeat(partial(_tidy, replica, connections), 4 * settings.tick_s))
+        replica.upkeep.start(repeat(partial(_forget, replica.database), 3600))
         accesses = access_log.AccessLog(replica.database)
         replica.upkeep.start(repeat(accesses.write, access_log.WRITE_EVERY_S))
         for receiver in receivers:
@@ -66,3 +68,10 @@ async def _tidy(replica: Replica, connections: Connections) -> None:
         await events.prune(db, replica.settings.event_retention_days)
         await stored_access_log.prune(db, replica.settings.access_log_retention_days)
         connections.drop(connected.difference(await devices.existing(db, connected)))
+    async with replica.database.transaction() as tx:
+        await tidying.merge_stale_space(tx)
+
+
+async def _forget(database: Database) -> None:
+    async with database.statements() as db:
+        await tidying.forget_old_partitions(db)

@@ -169,3 +169,17 @@ async def test_requests_are_answered_in_the_silence_and_drift_is_repaired_after_
 
     await eventually(repaired)
     ok(await api.allocate("gold", "r01-n01"))
+
+
+@pytest.mark.slow
+async def test_a_change_that_the_silence_catches_midway_is_answered_and_then_ends(proxy, serve, sim):
+    api = await (await serve(url=proxy.url(), lease_ttl_s=120, device_timeout_s=60)).set_up(sim.site)
+    gate = await sim.fault("rack00", "gate_before")
+    request = asyncio.create_task(api.allocate("blue", "r00-n01"))
+    await gate.wait_held()
+    proxy.swallow()
+    await gate.release()
+    operation = ok(await asyncio.wait_for(request, PATIENCE_S), 202)
+    proxy.heal()
+    await api.until_operation(operation, "succeeded")
+    await fabric.assert_true_to_database(api, sim)

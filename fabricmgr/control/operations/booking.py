@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fabricmgr.control.fencing.claims import Claim
 from fabricmgr.control.operations import rewiring
@@ -17,12 +18,13 @@ from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations, hosts, numbers, tenants
 
 
-async def book(tx: Tx, plan: Plan, claim: Claim | None) -> Mapping[Slot, Fence]:
+async def book(tx: Tx, plan: Plan, claim: Claim | None, *, rest_s: float) -> Mapping[Slot, Fence]:
     """Take the GPUs and hosts, name the new partitions, and claim all that change. Returns their records.
 
-    Without a claim nothing will be written, and the devices are left to their reconcilers.
+    Without a claim nothing will be written, and the devices are left to their reconcilers. When no PKey is
+    free, one that another tenant has not used for `rest_s` is taken.
     """
-    standing = {**plan.fences, **await _new_fences(tx, plan)}
+    standing = {**plan.fences, **await _new_fences(tx, plan, rest_s)}
     fences = {}
     for slot, target in plan.targets.items():
         fence, device = standing[slot], plan.devices[slot.device_id]
@@ -69,14 +71,15 @@ def _holds(plan: Plan, fences: Mapping[Slot, Fence], holdings: Sequence[Holding]
     return dict(held_by)
 
 
-async def _new_fences(tx: Tx, plan: Plan) -> Mapping[Slot, Fence]:
+async def _new_fences(tx: Tx, plan: Plan, rest_s: float) -> Mapping[Slot, Fence]:
     """Give a number and a name to each partition that the tenant does not have yet."""
     made: dict[Slot, Fence] = {}
+    number_pkey = partial(_number_pkey, rest_s=rest_s)
     while waiting := [slot for slot in plan.targets if slot not in plan.fences and slot not in made]:
         # One on each device at a time, since each takes from what is left there.
         slots = {slot.device_id: slot for slot in reversed(waiting)}.values()
         new: list[Fence] = []
-        for kind, number in ((NVLINK, _number_partitions), (PKEY, _number_pkey), (SERVICE, _number_shares)):
+        for kind, number in ((NVLINK, _number_partitions), (PKEY, number_pkey), (SERVICE, _number_shares)):
             if alike := sorted(slot for slot in slots if plan.devices[slot.device_id].kind_of(slot) is kind):
                 new += await number(tx, plan, alike)
         ids = await partitions.insert(tx, new)
@@ -103,9 +106,13 @@ async def _number_partitions(tx: Tx, plan: Plan, slots: Sequence[Slot]) -> list[
     return new
 
 
-async def _number_pkey(tx: Tx, plan: Plan, slots: Sequence[Slot]) -> list[Fence]:
-    tenant = plan.tenant
-    pkey = await numbers.pkey_of(tx, tenant.id) or await numbers.book_pkey(tx, tenant.id, fence_name(tenant.name))
+async def _number_pkey(tx: Tx, plan: Plan, slots: Sequence[Slot], rest_s: float) -> list[Fence]:
+    tenant, name = plan.tenant, fence_name(plan.tenant.name)
+    pkey = (
+        await numbers.pkey_of(tx, tenant.id)
+        or await numbers.book_pkey(tx, tenant.id, name)
+        or await numbers.reclaim_pkey(tx, tenant.id, name, rest_s)
+    )
     if pkey is None:
         raise Rejected("no_capacity", "Every PKey that the subnets allow is taken. Widen `pkey_range`.")
     return [Fence(0, slot.device_id, tenant.id, tenant.name, pkey.number, pkey.name) for slot in slots]

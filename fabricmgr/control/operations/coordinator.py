@@ -14,6 +14,7 @@ from fabricmgr.control.fencing.claims import Claim, Fencing
 from fabricmgr.control.operations import booking, idempotency, planning
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.saga import Saga
+from fabricmgr.control.replica.lease import Lease
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.domain.access import Caller
@@ -28,6 +29,7 @@ from fabricmgr.store.operations.operations import Origin
 
 log = structlog.get_logger()
 _PATIENCE_S = 10
+_LONGEST_OUTAGE_S = 13
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,16 @@ async def submit(fencing: Fencing, caller: Caller, change: Change, options: Opti
             return tenant_view.operation(caller, reserved)
         accepted = None if options.wait else reserved.operation.model_copy(deep=True)
         running = fencing.replica.work.start(_run(reserved, claims.pop_all()))
-    return tenant_view.operation(caller, accepted or await asyncio.shield(running))
+    return tenant_view.operation(caller, accepted or await _outcome(fencing.replica.lease, reserved, running))
+
+
+async def _outcome(lease: Lease, saga: Saga, running: asyncio.Task[Operation]) -> Operation:
+    """Wait for the saga, but not for a database that is away. The caller is then told that it is still running."""
+    while not running.done():
+        if lease.unrenewed_s > _LONGEST_OUTAGE_S:
+            return saga.operation.model_copy(update={"state": "running", "ended_at": None}, deep=True)
+        await asyncio.wait([running], timeout=1)
+    return running.result()
 
 
 async def _run(saga: Saga, claim: ExitStack) -> Operation:
@@ -93,7 +104,7 @@ async def _reserve(
         writes = {each: plan.devices[each] for each in {slot.device_id for slot in plan.targets} - plan.deferred}
         if not (options.dry_run or claim.take_turns(writes)):
             raise _NoRoom(writes)
-        fences = await booking.book(tx, plan, claim if writes else None)
+        fences = await booking.book(tx, plan, claim if writes else None, rest_s=replica.settings.settle_s)
         operation = OperationRecord(
             id=uuid4(),
             kind=change.kind,

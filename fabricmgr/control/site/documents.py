@@ -204,7 +204,7 @@ async def _follow_policy(replica: Replica, tx: Tx, actor: str) -> None:
 async def commit_unwritten(replica: Replica, tx: Tx, tenant: TenantRecord, change: Change, actor: str) -> None:
     """Record the partitions that a change calls for, and leave the devices to their reconcilers. No GPU may move."""
     plan = await planning.plan(replica, tx, tenant, change, actor, defer=True)
-    fences = await booking.book(tx, plan, None)
+    fences = await booking.book(tx, plan, None, rest_s=replica.settings.settle_s)
     outcomes = [
         Outcome(fence.id, slot.device_id, plan.targets[slot], False, False, fence.unsettled_until)
         for slot, fence in fences.items()

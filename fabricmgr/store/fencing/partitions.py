@@ -41,15 +41,17 @@ async def get(db: Queries, partition_id: int) -> Fence | None:
 
 
 async def of_tenant(db: Queries, tenant_id: int) -> dict[Slot, Fence]:
-    """The live records. The tenant's own PKey is among them even if retired, since it gets the same one back."""
+    """The live records, and the tenant's retired PKey, which it gets back unless the number has gone to another."""
     rows = await db.rows(
         f"""{_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NULL
         UNION ALL
         {_FENCE} FROM partitions p WHERE tenant_id = :tenant AND retired_at IS NOT NULL AND service = ''
-            AND device_id = ANY(ARRAY(SELECT id FROM devices WHERE kind = 'subnet'))""",
+            AND device_id = ANY(ARRAY(SELECT id FROM devices WHERE kind = 'subnet'))
+            AND number = (SELECT number FROM pkeys WHERE tenant_id = :tenant)""",
         tenant=tenant_id,
     )
-    return {fence.slot: fence for fence in map(_fence, rows)}
+    # A tenant that lost a number and booked it again has two records of it, and the later one counts.
+    return {fence.slot: fence for fence in sorted(map(_fence, rows), key=lambda fence: fence.id)}
 
 
 async def on_device(db: Queries, device_id: int, numbers_seen: Collection[int]) -> list[Fence]:

@@ -9,12 +9,13 @@ from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Input, Name, Output, PKey
 from fabricmgr.models.maintenance import Maintenance, RecoveryCause
-from fabricmgr.models.tenants import NodeGpus
+from fabricmgr.models.tenants import Group, NodeGpus
 
 
 class PartitionRef(Input):
     device: Name
     id: Annotated[StrictInt, Field(ge=0, le=32767)] | PKey = Field(description="A partition's number, or a PKey.")
+    group: Group = None
 
 
 def read_partition(text: str) -> tuple[str, int | str]:
@@ -40,6 +41,10 @@ class Adoption(Input):
         refs = [(ref.device.lower(), ref.id) for tenant in self.tenants for ref in tenant.partitions]
         if len(set(refs)) < len(refs) or len({each.name.lower() for each in self.tenants}) < len(self.tenants):
             raise ValueError("name each tenant and each partition once")
+        for tenant in self.tenants:
+            groups = [(ref.device.lower(), ref.group.lower()) for ref in tenant.partitions if ref.group is not None]
+            if len(set(groups)) < len(groups):
+                raise ValueError(f"give each of {tenant.name}'s partitions on one rack a `group` of its own")
         return self
 
 
@@ -48,6 +53,7 @@ class SeenPartition(Output):
     id: int | str
     name: str | None
     size: int
+    group: str | None = Field(None, description="The group that an NVLink partition becomes.")
 
 
 class Candidate(Output):
@@ -56,6 +62,8 @@ class Candidate(Output):
     gpus: list[NodeGpus]
     pkey_policy: PKeyPolicy | None = Field(description="Set where the site's policy would make or delete a PKey.")
     obstacles: list[str] = Field(description="Why it cannot be adopted. Empty if it can.")
+    hosts: list[str] = []
+    services: list[str] = []
 
 
 class Unreadable(Output):

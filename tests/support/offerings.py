@@ -2,6 +2,8 @@
 
 import copy
 
+from tests.support.api import gpus
+
 STORAGE = "0x7000"
 
 
@@ -48,3 +50,19 @@ async def members(sim, pkey=STORAGE, subnet="compute"):
     """{GUID: "full" or "limited"}"""
     found = (await sim.pkeys(subnet)).get(pkey, {"members": {}})
     return {guid: flags["membership"] for guid, flags in found["members"].items()}
+
+
+def grouped(**groups):
+    """`grouped(a="n1 n2", b="n3")`. The name `none` is no group."""
+    return {
+        "gpus": [
+            each | ({} if group == "none" else {"group": group})
+            for group, nodes in groups.items()
+            for each in gpus(*nodes.split())["gpus"]
+        ]
+    }
+
+
+async def assert_clean(api):
+    found = await api.read("/audit")
+    assert (found["verdict"], found["findings"]) == ("isolated", [])

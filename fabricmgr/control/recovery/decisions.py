@@ -84,8 +84,8 @@ async def _follow_fabric(tx: Tx, caller: Caller, found: SiteSides, tenants: Sequ
         await events.append(tx, [events.about(operation) for operation in ended])
     for sides in tenants:
         sides.tenant = sides.tenant or await tenancy.create_in(tx, caller, NewTenant(name=sides.name))
-        await adoption.record(tx, caller, "recover", sides.tenant, found.scene, sides.group, sides.gpus)
-        await records.hold_for_wipe(tx, sides.tenant.id, sides.gpus)
+        await adoption.record(tx, caller, "recover", sides.tenant, found.scene, sides.group, sides.gpus, sides.hosts)
+        await records.hold_for_wipe(tx, sides.tenant.id, sides.gpus, sides.hosts)
 
 
 def _check_unoccupied(found: SiteSides, tenants: Sequence[TenantSides]) -> None:

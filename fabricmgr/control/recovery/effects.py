@@ -28,7 +28,7 @@ def of_database_side(found: SiteSides, sides: TenantSides, withheld: Collection[
         lost, action = pair.seen - pair.recorded, _action(pair, gains=bool(gained))
         gains, loses = found.gpus_at(device, gained), found.gpus_at(device, lost)
         strangers = sorted(lost.intersection(found.fabric.unknown_members(pair.sighting))) if pair.sighting else []
-        changes = "; ".join(_changes(device, gains, loses, strangers, absent))
+        changes = "; ".join([*_changes(device, gains, loses, strangers, absent), *_host_changes(found, gained, lost)])
         effects.append(
             Effect(
                 device=device.name,
@@ -58,7 +58,13 @@ def of_force(found: SiteSides, sides: TenantSides) -> list[str]:
 def _action(pair: Pair, *, gains: bool) -> Action:
     if not (gains or pair.has_surplus):
         return "keep"
-    return "create" if not pair.sighting else "change" if pair.recorded else "delete"
+    return "create" if not pair.sighting else "change" if pair.recorded or pair.sighting.service else "delete"
+
+
+def _host_changes(found: SiteSides, gained: Set[Member], lost: Set[Member]) -> Iterator[str]:
+    for verb, members in (("gains", gained), ("cuts off", lost)):
+        if hosts := found.hosts_at(members):
+            yield f"it {verb} {some(hosts)}"
 
 
 def _changes(

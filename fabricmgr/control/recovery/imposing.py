@@ -100,14 +100,17 @@ async def _claim(
 async def _records(tx: Tx, found: SiteSides, sides: TenantSides, pairs: Sequence[Pair]) -> list[Fence]:
     """Our record of each partition, made now for any that has none. GPUs that will be freed are held for a wipe."""
     ids, holder = {each.fence.id for each in pairs if each.fence}, sides.tenant.id if sides.tenant else None
-    if strays := [each.sighting for each in pairs if each.sighting and not each.fence]:
+    unrecorded = [each.sighting for each in pairs if each.sighting and not each.fence]
+    if sides.tenant and (shares := [each for each in unrecorded if each.service]):
+        ids.update(await records.open_shares(tx, sides.tenant, shares))
+    if strays := [each for each in unrecorded if not each.service]:
         if unknown := [str(each) for each in strays if found.fabric.unknown_members(each)]:
             detail = f"{some(unknown)} has members that the site document lacks, and is not ours to delete"
             raise Rejected("undecided", f"{detail}. Bring the site up to date, or delete it on its device.")
         holder, condemned = await records.condemn(tx, sides.name, strays)
         ids.update(condemned)
     if holder:
-        await records.hold_for_wipe(tx, holder, found.fabric.gpus_in(sides.group))
+        await records.hold_for_wipe(tx, holder, found.fabric.gpus_in(sides.group), found.fabric.hosts_in(sides.group))
     return [fence for each in sorted(ids) if (fence := await partitions.get(tx, each))]
 
 

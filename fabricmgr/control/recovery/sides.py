@@ -7,8 +7,8 @@ from functools import cached_property
 
 from fabricmgr.control.site.adoption import Reading, Scene
 from fabricmgr.domain.adoption import Sighting, stem, stem_of_tenant
-from fabricmgr.domain.devices import Member
-from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, TenantRecord
+from fabricmgr.domain.devices import Member, Partition
+from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Holding, Host, TenantRecord
 from fabricmgr.store.database import Tx
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations.tenants import living
@@ -48,8 +48,13 @@ class TenantSides:
     name: str
     tenant: TenantRecord | None = None
     gpus: list[Gpu] = field(default_factory=list)  # by the database
+    hosts: list[Host] = field(default_factory=list)
     fences: list[Fence] = field(default_factory=list)  # the live ones
     group: list[Sighting] = field(default_factory=list)
+
+    @property
+    def holdings(self) -> list[Holding]:
+        return [*self.gpus, *self.hosts]
 
     def tenant_ids(self) -> set[int]:
         """The tenant's own id, and those of deleted namesakes whose partitions are still there."""
@@ -59,7 +64,7 @@ class TenantSides:
 
     def unlisted(self, device: DeviceRecord) -> set[Member]:
         """The tenant's GPUs or ports that this device no longer lists."""
-        members = (each for gpu in self.gpus for each in device.partitions.members_of(gpu, device.id))
+        members = (each for holding in self.holdings for each in device.partitions.members_of(holding, device.id))
         return {each.member for each in members if each.missing}
 
     def never_add(self, device: DeviceRecord) -> set[Member]:
@@ -82,9 +87,13 @@ class SiteSides:
         for gpu in scene.gpus:
             if gpu.committed and gpu.holder:
                 self.tenants[gpu.holder.lower()].gpus.append(gpu)
+        for host in scene.hosts:
+            if host.committed and host.holder:
+                self.tenants[host.holder.lower()].hosts.append(host)
         for fence in fences:
             if fence.members:
                 self.tenants[names[fence.tenant_id].lower()].fences.append(fence)
+        self._shares = {(f.tenant_id, f.device_id, f.service) for f in fences if f.service and not f.retired}
         self.owners = self._attribute(living, names)
         for sighting, name in self.owners.items():
             self.tenants.setdefault(name.lower(), TenantSides(name)).group.append(sighting)
@@ -99,7 +108,7 @@ class SiteSides:
             if each.fence:
                 owners[each] = names[each.fence.tenant_id]
             # One with nothing of this site's in it may well be another installation's, on a subnet that we share.
-            elif (name := stem(each.partition.name)) and self.fabric.gpus_in([each]):
+            elif (name := stem(each.partition.name)) and self.fabric.holdings_in([each]):
                 owners[each] = by_stem[name][0] if len(by_stem[name]) == 1 else name
         for each in self.fabric.sightings:
             if each not in owners and each.partition.name is None:
@@ -111,15 +120,34 @@ class SiteSides:
     def pairs(self, sides: TenantSides) -> Iterator[Pair]:
         """The tenant's partitions on the devices that could be read."""
         devices, seen = self.fabric.devices, {each.fence.id: each for each in sides.group if each.fence}
+        seen |= {each.id: self._share(each) for each in sides.fences if each.service}
         pairs = [Pair(devices[each.device_id], each.number, each, seen.get(each.id)) for each in sides.fences]
         paired = {each.sighting for each in pairs}
         pairs += [Pair(s.device, s.partition.number, s.fence, s) for s in sides.group if s not in paired]
+        pairs += [Pair(s.device, s.partition.number, None, s) for s in self._unrecorded_shares(sides)]
         return (each for each in pairs if each.device.id not in self.fabric.unreadable)
+
+    def _share(self, fence: Fence) -> Sighting:
+        device = self.fabric.devices[fence.device_id]
+        service, absent = device.service(fence.number), Partition(fence.number, None)
+        wholes = [whole for each, whole in self.fabric.services.items() if each == service]
+        return Sighting(device, fence.within(wholes) or absent, fence, service)
+
+    def _unrecorded_shares(self, sides: TenantSides) -> Iterator[Sighting]:
+        """The tenant's ports in services that the database does not give it. A reconciler would cut them off."""
+        tenant_id = sides.tenant and sides.tenant.id
+        for service in self.fabric.services:
+            if service.joined_by_hand or (tenant_id, service.subnet_id, service.name) in self._shares:
+                continue
+            if (seen := self.fabric.in_service(service, sides.holdings)).partition.members:
+                yield seen
 
     def details(self, sides: TenantSides) -> Iterator[str]:
         for pair in self.pairs(sides):
             lacking = sides.lacking(pair)
-            if not pair.recorded:
+            if not pair.recorded and pair.sighting and pair.sighting.service:
+                yield f"its ports are in the service {pair.sighting.service.name}, which the database does not give it"
+            elif not pair.recorded:
                 yield f"{pair} is not in the database"
             elif pair.sighting is None:
                 yield from [f"{pair} is gone"] if lacking else []
@@ -164,14 +192,23 @@ class SiteSides:
 
     @cached_property
     def _gpu_at(self) -> dict[tuple[int, Member], Gpu]:
-        return {place: gpu for gpu in self.scene.gpus for place in gpu.places()}
+        gpus = self.scene.gpus
+        by_service_port = {
+            (port.subnet_id or 0, port.guid): gpu for gpu in reversed(gpus) for port in gpu.service_ports
+        }
+        return by_service_port | {place: gpu for gpu in gpus for place in gpu.places()}
+
+    def hosts_at(self, members: Set[Member]) -> list[str]:
+        return [
+            each.node for each in self.scene.hosts if any(p.guid in members for p in (*each.ports, *each.service_ports))
+        ]
 
     def occupiers(self, sides: TenantSides) -> list[Sighting]:
         """Others' partitions that hold what the database gives this tenant."""
-        return [each for each in self.fabric.around(sides.gpus) if each not in sides.group]
+        return [each for each in self.fabric.around(sides.holdings) if each not in sides.group]
 
     def unseen(self, sides: TenantSides) -> list[str]:
-        return list(self.fabric.unseen([*sides.gpus, *self.fabric.gpus_in(sides.group)]))
+        return list(self.fabric.unseen([*sides.holdings, *self.fabric.holdings_in(sides.group)]))
 
 
 async def compare(tx: Tx, reading: Reading) -> SiteSides:

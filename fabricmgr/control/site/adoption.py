@@ -1,10 +1,9 @@
 """Turn partitions that exist into tenants. Only the database changes, and to exactly what the devices hold."""
 
 import asyncio
-import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import count
 from uuid import uuid4
@@ -14,10 +13,10 @@ from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.operations import tenancy
 from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.domain.access import Caller
-from fabricmgr.domain.adoption import Fabric, Sighting, policy_to_keep, stem
-from fabricmgr.domain.devices import STARTING, DeviceError
+from fabricmgr.domain.adoption import Fabric, Sighting, plain_name, policy_to_keep, stem
+from fabricmgr.domain.devices import STARTING, DeviceError, Partition
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, PKeyPolicy, TenantRecord
+from fabricmgr.domain.inventory import DeviceRecord, Gpu, Host, PKeyPolicy, Service, TenantRecord
 from fabricmgr.models.adoption import Adoption, Candidate, Candidates, PartitionRef, SeenPartition, Unreadable
 from fabricmgr.models.tenants import NewTenant, NodeGpus, Operation
 from fabricmgr.store.database import Queries, Tx
@@ -36,6 +35,8 @@ class Reading:
     devices: Sequence[DeviceRecord]
     sightings: Sequence[Sighting]
     unreadable: Mapping[int, str]
+    services: Mapping[Service, Partition]
+    group_names: Mapping[Sighting, str] = field(default_factory=dict)  # those that an operator has chosen
 
     def failures(self) -> list[Unreadable]:
         return [Unreadable(device=d.name, error=self.unreadable[d.id]) for d in self.devices if d.id in self.unreadable]
@@ -47,19 +48,24 @@ class Scene:
 
     fabric: Fabric
     gpus: Sequence[Gpu]
+    hosts: Sequence[Host]
     site_policy: PKeyPolicy
     numbers: Mapping[tuple[int | None, int], str]  # the tenant that has each, by rack; PKeys have no rack
 
     @classmethod
     async def of(cls, db: Queries, reading: Reading, *, and_allocated: bool = False) -> "Scene":
         gpus = await adoption.gpus_touched(db, reading.sightings, and_allocated=and_allocated)
-        fabric = Fabric(await devices.everything(db), reading.sightings, gpus, reading.unreadable)
+        records, hosts = await devices.everything(db), await adoption.every_host(db)
+        fabric = Fabric(
+            records, reading.sightings, gpus, reading.unreadable, hosts, reading.services, reading.group_names
+        )
         numbers = await adoption.numbers_in_use(db)
-        return cls(fabric, gpus, await adoption.site_policy(db), numbers)
+        return cls(fabric, gpus, hosts, await adoption.site_policy(db), numbers)
 
     def rivals(self, group: Sequence[Sighting]) -> set[str]:
-        """The tenants to which our records give any of these partitions' GPUs or numbers."""
+        """The tenants to which our records give any of these partitions' GPUs, hosts or numbers."""
         holders = {gpu.holder for gpu in self.fabric.tenant_gpus(group) if gpu.holder}
+        holders |= {host.holder for host in self.fabric.hosts_in(group) if host.holder}
         return holders | {self.numbers[key] for key in map(_number, group) if key in self.numbers}
 
 
@@ -74,6 +80,7 @@ async def read(readers: Readers, racks: Collection[str] | None = None, *, only: 
     chosen = [d for d in records if d.address and (racks is None or d.kind == "subnet" or d.name.lower() in racks)]
     unreadable = {d.id: "it was not asked" for d in chosen if only is not None and d.id not in only}
     chosen = [d for d in chosen if d.id not in unreadable]
+    services: dict[Service, Partition] = {}
     slots = asyncio.Semaphore(_READINGS_AT_ONCE)
 
     # A controller that lists nothing is believed only after its warm-up, which begins anew with each connection.
@@ -98,12 +105,13 @@ async def read(readers: Readers, racks: Collection[str] | None = None, *, only: 
             unreadable[device.id] = STARTING
         elif found.device.state != "ready":  # what we know of its GPUs and ports is not to be relied on
             unreadable[device.id] = found.device.error or "its hardware has not been read yet"
-        records = *found.ours, *found.changed
-        ours = [Sighting(found.device, seen, fence) for fence, seen in records if seen and not fence.service]
+        services.update({service: each for each in found.shared if (service := found.device.service(each.number))})
+        pairs = *found.ours, *found.changed
+        ours = [Sighting(found.device, seen, fence) for fence, seen in pairs if seen and not fence.service]
         return ours + [Sighting(found.device, partition) for partition in found.foreign]
 
     sightings = [sighting for each in await asyncio.gather(*map(one, chosen)) for sighting in each]
-    return Reading(records, sightings, unreadable)
+    return Reading(records, sightings, unreadable, services)
 
 
 async def preview(readers: Readers) -> Candidates:
@@ -128,6 +136,8 @@ async def adopt(readers: Readers, caller: Caller, request: Adoption, *, dry_run:
         each.name: [seen.get((ref.device.lower(), ref.id)) or _absent(reading, ref) for ref in each.partitions]
         for each in request.tenants
     }
+    named = (ref for each in request.tenants for ref in each.partitions if ref.group is not None)
+    reading = replace(reading, group_names={seen[ref.device.lower(), ref.id]: ref.group or "" for ref in named})
     async with readers.database.transaction() as tx:
         await site.lock(tx)
         scene = await Scene.of(tx, reading)
@@ -152,14 +162,18 @@ async def record(
     scene: Scene,
     group: Sequence[Sighting],
     before: Sequence[Gpu] = (),
+    hosts_before: Sequence[Host] = (),
 ) -> None:
     """Give an empty tenant these partitions, as an operation that has succeeded: usage is counted from those."""
     gpus, now = scene.fabric.tenant_gpus(group), datetime.now(UTC)
     had, has = {gpu.id for gpu in before}, {gpu.id for gpu in gpus}
-    await adoption.give(tx, tenant, gpus, group)
-    await tenants.update(
-        tx, tenant.id, {"pkey_policy": policy_to_keep(gpus, group, tenant.pkey_policy, scene.site_policy)}
-    )
+    hosts, shares = scene.fabric.hosts_in(group), scene.fabric.shares(group)
+    had_hosts, has_hosts = {host.node for host in hosts_before}, {host.node for host in hosts}
+    groups_before = {gpu.id: gpu.group for gpu in before}
+    await adoption.give(tx, tenant, gpus, hosts, [*group, *shares], scene.fabric.group_names(group))
+    policy = policy_to_keep(scene.fabric, group, tenant.pkey_policy, scene.site_policy)
+    services = scene.fabric.services_to_keep(group, tenant.services)
+    await tenants.update(tx, tenant.id, {"pkey_policy": policy, "services": services})
     operation = Operation(
         id=uuid4(),
         kind=kind,
@@ -171,18 +185,25 @@ async def record(
         ended_at=now,
         added=NodeGpus.of(gpu for gpu in gpus if gpu.id not in had),
         removed=NodeGpus.of(gpu for gpu in before if gpu.id not in has),
+        moved=NodeGpus.of(gpu for gpu in gpus if groups_before.get(gpu.id, gpu.group) != gpu.group),
+        hosts_added=sorted(has_hosts - had_hosts),
+        hosts_removed=sorted(had_hosts - has_hosts),
         steps=[],
         warnings=[],
     )
     await operations.insert(tx, operation, Origin(caller.key), len(gpus), None, [])
     await events.append(tx, [events.about(operation)])
-    await replicas.notify(tx, {device_topic(device_id) for gpu in (*gpus, *before) for device_id, _ in gpu.places()})
+    touched = {device_id for gpu in (*gpus, *before) for device_id, _ in gpu.places()}
+    touched |= {device.id for device in scene.fabric.devices.values() if device.kind == "subnet"}
+    await replicas.notify(tx, set(map(device_topic, touched)))
 
 
-def described(sighting: Sighting) -> SeenPartition:
+def described(sighting: Sighting, group: str | None = None) -> SeenPartition:
     device, partition = sighting.device, sighting.partition
     number = device.partition_id(partition.number)
-    return SeenPartition(device=device.name, id=number, name=partition.name, size=len(partition.members))
+    return SeenPartition(
+        device=device.name, id=number, name=partition.name, size=len(partition.members), group=group or None
+    )
 
 
 def _candidates(scene: Scene, groups: Mapping[str, Sequence[Sighting]]) -> list[Candidate]:
@@ -199,11 +220,14 @@ def _candidate(scene: Scene, name: str, group: Sequence[Sighting]) -> Candidate:
     gpus, obstacles = scene.fabric.tenant_gpus(group), list(scene.fabric.obstacles(group))
     if rivals := scene.rivals(group) | {each.fence.tenant for each in group if each.fence}:
         obstacles.append(f"its GPUs or partition numbers belong to {some(sorted(rivals))}")
+    names = scene.fabric.group_names(group)
     return Candidate(
         name=name,
-        partitions=[described(each) for each in group],
+        partitions=[described(each, names.get(each)) for each in group],
         gpus=NodeGpus.of(gpus),
-        pkey_policy=policy_to_keep(gpus, group, None, scene.site_policy),
+        pkey_policy=policy_to_keep(scene.fabric, group, None, scene.site_policy),
+        hosts=sorted(host.node for host in scene.fabric.hosts_in(group)),
+        services=scene.fabric.services_to_keep(group, ()),
         obstacles=obstacles,
     )
 
@@ -212,7 +236,7 @@ def _names_for(group: Sequence[Sighting]) -> Iterator[str]:
     first = group[0]
     given = stem(first.partition.name) or first.partition.name or ""
     place = f"{first.device.name[:48]}-{first.device.partition_id(first.partition.number)}"
-    name = re.sub(r"[^A-Za-z0-9._-]+", "-", given)[:56].strip("._-") or place
+    name = plain_name(given) or place
     yield name
     yield from (f"{name}-{number}" for number in count(2))
 

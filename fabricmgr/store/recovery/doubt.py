@@ -99,13 +99,15 @@ async def begin_recovery(tx: Tx, cause: RecoveryCause, reason: str) -> None:
 
 
 async def hold_unwiped(tx: Tx) -> None:
-    """If the site asks for wipes, hold every GPU that no tenant has: any may have been used and released since.
+    """If the site asks for wipes, hold every free GPU and host: any may have been used and released since.
 
     Their holder is a deleted tenant, so that no living one can take them back unwiped.
     """
     await tx.run(
         """WITH holder AS (
-            INSERT INTO tenants (name, deleted_at) SELECT 'recovery', now() FROM site WHERE require_wipe RETURNING id)
+            INSERT INTO tenants (name, deleted_at) SELECT 'recovery', now() FROM site WHERE require_wipe RETURNING id),
+        held_hosts AS (UPDATE hosts SET awaiting_wipe = true,
+            tenant_id = CASE WHEN held_by = '{}' THEN holder.id ELSE tenant_id END FROM holder WHERE NOT committed)
         INSERT INTO allocations AS a (gpu_id, tenant_id, awaiting_wipe)
         SELECT g.id, holder.id, true FROM holder, gpus g JOIN devices r ON r.id = g.rack_id WHERE r.mode = 'manage'
         ON CONFLICT (gpu_id) DO UPDATE

@@ -1,12 +1,13 @@
 """Record partitions that we did not just make. The caller holds the site lock."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from fabricmgr.domain.adoption import Sighting
-from fabricmgr.domain.inventory import Gpu, PKeyPolicy, TenantRecord
+from fabricmgr.domain.inventory import Gpu, Host, PKeyPolicy, TenantRecord
 from fabricmgr.domain.planner import fence_name
 from fabricmgr.store.database import Queries, Tx, as_json
+from fabricmgr.store.operations import hosts as host_records
 from fabricmgr.store.site import nodes
 
 _OF_SUBNETS = "device_id IN (SELECT id FROM devices WHERE kind = 'subnet')"
@@ -28,6 +29,13 @@ async def gpus_touched(db: Queries, sightings: Sequence[Sighting], *, and_alloca
     idle = set(await db.values("SELECT gpu_id FROM allocations WHERE awaiting_wipe AND held_by = '{}'"))
     gpus = await nodes.gpus(db, names)
     return [replace(gpu, holder_id=None, holder=None) if gpu.id in idle else gpu for gpu in gpus]
+
+
+async def every_host(db: Queries) -> list[Host]:
+    """As with GPUs, one that only waits for a wipe has no holder."""
+    idle = set(await db.values("SELECT id FROM hosts WHERE awaiting_wipe AND held_by = '{}'"))
+    found = await host_records.listed(db)
+    return [replace(host, holder_id=None, holder=None) if host.id in idle else host for host in found]
 
 
 async def site_policy(db: Queries) -> PKeyPolicy:
@@ -61,9 +69,11 @@ async def in_motion(db: Queries, tenant_ids: Collection[int]) -> Sequence[str]:
 
 
 async def clear(db: Queries, tenant_id: int) -> Sequence[int]:
-    """Leave a tenant with nothing but the GPUs that wait for a wipe. Returns the ids of its partitions."""
+    """Leave a tenant with nothing but the GPUs and hosts that wait for a wipe. Returns the ids of its partitions."""
     await db.run(
-        """WITH kept AS (UPDATE allocations SET held_by = '{}' WHERE tenant_id = :tenant AND awaiting_wipe)
+        """WITH kept AS (UPDATE allocations SET held_by = '{}' WHERE tenant_id = :tenant AND awaiting_wipe),
+            left_hosts AS (UPDATE hosts SET held_by = '{}', committed = false,
+                tenant_id = CASE WHEN awaiting_wipe THEN tenant_id END WHERE tenant_id = :tenant)
         DELETE FROM allocations WHERE tenant_id = :tenant AND NOT awaiting_wipe""",
         tenant=tenant_id,
     )
@@ -75,8 +85,15 @@ async def clear(db: Queries, tenant_id: int) -> Sequence[int]:
     )
 
 
-async def give(tx: Tx, tenant: TenantRecord, gpus: Sequence[Gpu], group: Sequence[Sighting]) -> None:
-    """Commit GPUs and partitions exactly as they were seen, so that a reconciler finds nothing to do."""
+async def give(
+    tx: Tx,
+    tenant: TenantRecord,
+    gpus: Sequence[Gpu],
+    hosts: Sequence[Host],
+    group: Sequence[Sighting],
+    group_names: Mapping[Sighting, str],
+) -> None:
+    """Commit GPUs, hosts and partitions exactly as they were seen, so that a reconciler finds nothing to do."""
     if pkey := next((each for each in group if each.is_pkey), None):
         keys = {"tenant": tenant.id, "number": pkey.partition.number}
         # A retired PKey is handed back to its tenant on demand, which must not bring up a second number.
@@ -88,19 +105,38 @@ async def give(tx: Tx, tenant: TenantRecord, gpus: Sequence[Gpu], group: Sequenc
         await tx.run("INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, :name)", **keys, name=name)
     await tx.run(
         """INSERT INTO partitions (device_id, tenant_id, number, name, unnamed, adopted, multicast_limit,
-            by_uid, members, footprint, verified_at)
-        SELECT device_id, :tenant, number, name, unnamed, true, multicast_limit, by_uid, members, members, now()
+            by_uid, qos, sharp, group_name, service, members, footprint, verified_at)
+        SELECT device_id, :tenant, number, name, unnamed, true, multicast_limit,
+            by_uid, qos, sharp, group_name, service, members, members, now()
         FROM jsonb_populate_recordset(CAST(NULL AS partitions), :records)""",
         tenant=tenant.id,
-        records=_records(tenant.name, group),
+        records=_records(tenant.name, group, group_names),
     )
     await tx.run(
         """WITH gpu AS (UPDATE gpus SET external = false WHERE id = ANY(:ids) AND external),
-            port AS (UPDATE ports SET external = false WHERE gpu_id = ANY(:ids) AND external)
-        INSERT INTO allocations (gpu_id, tenant_id, committed) SELECT unnest(CAST(:ids AS int[])), :tenant, true
-        ON CONFLICT (gpu_id) DO UPDATE SET tenant_id = excluded.tenant_id, committed = true, awaiting_wipe = false""",
+            port AS (UPDATE ports SET external = false
+                WHERE (gpu_id = ANY(:ids) OR host_id = ANY(:hosts)) AND external AND NOT for_services),
+            host AS (UPDATE hosts SET tenant_id = :tenant, committed = true, awaiting_wipe = false
+                WHERE id = ANY(:hosts))
+        INSERT INTO allocations (gpu_id, group_name, tenant_id, committed)
+        SELECT *, :tenant, true FROM unnest(CAST(:ids AS int[]), CAST(:groups AS text[])) g
+        ON CONFLICT (gpu_id) DO UPDATE
+        SET tenant_id = :tenant, group_name = excluded.group_name, committed = true, awaiting_wipe = false""",
         tenant=tenant.id,
         ids=[gpu.id for gpu in gpus],
+        groups=[gpu.group for gpu in gpus],
+        hosts=[host.id for host in hosts],
+    )
+
+
+async def open_shares(db: Queries, tenant: TenantRecord, shares: Sequence[Sighting]) -> Sequence[int]:
+    """Record a tenant's ports as leftovers in services that it does not use, so that we may take them out."""
+    return await db.values(
+        """INSERT INTO partitions (device_id, tenant_id, number, name, service, footprint, unsettled_until)
+        SELECT device_id, :tenant, number, name, service, members, now()
+        FROM jsonb_populate_recordset(CAST(NULL AS partitions), :records) RETURNING id""",
+        tenant=tenant.id,
+        records=_records(tenant.name, shares, {}),
     )
 
 
@@ -118,27 +154,40 @@ async def condemn(db: Queries, name: str, strays: Sequence[Sighting]) -> tuple[i
         SELECT device_id, :tenant, number, name, unnamed, true, members, now()
         FROM jsonb_populate_recordset(CAST(NULL AS partitions), :records) RETURNING id""",
         tenant=tenant_id,
-        records=_records(name, strays),
+        records=_records(name, strays, {}),
     )
 
 
-async def hold_for_wipe(db: Queries, tenant_id: int, gpus: Collection[Gpu]) -> None:
-    """If the site asks for wipes, hold those of these GPUs that nobody has until they are wiped."""
+async def hold_for_wipe(db: Queries, tenant_id: int, gpus: Collection[Gpu], hosts: Collection[Host]) -> None:
+    """If the site asks for wipes, hold those of these GPUs and hosts that nobody has until they are wiped."""
     await db.run(
-        """INSERT INTO allocations (gpu_id, tenant_id, awaiting_wipe)
+        """WITH host AS (UPDATE hosts SET tenant_id = :tenant, awaiting_wipe = true
+            WHERE id = ANY(:hosts) AND tenant_id IS NULL AND (SELECT require_wipe FROM site))
+        INSERT INTO allocations (gpu_id, tenant_id, awaiting_wipe)
         SELECT unnest(CAST(:ids AS int[])), :tenant, true FROM site WHERE require_wipe ON CONFLICT DO NOTHING""",
         tenant=tenant_id,
         ids=[gpu.id for gpu in gpus],
+        hosts=[host.id for host in hosts],
     )
 
 
-def _records(tenant: str, sightings: Sequence[Sighting]) -> str:
+def _name(tenant: str, sighting: Sighting) -> str:
+    if sighting.service:
+        return sighting.service.name
+    return fence_name(tenant) if sighting.lasting_name is None else sighting.lasting_name
+
+
+def _records(tenant: str, sightings: Sequence[Sighting], group_names: Mapping[Sighting, str]) -> str:
     return as_json(
         [
             {
                 "device_id": each.device.id,
                 "number": each.partition.number,
-                "name": fence_name(tenant) if each.lasting_name is None else each.lasting_name,
+                "name": _name(tenant, each),
+                "group_name": group_names.get(each, ""),
+                "service": each.service.name if each.service else "",
+                "qos": each.fence and each.fence.qos,
+                "sharp": each.fence and each.fence.sharp,
                 "unnamed": each.lasting_name is None,
                 "multicast_limit": each.partition.multicast_limit,
                 "by_uid": each.partition.by_uid,

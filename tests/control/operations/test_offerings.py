@@ -5,7 +5,7 @@ import pytest
 from fabricmgr_adapters.simulator import Simulator
 from tests.support import fabric
 from tests.support.api import gpus, ok, problem, until_passes
-from tests.support.offerings import STORAGE, members, nvlink, ports_of, with_offerings
+from tests.support.offerings import STORAGE, assert_clean, grouped, members, nvlink, ports_of, with_offerings
 
 
 @pytest.fixture
@@ -21,24 +21,8 @@ async def cloud(serve, sim):
     return api
 
 
-def grouped(**groups):
-    """`grouped(a="n1 n2", b="n3")`. The name `none` is no group."""
-    return {
-        "gpus": [
-            each | ({} if group == "none" else {"group": group})
-            for group, nodes in groups.items()
-            for each in gpus(*nodes.split())["gpus"]
-        ]
-    }
-
-
 def limited(api, *nodes):
     return api.servers | dict.fromkeys(ports_of(api.site, *nodes, service=True), "limited")
-
-
-async def assert_clean(api):
-    found = await api.read("/audit")
-    assert (found["verdict"], found["findings"]) == ("isolated", [])
 
 
 async def test_each_group_has_a_partition_and_schedulers_follow_it(api, sim):

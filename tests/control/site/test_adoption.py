@@ -112,7 +112,7 @@ async def test_what_would_need_a_write_is_refused_with_its_reason(serve, sim, li
 
     await refused("spans racks and has no PKey", ("rack01", 3), ("rack00", 2))
     await refused("also in PKey 0x100", ("rack00", 2))
-    await refused("several on rack01", ("rack01", 1), ("rack01", 3))
+    await refused("also in PKey 0x20", ("rack01", 1), ("rack01", 3))
     await refused("factory default", ("rack02", 32766))
     await sim.add_ports("compute", "0x20", ["r00-n17"])
     await refused("ports outside the tenant's GPUs", *LLM)

@@ -7,6 +7,7 @@ from fabricmgr.client.fleet import Fleet
 from fabricmgr.client.maintenance import Upkeep
 from fabricmgr.client.onboarding import Onboarding
 from fabricmgr.client.recovery import Recovery
+from fabricmgr.client.reservations import Reservations
 from fabricmgr.client.site import Sites
 from fabricmgr.client.tenants import Tenants
 from fabricmgr.client.tokens import Tokens
@@ -15,5 +16,5 @@ from fabricmgr.client.topology import Topology
 __all__ = ["ApiError", "Client", "ClientError", "InvalidInput", "Unreachable"]
 
 
-class Client(Onboarding, Upkeep, Evidence, Recovery, Topology, Tenants, Sites, Fleet, Events, Tokens):
+class Client(Onboarding, Upkeep, Evidence, Recovery, Reservations, Topology, Tenants, Sites, Fleet, Events, Tokens):
     """`Client()` finds the server as the CLI does; `Client(url, token)` is told. Threads may share one."""

@@ -58,10 +58,11 @@ class Tenants(Operations):
         *,
         count: int | None = None,
         segment: int | None = None,
+        racks: int | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Operation:
-        """Add the GPUs named, or `count` more of the server's choice, `segment` trays sharing each rack."""
-        body = checked(Allocation, **_given(gpus=selected(gpus), count=count, segment=segment))
+        """Add the GPUs named, whole `racks`, or `count` of the server's choice with `segment` trays in each rack."""
+        body = checked(Allocation, **given(gpus=selected(gpus), count=count, segment=segment, racks=racks))
         return self._change("POST", route("tenants", tenant, "allocate"), body, **options)
 
     def release(
@@ -70,11 +71,12 @@ class Tenants(Operations):
         gpus: Gpus | None = None,
         *,
         count: int | None = None,
+        racks: int | None = None,
         abandon: Sequence[str] = (),
         **options: Unpack[ChangeOptions],
     ) -> Operation:
         """`abandon` names racks that are down, to leave regardless."""
-        body = checked(Resize, **_given(gpus=selected(gpus), count=count))
+        body = checked(Resize, **given(gpus=selected(gpus), count=count, racks=racks))
         return self._change("POST", route("tenants", tenant, "release"), body, {"abandon": abandon}, **options)
 
     def set_gpus(
@@ -94,5 +96,5 @@ def selected(gpus: Gpus | None) -> list[Selector] | None:
     ]
 
 
-def _given(**fields: Any) -> dict[str, Any]:
+def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

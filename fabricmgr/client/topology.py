@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import httpx
 
 from fabricmgr.client.base import Connection, route
 from fabricmgr.client.errors import Unreachable
-from fabricmgr.models.topology import WARNING_HEADER, CablingReport, Capacity, SwitchFabric
+from fabricmgr.models.topology import WARNING_HEADER, CablingReport, Capacity, ConsolidationPlan, SwitchFabric
 
 
 class _Versioned(NamedTuple):
@@ -23,8 +24,13 @@ class TopologyFile(_Versioned):
 
 
 class Topology(Connection):
-    def capacity(self) -> Capacity:
-        return self._get(Capacity, "/capacity")
+    def capacity(self, at: datetime | None = None, until: datetime | None = None) -> Capacity:
+        """What could be sold from `at`, or now, to `until`, or for ever."""
+        return self._get(Capacity, "/capacity", at=at, until=until)
+
+    def capacity_plan(self, racks: int) -> ConsolidationPlan:
+        """The fewest tray replacements that would leave this many racks whole."""
+        return self._get(ConsolidationPlan, "/capacity/plan", racks=racks)
 
     def topology(
         self,

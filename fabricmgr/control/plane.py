@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from fabricmgr.control.automation.reservations import Timekeeper
 from fabricmgr.control.events import webhooks
 from fabricmgr.control.fencing.claims import Fencing
 from fabricmgr.control.fencing.connections import Connections
@@ -53,6 +54,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
         replica.upkeep.start(repeat(partial(failover.watch, fencing.readers, compares=reconcile), settings.tick_s))
         if reconcile:
             reconcilers.start(Supervisor(fencing).run(settings.tick_s))
+            reconcilers.start(Timekeeper(fencing).run())
         try:
             yield Plane(settings, replica.database, replica, fencing.readers, fencing, accesses)
         finally:

@@ -19,6 +19,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "view_only": "is in a rack that is view-only",
     "rack_down": "is in a rack that cannot be read",
     "paused": "is in a rack to which writes are paused",
+    "reserved": "is booked by a reservation",
 }
 
 

@@ -17,6 +17,7 @@ Code: TypeAlias = Literal[
     "tenant_exists",
     "tenant_busy",
     "tenant_not_empty",
+    "reservation_over",
     "view_only",
     "no_subnet",
     "no_ports",

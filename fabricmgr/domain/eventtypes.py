@@ -18,6 +18,7 @@ FAMILIES = {
     "recovery": "compared decided failover forced needed restored",
     "repair": "default_partition done service tables",
     "replica": "lost",
+    "reservation": "booked cancelled changed delayed ended ending failed started",
     "site": "applied",
     "subnet": "recabled",
     "tenant": "created deleted updated",

@@ -17,7 +17,15 @@ GpuState: TypeAlias = Literal["free", "allocated", "held", "external", "unavaila
 TableFault: TypeAlias = Literal["port_table_differs", "port_unread"]
 """A port's own PKey table holds a key that it should not, or has to be read and cannot be."""
 Obstacle: TypeAlias = Literal[
-    "foreign_partition", "foreign_pkey", "cordoned", "unhealthy", TableFault, "view_only", "rack_down", "paused"
+    "foreign_partition",
+    "foreign_pkey",
+    "cordoned",
+    "unhealthy",
+    TableFault,
+    "view_only",
+    "rack_down",
+    "paused",
+    "reserved",
 ]
 """Why a GPU cannot be given to a tenant, apart from another one having it."""
 

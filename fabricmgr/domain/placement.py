@@ -7,7 +7,7 @@ There are two steps, so that the caller need only count the trays of a large sit
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -41,6 +41,11 @@ class RackSpace(NamedTuple):
     fabric: str | None = ""  # racks with the same value can reach each other; None reaches nothing
     whole_nodes: bool = False  # an HGX group
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is an NVLink domain with every tray free."""
+        return self.free_trays == self.trays and not self.whole_nodes
+
 
 class Tray(NamedTuple):
     """A tray that no other tenant is on."""
@@ -55,6 +60,9 @@ class Tray(NamedTuple):
 class Capacity:
     free_gpus: int  # on whole trays
     largest: dict[int, int]  # by segment size, the most GPUs that one request can get
+    whole_racks: int
+    largest_in_racks: int  # the most whole racks that one request can get
+    largest_in_one_rack: int  # in GPUs
     fragmentation: float  # the share of free trays that lie in racks too full for a large segment
 
 
@@ -68,16 +76,38 @@ class _Bin(NamedTuple):
     own: bool
 
 
-def choose_racks(racks: Iterable[RackSpace], count: int, segment: int | None = None) -> dict[str, int]:
+def choose_racks(
+    racks: Iterable[RackSpace], count: int, segment: int | None = None, *, whole_trays: bool = False
+) -> dict[str, int]:
     """How many GPUs to take from which racks. Raises `BadCount` or `NoCapacity`."""
-    pools = _pools(racks)
-    even = [pool for pool in pools if _divides(pool[0], count, segment)]
-    if pools and not even:
-        raise BadCount(_why_uneven(pools[0][0], count, segment))
+    found = pools(racks)
+    even = [pool for pool in found if _divides(pool[0], count, segment, whole_trays)]
+    if found and not even:
+        raise BadCount(_why_uneven(found[0][0], count, segment))
     placements = [(pool[0].whole_nodes, shares) for pool in even if (shares := _place(pool, count, segment))]
     if not placements:
         raise NoCapacity(_what_would_fit(even, count, segment))
     return min(placements, key=lambda placement: (placement[0], len(placement[1])))[1]
+
+
+def choose_whole_racks(racks: Iterable[RackSpace], number: int) -> dict[str, int]:
+    """Choose whole racks of one size under the nearest switches, and give their GPUs. Raises `NoCapacity`."""
+    found = pools_of_racks(racks)
+    for pool in found:
+        bins = sorted(_Bin(1, 0, rack.switches, rack.name, False) for rack in pool if rack.is_whole)
+        if chosen := _nearest(bins, number, {rack.switches for rack in pool if rack.own}):
+            return {bin.name: pool[0].trays * pool[0].tray_gpus for bin, _ in chosen}
+    asked = "a whole rack" if number == 1 else f"{number} whole racks"
+    raise NoCapacity(f"There is no room for {asked}. The most that would fit is {_most_racks(found)}.")
+
+
+def as_whole_racks(racks: Sequence[RackSpace], count: int) -> int | None:
+    """How many whole racks would give exactly this count, if that many are free."""
+    for pool in pools_of_racks(racks):
+        number, rest = divmod(count, pool[0].trays * pool[0].tray_gpus)
+        if not rest and number <= _most_racks([pool]):
+            return number
+    return None
 
 
 def choose_gpus(trays: Sequence[Tray], count: int, tray_gpus: int) -> dict[str, list[int]]:
@@ -120,7 +150,7 @@ def choose_release(own: Sequence[Gpu], count: int, down: Set[int] = frozenset())
         rack = tray[0].rack_id
         # Odd counts come off split trays, and even ones off whole trays, so that no more are split than must be.
         suits = (len(tray) < full) == bool(count % full)
-        faulty = any(gpu.health != "healthy" or gpu.cordon is not None for gpu in tray)
+        faulty = any(map(_is_faulty, tray))
         return rack not in down, suits, faulty, -rack_sizes[rack], rack, natural_order(tray[0].node)
 
     leaving: list[Gpu] = []
@@ -132,34 +162,69 @@ def choose_release(own: Sequence[Gpu], count: int, down: Set[int] = frozenset())
     return leaving
 
 
+def choose_racks_to_release(own: Sequence[Gpu], sizes: Mapping[int, int], number: int, down: Set[int]) -> list[Gpu]:
+    """Which of a tenant's whole racks to give back, of these `sizes`. Faulty ones go first, and those `down` last."""
+    racks: dict[int, list[Gpu]] = defaultdict(list)
+    for gpu in own:
+        racks[gpu.rack_id].append(gpu)
+    whole = [rack for rack, gpus in racks.items() if len(gpus) == sizes[rack] and not gpus[0].hgx]
+    if number > len(whole):
+        raise BadCount(f"The tenant has {len(whole)} whole racks, so it cannot release {number}. Give a count instead.")
+    whole.sort(key=lambda rack: (rack in down, not any(map(_is_faulty, racks[rack])), -rack))
+    return [gpu for rack in whole[:number] for gpu in racks[rack]]
+
+
+def _is_faulty(gpu: Gpu) -> bool:
+    return gpu.health != "healthy" or gpu.cordon is not None
+
+
 def capacity(racks: Sequence[RackSpace]) -> Capacity:
-    pools = _pools(racks)
+    found = pools(racks)
     free = sum(rack.free_trays for rack in racks)
     scattered = sum(rack.free_trays for rack in racks if rack.free_trays < min(rack.trays, LARGE_SEGMENT))
     return Capacity(
         free_gpus=sum(rack.free_trays * rack.tray_gpus for rack in racks),
-        largest={segment: _largest(pools, segment) for segment in range(1, MAX_SEGMENT + 1)},
+        largest={segment: _largest(found, segment) for segment in range(1, MAX_SEGMENT + 1)},
+        whole_racks=sum(rack.is_whole for rack in racks),
+        largest_in_racks=_most_racks(pools_of_racks(racks)),
+        largest_in_one_rack=max(
+            (rack.free_trays * rack.tray_gpus for rack in racks if not rack.whole_nodes), default=0
+        ),
         fragmentation=scattered / free if free else 0,
     )
 
 
-def _pools(racks: Iterable[RackSpace]) -> list[list[RackSpace]]:
+def pools(racks: Iterable[RackSpace]) -> list[list[RackSpace]]:
     """Sets of racks that one job could span: like hardware on one fabric. A tenant stays in the sets it is in."""
-    pools: dict[object, list[RackSpace]] = defaultdict(list)
+    alike: dict[object, list[RackSpace]] = defaultdict(list)
     for rack in racks:
-        pools[rack.name if rack.fabric is None else (rack.fabric, rack.tray_gpus, rack.whole_nodes)].append(rack)
-    if len(pools) == 1:
-        return list(pools.values())
-    found = [pool for pool in pools.values() if any(rack.own for rack in pool)] or list(pools.values())
+        alike[rack.name if rack.fabric is None else (rack.fabric, rack.tray_gpus, rack.whole_nodes)].append(rack)
+    if len(alike) == 1:
+        return list(alike.values())
+    found = [pool for pool in alike.values() if any(rack.own for rack in pool)] or list(alike.values())
     return sorted(found, key=lambda pool: (sum(rack.free_trays for rack in pool), min(rack.name for rack in pool)))
+
+
+def pools_of_racks(racks: Iterable[RackSpace]) -> list[list[RackSpace]]:
+    """The pools of NVLink racks, split by size of rack. The largest size comes first, since "a rack" means that."""
+    sized: dict[tuple[int, int], list[RackSpace]] = defaultdict(list)
+    for position, pool in enumerate(pools(racks)):
+        for rack in () if pool[0].whole_nodes else pool:
+            sized[-rack.trays * rack.tray_gpus, position].append(rack)
+    return [sized[key] for key in sorted(sized)]
+
+
+def _most_racks(found: Iterable[Sequence[RackSpace]]) -> int:
+    return max((sum(rack.is_whole for rack in pool) for pool in found), default=0)
 
 
 def _trays_for(count: int, rack: RackSpace) -> int:
     return -(-count // rack.tray_gpus)
 
 
-def _divides(rack: RackSpace, count: int, segment: int | None) -> bool:
-    return _trays_for(count, rack) % (segment or 1) == 0 and not (rack.whole_nodes and count % rack.tray_gpus)
+def _divides(rack: RackSpace, count: int, segment: int | None, whole_trays: bool = False) -> bool:
+    splits = (whole_trays or rack.whole_nodes) and count % rack.tray_gpus
+    return _trays_for(count, rack) % (segment or 1) == 0 and not splits
 
 
 def _default_segment(rack: RackSpace, count: int) -> int:

@@ -13,7 +13,9 @@ from pydantic import BaseModel, Field
 from fabricmgr.domain import audience
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import some
+from fabricmgr.domain.reservations import THEN
 from fabricmgr.models.fleet import Event, Gpu
+from fabricmgr.models.reservations import Reservation
 from fabricmgr.models.tenants import Failure, Operation, Step, Tenant, TenantPartition
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,6 +66,14 @@ EVENTS = {
     "port.up": Told("{node}: {guids} up again.", "node guids"),
     "partition.health": Told("The health of {tenant}'s partition on {device} changed."),
     "repair.done": Told("{tenant}'s partition on {device} was repaired.", "writes duration_s"),
+    "reservation.booked": Told("Reservation {reservation} was booked.", "reservation"),
+    "reservation.changed": Told("Reservation {reservation} was changed.", "reservation"),
+    "reservation.cancelled": Told("Reservation {reservation} was cancelled.", "reservation"),
+    "reservation.started": Told("Reservation {reservation} has started.", "reservation"),
+    "reservation.delayed": Told("Reservation {reservation} is overdue. Your operator has been told.", "reservation"),
+    "reservation.ending": Told("Reservation {reservation} ends at {ends_at}. {at_end}", "reservation ends_at at_end"),
+    "reservation.ended": Told("Reservation {reservation} has ended.", "reservation"),
+    "reservation.failed": Told("Reservation {reservation} could not start within its period.", "reservation"),
     "recovery.decided": Told("{tenant}'s record and the fabric were brought into line after a restore."),
 }
 _SPELT: dict[str, Callable[[Any], str]] = {
@@ -71,6 +81,7 @@ _SPELT: dict[str, Callable[[Any], str]] = {
     "now": lambda health: health.replace("_", " "),
     "indices": lambda indices: ",".join(map(str, indices)),
     "guids": some,
+    "at_end": THEN.__getitem__,
 }
 
 
@@ -93,6 +104,15 @@ def _partition(whole: TenantPartition) -> TenantPartition:
 def gpu(whole: Gpu) -> Gpu:
     fields = "node index rack uid location hcas ports_down healthy health observed_at tenant state awaiting_wipe group"
     return only(whole, Gpu, fields, held_for=None, cordon=whole.cordon and "cordoned")
+
+
+def reservation(whole: Reservation) -> Reservation:
+    fields = (
+        "id tenant tenant_id state gpus gpu_count racks starts_at ends_at at_end started_at ended_at created_at etag"
+    )
+    return only(
+        whole, Reservation, fields, waiting_for=whole.waiting_for and "Your operator can see why it is overdue."
+    )
 
 
 def operation(caller: Caller, whole: Operation) -> Operation:

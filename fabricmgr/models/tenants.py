@@ -25,6 +25,9 @@ Group = Annotated[
         exclude_if=lambda group: group is None,
     ),
 ]
+Segment = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_SEGMENT), NOT_BOOL] | None, Field(description="How many trays must share a rack.")
+]
 Hosts = Annotated[list[HostName] | None, Field(max_length=10_000, description="Nodes without GPUs.")]
 
 
@@ -43,6 +46,10 @@ class Selector(Input):
             raise ValueError(f"`indices` names a GPU of {self.node} twice")
         return self
 
+    @classmethod
+    def of(cls, gpus: Iterable[Gpu]) -> list[Self]:
+        return [cls(node=node, indices=sorted(indices)) for node, indices in by_node(gpus).items()]
+
 
 class NodeGpus(Output):
     node: str
@@ -60,28 +67,33 @@ class GpuSet(Input):
     hosts: Hosts = None
 
 
-class Resize(Input):
+class Amount(Input):
     """Name the GPUs, or say how many and leave the choice to the server."""
 
     gpus: list[Selector] | None = Field(None, min_length=1)
     count: Positive | None = None
+    racks: Positive | None = Field(None, description="Whole racks.", exclude_if=lambda racks: racks is None)
+
+    def ways(self) -> int:
+        return sum(each is not None for each in (self.gpus, self.count, self.racks))
+
+
+class Resize(Amount):
     group: Group = None
     hosts: Hosts = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        ways = sum(each is not None for each in (self.gpus, self.count))
+        ways = self.ways()
         if ways > 1 or not (ways or self.hosts):
-            raise ValueError("give either `gpus` or `count`, or name `hosts`")
+            raise ValueError("give either `gpus` or `count` or `racks`, or name `hosts`")
         if self.group is not None and not ways:
             raise ValueError("`group` is for GPUs, and a host has none")
         return self
 
 
 class Allocation(Resize):
-    segment: Annotated[int, Field(ge=1, le=MAX_SEGMENT), NOT_BOOL] | None = Field(
-        None, description="How many trays must share a rack."
-    )
+    segment: Segment = None
 
     @model_validator(mode="after")
     def _segment_goes_with_count(self) -> Self:

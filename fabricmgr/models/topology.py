@@ -16,8 +16,26 @@ class SegmentCapacity(Output):
 
 class Capacity(Output):
     gpus_free: int = Field(description="On whole, healthy trays of racks that can be written to.")
-    fragmentation: float = Field(description="The share of those trays in racks with no room for a large segment.")
+    gpus_booked: int = Field(0, description="GPUs that nobody has now, though a reservation has booked them.")
+    racks_free: int = Field(0, description="Racks with every tray free and healthy.")
+    largest_in_racks: int = Field(0, description="The most whole racks that one request can get.")
+    largest_in_one_rack: int = Field(0, description="The most GPUs that one request can get in one NVLink domain.")
     segments: list[SegmentCapacity]
+    fragmentation: float = Field(description="The share of free trays in racks with no room for a segment of 16.")
+
+
+class TrayMove(Output):
+    tenant: str
+    node: str
+    rack: str
+    spare: str
+    spare_rack: str
+
+
+class ConsolidationPlan(Output):
+    racks: list[str] = Field(description="The racks that would be whole.")
+    replacements: list[TrayMove]
+    tenants: list[str] = Field(description="Those whose running trays would move to another NVLink domain.")
 
 
 class Switch(Output):

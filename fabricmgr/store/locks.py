@@ -14,6 +14,7 @@ class Lock(IntEnum):
     PKEYS = 5
     EVENTS = 6  # taken by the trigger that numbers events
     FIRST_TOKEN = 7
+    RESERVATIONS = 8  # taken before the site lock, while trays are chosen for a period
     PORTS = 20  # two subnets' surveys can concern the same port
 
 

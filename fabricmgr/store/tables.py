@@ -25,7 +25,7 @@ from sqlalchemy import (
     Uuid,
     text,
 )
-from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSTZRANGE, ExcludeConstraint
 
 metadata = MetaData()
 Time = DateTime(timezone=True)
@@ -415,6 +415,47 @@ sessions = Table(
     Column("admin_seal", LargeBinary),
     required("expires_at", Time),
     index("sessions_expiry", "expires_at"),
+)
+
+reservations = Table(
+    "reservations",
+    metadata,
+    key(),
+    reference("tenant_id", "tenants"),
+    required("state", Text, "'booked'"),
+    required("trays", Integer),
+    required("starts_at", Time),
+    required("ends_at", Time),
+    required("at_end", Text),
+    required("created_at", Time, "now()"),
+    Column("started_at", Time),
+    Column("ended_at", Time),
+    Column("due_at", Time, server_default=text("now()")),  # when it next needs attention; NULL once it is over
+    required("warned", Boolean, "false"),
+    required("confirmed", Boolean, "true"),
+    required("attempts", Integer, "0"),
+    Column("waiting_code", Text),
+    Column("waiting_for", Text),
+    required("revision", Integer, "0"),
+    required("caller", Text),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    index("reservations_tenant", "tenant_id"),
+    index("reservations_due", "due_at", where="due_at IS NOT NULL"),
+    index("reservations_key", "caller", "idempotency_key", unique=True, where="idempotency_key IS NOT NULL"),
+)
+
+bookings = Table(
+    "bookings",
+    metadata,
+    Column("reservation_id", ForeignKey("reservations.id"), primary_key=True),
+    Column("node_id", ForeignKey("nodes.id", ondelete="CASCADE"), primary_key=True),
+    required("period", TSTZRANGE),
+    required("live", Boolean, "true"),
+    ExcludeConstraint(
+        (text("int4range(node_id, node_id, '[]')"), "&&"), ("period", "&&"), name="bookings_never_overlap", where="live"
+    ),
+    index("bookings_node", "node_id", "live"),
 )
 
 access_log = Table(

@@ -18,6 +18,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from tests.support.api import Api, ok, problem
+from tests.support.reserving import day, reserve
 
 ROLES = "admin operator viewer tenant tenant_admin"
 MAY_CALL = {
@@ -28,6 +29,8 @@ MAY_CALL = {
         GET /gpus
         GET /operations
         GET /operations/{id}
+        GET /reservations
+        GET /reservations/{id}
         POST /sign-in-links
         GET /tenants
         GET /tenants/{name}
@@ -41,6 +44,7 @@ MAY_CALL = {
     "admin operator viewer": """
         GET /adoption
         GET /capacity
+        GET /capacity/plan
         GET /maintenance
         GET /nodes/{name}
         GET /nodes/{name}/draft
@@ -64,6 +68,9 @@ MAY_CALL = {
         GET /doctor
         POST /pause
         POST /recovery
+        POST /reservations
+        PATCH /reservations/{id}
+        DELETE /reservations/{id}
         POST /resume
         POST /tenants
         DELETE /tenants/{name}
@@ -92,13 +99,21 @@ STREAMS = {"GET /events"}
 # The server connects to the addresses in these requests, so they are never given generated ones.
 DIALLING = {"POST /doctor", "POST /site/discover", "POST /site/import"}
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "6"))
-NAMES = {"tenants": "blue", "racks": "rack00", "subnets": "compute", "nodes": "r00-n01", "tokens": 1000}
+NAMES = {
+    "tenants": "blue",
+    "racks": "rack00",
+    "subnets": "compute",
+    "nodes": "r00-n01",
+    "tokens": 1000,
+    "reservations": 1,
+}
 
 
 async def furnish(api):
     """Returns a real value for the parameter of each family of paths, blue's where it can be a tenant's."""
     ok(await api.allocate("gold", "r00-n02", "r01-n02"))
     operation = ok(await api.allocate("blue", "r00-n01", "r01-n01"))["id"]
+    ok(await reserve(api, "blue", day(1), day(2), "r02-n01"))
     return NAMES | {"operations": operation}
 
 

@@ -13,14 +13,13 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.api.visits import BULKY
 from fabricmgr.control.evidence import topology
 from fabricmgr.control.evidence.topology import Document
-from fabricmgr.control.operations import placement
 from fabricmgr.control.site import cabling
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES
-from fabricmgr.models.topology import WARNING_HEADER, CablingReport, Capacity, SwitchFabric
+from fabricmgr.models.topology import WARNING_HEADER, CablingReport, SwitchFabric
 from fabricmgr.topology.formats import FORMATS
 from fabricmgr.topology.view import Options
 
@@ -49,12 +48,6 @@ async def _rendering(
 
 
 RENDERING = {"rendering": Provide(_rendering)}
-
-
-@get("/capacity", opt=needs(Right.READ_ALL), tags=TAGS)
-async def get_capacity(request: Call) -> Capacity:
-    """The largest request that could be placed now, for each segment size."""
-    return await placement.capacity(request.plane.database)
 
 
 @get("/tenants/{name:str}/topology", opt=needs(Right.READ_OWN), tags=TAGS, dependencies=RENDERING, responses=UNCHANGED)

@@ -19,10 +19,11 @@ WORDS = {
     "kubernetes": ("kubernetes",),
     "maintenance": ("cordon", "maintenance", "node", "pause", "replace", "resume", "uncordon", "wiped"),
     "onboarding": ("adopt", "doctor", "site"),
+    "reservations": ("capacity", "reservation"),
     "site": ("site", "trust"),
     "tenants": ("tenant",),
     "tokens": ("sign-in", "token", "whoami"),
-    "topology": ("capacity", "topology"),
+    "topology": ("topology",),
 }
 
 

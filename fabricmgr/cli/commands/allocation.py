@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _HELP: Final = "plaintext"  # the Markdown parser is slow to import
 Hostlist = Annotated[str, Parameter(help="Nodes, with some of their GPUs after a colon: 'r00-n[01-04]' r01-n01:0-2")]
+Racks = Annotated[int | None, Parameter(help="This many whole racks, of the server's choice.")]
 
 
 @app.command(group=TENANTS, help_format=_HELP)
@@ -23,11 +24,17 @@ def allocate(
     *gpus: Hostlist,
     count: Annotated[int | None, Parameter(help="This many more GPUs, of the server's choice.")] = None,
     segment: Annotated[int | None, Parameter(help="With --count: how many trays must share a rack.")] = None,
+    racks: Racks = None,
     how: How = PLAINLY,
 ) -> None:
     """Give a tenant more GPUs, all or nothing."""
-    _one_way(gpus, count)
-    _run(how, lambda client, options: client.allocate(tenant, gpus or None, count=count, segment=segment, **options))
+    one_way(gpus, count, racks)
+    _run(
+        how,
+        lambda client, options: client.allocate(
+            tenant, gpus or None, count=count, segment=segment, racks=racks, **options
+        ),
+    )
 
 
 @app.command(group=TENANTS, help_format=_HELP)
@@ -36,12 +43,18 @@ def release(
     /,
     *gpus: Hostlist,
     count: Annotated[int | None, Parameter(help="This many GPUs, of the server's choice.")] = None,
+    racks: Racks = None,
     abandon: Abandon = (),
     how: How = PLAINLY,
 ) -> None:
     """Take GPUs back from a tenant, all or nothing."""
-    _one_way(gpus, count)
-    _run(how, lambda client, options: client.release(tenant, gpus or None, count=count, abandon=abandon, **options))
+    one_way(gpus, count, racks)
+    _run(
+        how,
+        lambda client, options: client.release(
+            tenant, gpus or None, count=count, racks=racks, abandon=abandon, **options
+        ),
+    )
 
 
 @app.command(name="set", group=TENANTS, help_format=_HELP)
@@ -68,6 +81,6 @@ def _run(how: How, change: Callable[["Client", "ChangeOptions"], "Operation | No
         changes.run(how, lambda options: change(client, options))
 
 
-def _one_way(gpus: tuple[str, ...], count: int | None) -> None:
-    if bool(gpus) == (count is not None):
-        raise Failed("Either name the GPUs, as in 'r00-n[01-04]' or r01-n01:0-2, or give --count.")
+def one_way(gpus: tuple[str, ...], count: int | None, racks: int | None) -> None:
+    if bool(gpus) + (count is not None) + (racks is not None) != 1:
+        raise Failed("Either name the GPUs, as in 'r00-n[01-04]' or r01-n01:0-2, or give --count or --racks.")

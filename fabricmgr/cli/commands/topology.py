@@ -1,4 +1,4 @@
-"""Room for placement, and topology files."""
+"""Topology files."""
 
 import signal
 import sys
@@ -11,26 +11,13 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from fabricmgr.cli import output
-from fabricmgr.cli.app import FABRIC, TENANTS, Failed, Json, app
+from fabricmgr.cli.app import TENANTS, Failed, app
 from fabricmgr.cli.delivery import COMMAND_TIMEOUT_S, Delivery, keep_doing
 from fabricmgr.client import Client
 from fabricmgr.client.topology import TopologyFile
 from fabricmgr.domain.imex import renumbering
-from fabricmgr.models.words import counted
 
 Interval = Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400), help="Seconds between looks.")]
-
-
-@app.command(group=FABRIC)
-def capacity(*, json: Json = False) -> None:
-    """Show the largest request that could be placed, for each segment size."""
-    with Client() as client:
-        found = client.capacity()
-    if json:
-        output.print_json(found)
-        return
-    output.table(("segment", "largest request"), [(row.segment, counted(row.largest, "GPU")) for row in found.segments])
-    output.say(f"{counted(found.gpus_free, 'GPU')} free on whole trays, {found.fragmentation:.0%} fragmented.")
 
 
 @app.command(group=TENANTS)

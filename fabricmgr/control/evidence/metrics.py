@@ -20,6 +20,7 @@ from fabricmgr.store.database import DatabaseUnavailable
 from fabricmgr.store.events import cursors
 from fabricmgr.store.evidence import metrics, overview
 from fabricmgr.store.evidence.status import of_tenants, readings
+from fabricmgr.store.operations import reservations
 from fabricmgr.store.recovery import doubt
 from fabricmgr.store.site import maintenance
 
@@ -49,6 +50,7 @@ async def _read(replica: Replica) -> list[Metric]:
         by_id = await of_tenants(db, replica.settings.stale_after_s, ids.values())
         delays_s = await cursors.delays_s(db, labels)
         withheld = await metrics.ports_withheld(db)
+        overdue = await reservations.overdue(db)
         pause, uncompared = await maintenance.site_pause(db), await doubt.uncompared_names(db)
     findings = (await audit.standing(replica)).findings
     return [
@@ -58,6 +60,12 @@ async def _read(replica: Replica) -> list[Metric]:
         _gauge("ports_withheld", "Ports that their own PKey tables keep from being sold.", "device reason", withheld),
         _gauge("recovery_pending", "1 while the site is paused for a recovery.", "", {(): bool(pause.recovery)}),
         _gauge("devices_uncompared", "Devices yet to be compared with the database.", "", {(): len(uncompared)}),
+        _gauge(
+            "reservations_overdue",
+            "Reservations whose start or end is due, and has been refused.",
+            "to",
+            {("start",): overdue["booked"], ("end",): overdue["active"]},
+        ),
         *_history(totals),
         _gauge(
             "operations_unfinished",

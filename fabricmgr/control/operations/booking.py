@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from fabricmgr.control.fencing.claims import Claim
-from fabricmgr.control.operations import rewiring
+from fabricmgr.control.operations import reserved, rewiring
 from fabricmgr.control.operations.planning import Plan
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import Fence, Holding, Slot
@@ -141,7 +141,8 @@ async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
         await tenants.update(tx, tenant.id, plan.change.patch)
     if plan.change.rewire:
         await rewiring.store(tx, plan.change.rewire, actor)
+    news = await reserved.commit(tx, tenant, plan.change, plan.joining, actor)
     if not plan.change.delete:
-        return []
+        return list(news)
     await tenants.delete(tx, tenant.id)
-    return [NewEvent("tenant.deleted", f"{tenant.name} was deleted.", tenant_id=tenant.id, actor=actor)]
+    return [*news, NewEvent("tenant.deleted", f"{tenant.name} was deleted.", tenant_id=tenant.id, actor=actor)]

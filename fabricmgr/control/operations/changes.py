@@ -53,10 +53,13 @@ class Change:
     add_hosts: Sequence[str] = ()
     remove_hosts: Sequence[str] = ()
     only_hosts: bool = False  # whatever `add_hosts` does not name is removed
+    grow_racks: int | None = None
+    shrink_racks: int | None = None
+    reservation: tuple[int, int] | None = None  # the id and revision of the one that starts or ends
 
     @property
     def needs_placement(self) -> bool:
-        return bool(self.grow or self.shrink or self.replacement)
+        return bool(self.grow or self.shrink or self.grow_racks or self.shrink_racks or self.replacement)
 
     def fingerprint(self) -> str:
         """Identify the request, to recognise a repeat. Defaults are left out, so a new field changes no fingerprint."""
@@ -72,7 +75,7 @@ def allocate(caller: Caller, tenant: str, request: Allocation) -> Change:
     if request.gpus or request.hosts:
         caller.require(Right.OPERATE)
     change = Change("allocate", tenant, add=request.gpus or (), grow=request.count, segment=request.segment)
-    return replace(change, group=request.group, add_hosts=request.hosts or ())
+    return replace(change, grow_racks=request.racks, group=request.group, add_hosts=request.hosts or ())
 
 
 def release(caller: Caller, tenant: str, request: Resize, abandon: Sequence[str] | None = None) -> Change:
@@ -81,7 +84,7 @@ def release(caller: Caller, tenant: str, request: Resize, abandon: Sequence[str]
     if request.group is not None and not request.count:
         raise Rejected("invalid_request", ForAnyone("In a release, `group` goes with `count`."))
     change = Change("release", tenant, remove=request.gpus or (), shrink=request.count, abandon=abandon or ())
-    return replace(change, group=request.group, remove_hosts=request.hosts or ())
+    return replace(change, shrink_racks=request.racks, group=request.group, remove_hosts=request.hosts or ())
 
 
 def set_gpus(tenant: str, request: GpuSet, abandon: Sequence[str] | None = None) -> Change:
@@ -91,6 +94,10 @@ def set_gpus(tenant: str, request: GpuSet, abandon: Sequence[str] | None = None)
 
 def replace_tray(tenant: str, request: Replacement, abandon: Sequence[str] | None = None) -> Change:
     return Change("replace", tenant, replacement=request, abandon=abandon or ())
+
+
+def for_reservation(tenant: str, reservation_id: int, revision: int, *, starting: bool) -> Change:
+    return Change("allocate" if starting else "release", tenant, reservation=(reservation_id, revision))
 
 
 def set_policy(tenant: str, patch: TenantPatch | None = None) -> Change:

@@ -1,33 +1,87 @@
-"""Choose GPUs for a request that gives only a count, and say how much room is left."""
+"""Choose GPUs for a request that gives only a count, or a number of racks."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 from fabricmgr.domain import eligibility, placement
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Contended, Rejected
-from fabricmgr.domain.inventory import TenantRecord, by_node
+from fabricmgr.domain.inventory import Gpu, TenantRecord
 from fabricmgr.domain.placement import BadCount, NoCapacity, RackSpace
+from fabricmgr.domain.reservations import spelt
 from fabricmgr.models.tenants import Selector
-from fabricmgr.models.topology import Capacity, SegmentCapacity
 from fabricmgr.store import locks
-from fabricmgr.store.database import Database, Queries, Tx
-from fabricmgr.store.operations import allocations, space
+from fabricmgr.store.database import Queries, Tx
+from fabricmgr.store.operations import allocations, reservations, space
 from fabricmgr.store.site import devices, maintenance
 
 
-async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None = None) -> list[Selector]:
-    """Choose GPUs to add. The placement lock lasts until they are reserved, so no two requests pick the same."""
-    if tenant.gpu_limit is not None:  # before anything is said of the site's room
-        has, unwiped = await space.counted_against(tx, tenant.id)
-        eligibility.check_quota(tenant, has + unwiped, has + count, unwiped)
-    racks = await _racks(tx, tenant.id)
-    try:
+async def counted_racks(tx: Tx, tenant_id: int) -> list[RackSpace]:
+    """Each rack's room. The placement lock lasts until the GPUs are taken, so no two requests pick the same."""
+    await locks.take(tx, locks.Lock.PLACEMENT)
+    await space.recount(tx)
+    return await space.racks(tx, tenant_id)
+
+
+async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None, advice: list[str]) -> list[Selector]:
+    """Choose GPUs to add, and add to `advice` if fewer racks would do."""
+    await _check_limit(tx, tenant, count)
+    racks = await counted_racks(tx, tenant.id)
+    async with _refusals(tx):
         shares = placement.choose_racks(racks, count, segment)
+    if len(shares) > 2 and (whole := placement.as_whole_racks(racks, count)) and whole < len(shares):
+        advice.append(ForAnyone(f"This takes {len(shares)} racks. {whole} whole racks would do: ask for `racks`."))
+    return await _on_trays(tx, tenant, racks, shares)
+
+
+async def grow_by_racks(tx: Tx, tenant: TenantRecord, number: int) -> list[Selector]:
+    racks = await counted_racks(tx, tenant.id)
+    await _check_limit(tx, tenant, number * min((rack.trays * rack.tray_gpus for rack in racks), default=0))
+    async with _refusals(tx):
+        shares = placement.choose_whole_racks(racks, number)
+    return await _on_trays(tx, tenant, racks, shares)
+
+
+async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = None) -> list[Selector]:
+    """Choose GPUs to release, on racks that can be written to if possible."""
+    own, down = await _holdings(tx, tenant)
+    own = [gpu for gpu in own if group is None or gpu.group.lower() == group.lower()]
+    async with _refusals(tx):
+        return Selector.of(placement.choose_release(own, count, down))
+
+
+async def shrink_by_racks(tx: Tx, tenant: TenantRecord, number: int) -> list[Selector]:
+    own, down = await _holdings(tx, tenant)
+    sizes = await space.rack_sizes(tx, {gpu.rack_id for gpu in own})
+    async with _refusals(tx):
+        return Selector.of(placement.choose_racks_to_release(own, sizes, number, down))
+
+
+async def _check_limit(db: Queries, tenant: TenantRecord, more: int) -> None:
+    """This comes first, so that a tenant cannot learn the site's room by asking for too much."""
+    if tenant.gpu_limit is not None:
+        has, unwiped = await space.counted_against(db, tenant.id)
+        eligibility.check_quota(tenant, has + unwiped, has + more, unwiped)
+
+
+@asynccontextmanager
+async def _refusals(db: Queries) -> AsyncIterator[None]:
+    try:
+        yield
     except BadCount as error:
         raise Rejected("invalid_request", ForAnyone(str(error))) from None
     except NoCapacity as error:
-        await _check_not_paused(tx)
-        raise Rejected("no_capacity", ForAnyone(str(error))) from None
+        if (why := await maintenance.site_paused(db)) is not None:
+            raise Rejected("paused", f"Writes to the site are paused ({why}). Resume them first.") from None
+        idle, first = await reservations.idle(db)
+        booked = f" {idle} more are idle but booked, from {spelt(first)}." if first else ""
+        raise Rejected("no_capacity", ForAnyone(f"{error}{booked}")) from None
 
-    trays = await space.trays(tx, shares, tenant.id)
+
+async def _on_trays(
+    db: Queries, tenant: TenantRecord, racks: Sequence[RackSpace], shares: Mapping[str, int]
+) -> list[Selector]:
+    trays = await space.trays(db, shares, tenant.id)
     chosen: dict[str, list[int]] = {}
     try:
         for rack in (rack for rack in racks if rack.name in shares):
@@ -37,37 +91,8 @@ async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None = N
     return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
 
 
-async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = None) -> list[Selector]:
-    """Choose GPUs to release, on racks that can be written to if possible."""
-    own = [gpu for gpu in await allocations.gpus_near(tx, tenant.id) if gpu.belongs_to(tenant.id)]
-    own = [gpu for gpu in own if group is None or gpu.group.lower() == group.lower()]
-    racks = await devices.with_subnets(tx, {gpu.rack_id for gpu in own})
-    down = {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}
-    try:
-        leaving = placement.choose_release(own, count, down)
-    except BadCount as error:
-        raise Rejected("invalid_request", ForAnyone(str(error))) from None
-    return [Selector(node=node, indices=sorted(indices)) for node, indices in by_node(leaving).items()]
-
-
-async def capacity(database: Database) -> Capacity:
-    """What a tenant with no GPUs could be given now."""
-    async with database.transaction() as tx:
-        racks = await _racks(tx, space.NOBODY)
-    figures = placement.capacity(racks)
-    return Capacity(
-        gpus_free=figures.free_gpus,
-        fragmentation=round(figures.fragmentation, 4),
-        segments=[SegmentCapacity(segment=segment, largest=largest) for segment, largest in figures.largest.items()],
-    )
-
-
-async def _racks(tx: Tx, tenant_id: int) -> list[RackSpace]:
-    await locks.take(tx, locks.Lock.PLACEMENT)
-    await space.recount(tx)
-    return await space.racks(tx, tenant_id)
-
-
-async def _check_not_paused(db: Queries) -> None:
-    if (why := await maintenance.site_paused(db)) is not None:
-        raise Rejected("paused", f"Writes to the site are paused ({why}). Resume them first.")
+async def _holdings(db: Queries, tenant: TenantRecord) -> tuple[list[Gpu], set[int]]:
+    """The tenant's GPUs, and those of its racks that cannot be written to."""
+    own = [gpu for gpu in await allocations.gpus_near(db, tenant.id) if gpu.belongs_to(tenant.id)]
+    racks = await devices.with_subnets(db, {gpu.rack_id for gpu in own})
+    return own, {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}

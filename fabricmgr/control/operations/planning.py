@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from fabricmgr.control.operations import hosting, placement, replacement, rewiring
+from fabricmgr.control.operations import hosting, placement, replacement, reserved, rewiring
 from fabricmgr.control.operations.changes import ON_DEVICES, Change, NewPorts
 from fabricmgr.control.operations.hosting import HostChange
 from fabricmgr.control.replica.process import Replica
@@ -71,7 +71,8 @@ async def plan(
     site = await tenants.policies(tx, tenant.id)
     if site.running:
         raise Rejected("tenant_busy", f"Operation {site.running} is changing {tenant.name}. Retry when it has ended.")
-    add, remove = await _choose(tx, tenant, change, actor)
+    advice: list[str] = []
+    add, remove = await _choose(tx, tenant, change, actor, advice)
     if add and not site.share_nodes:
         await locks.take(tx, locks.Lock.RACK, set((await allocations.racks_of(tx, [s.node for s in add])).values()))
     known = await allocations.gpus_near(tx, tenant.id, [selector.node for selector in (*add, *remove)])
@@ -80,6 +81,8 @@ async def plan(
         raise Rejected(
             "tenant_not_empty", f"{tenant.name} has {len(before)} GPUs. Release them, or force the deletion."
         )
+    if change.only_if_empty:
+        await reserved.check_none(tx, tenant)
     wanted = _grouped(await _resolve(tx, add, known), add, change, before)
     dropped = await _resolve(tx, remove, known)
     _check_own(tenant, remove, list(dropped.values()))
@@ -110,7 +113,7 @@ async def plan(
     offerings.check_groups(kept)
     eligibility.check_whole_nodes(known, kept)
     eligibility.check_writable((records[rack] for rack in sorted(racks)), deferred, may_abandon=not joining)
-    eligibility.check_available(tenant, joining)
+    eligibility.check_available(tenant, await reserved.admit(tx, tenant, joining))
     unwiped = {gpu.id for gpu in known if gpu.awaiting_wipe and gpu.holder_id == tenant.id}
     # A failed tray is not the tenant's choice, so its limit does not stand in the way of a replacement.
     to_wipe = {gpu.id for gpu in leaving} if site.require_wipe and not change.replacement else set()
@@ -134,6 +137,7 @@ async def plan(
         )
 
     warnings = [
+        *advice,
         *eligibility.subnet_warnings(kept if with_pkey and joining and len(subnets) > 1 else (), records),
         *eligibility.controller_warnings(records[rack] for rack in sorted({gpu.rack_id for gpu in joining})),
         *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & written)),
@@ -176,11 +180,17 @@ def _grouped(
 
 
 async def _choose(
-    tx: Tx, tenant: TenantRecord, change: Change, actor: str
+    tx: Tx, tenant: TenantRecord, change: Change, actor: str, advice: list[str]
 ) -> tuple[Sequence[Selector], Sequence[Selector]]:
     """The GPUs to add and to remove."""
     if change.grow:
-        return await placement.grow(tx, tenant, change.grow, change.segment), ()
+        return await placement.grow(tx, tenant, change.grow, change.segment, advice), ()
+    if change.grow_racks:
+        return await placement.grow_by_racks(tx, tenant, change.grow_racks), ()
+    if change.shrink_racks:
+        return (), await placement.shrink_by_racks(tx, tenant, change.shrink_racks)
+    if change.reservation:
+        return await reserved.choose(tx, tenant, *change.reservation)
     if change.shrink:
         return (), await placement.shrink(tx, tenant, change.shrink, change.group)
     if change.replacement:

@@ -25,7 +25,7 @@ from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
-from fabricmgr.store.operations import allocations, operations, tenants
+from fabricmgr.store.operations import allocations, operations, reservations, tenants
 from fabricmgr.store.reconcile import hardware
 from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import devices, site
@@ -132,6 +132,8 @@ async def _check_conflicts(
         # GPUs that are merely held may leave together with their rack.
         if row.active or row.rack in diff.kept or row.node.lower() in diff.new.nodes
     ]
+    if diff.removed_nodes:
+        faults += [f"node {each.node} is {each}" for each in await reservations.bookings(db, nodes=diff.removed_nodes)]
     guids = [guid for name in diff.put_nodes for ports in diff.new.nodes[name][1].hcas for guid in ports]
     guids += offerings.new_guids(diff)
     faults += await offerings.conflicts(db, diff)

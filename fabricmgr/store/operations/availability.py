@@ -25,7 +25,9 @@ RACK_OBSTACLE = f"""CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
     WHEN r.mode <> 'manage' THEN 'view_only'
     WHEN r.state <> 'ready' THEN 'rack_down'
     WHEN {why_paused("r")} IS NOT NULL THEN 'paused' END"""
-OBSTACLE = f"coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE})"
+BOOKED = "EXISTS (SELECT FROM bookings WHERE node_id = n.id AND live OFFSET 0)"
+# A booking comes last, since it is lifted for the tenant that made it, and must hide no other obstacle then.
+OBSTACLE = f"coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE}, CASE WHEN {BOOKED} THEN 'reserved' END)"
 
 # `domain.trays.is_nameless`, of a stored node `n`. Such a tray can be given by name, but no count chooses it.
 NAMELESS = """(n.name LIKE '%-tray%'

@@ -7,18 +7,19 @@ from pydantic import TypeAdapter
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.domain.placement import RackSpace, Tray
 from fabricmgr.store.database import Queries, Tx
-from fabricmgr.store.operations.availability import GPU_OBSTACLE, NAMELESS, RACK_OBSTACLE
+from fabricmgr.store.operations.availability import BOOKED, GPU_OBSTACLE, NAMELESS, RACK_OBSTACLE
 
 # `OFFSET 0` holds the planner to index look-ups, even on a site so new that it has no statistics.
 # The trays of :racks, each with the GPUs that a count may choose for :tenant. That is less than can be given by name:
-# it leaves out trays that are nameless or that another tenant is on, and ports that are down wherever a UFM
+# it leaves out trays that are nameless, booked or that another tenant is on, and ports that are down wherever a UFM
 # knows the rack.
 _EACH_TRAY = f"""
-    SELECT n.rack_id, n.name, n.chassis, n.tray, n.switches, t.gpus, t.own,
+    SELECT n.id, n.rack_id, n.name, n.chassis, n.tray, n.switches, t.gpus, t.own,
+        CASE WHEN NOT {NAMELESS} THEN t.sound_gpus ELSE 0 END AS sound_gpus,
         (SELECT CAST(array_agg(DISTINCT p.subnet_id) AS text) FROM gpus g
             CROSS JOIN LATERAL (SELECT subnet_id, up FROM ports WHERE gpu_id = g.id OFFSET 0) p
             WHERE g.node_id = n.id AND p.up IS NOT NULL) AS subnets,
-        CASE WHEN NOT t.shared AND NOT {NAMELESS} THEN coalesce(t.usable, '{{}}') ELSE '{{}}' END AS usable
+        CASE WHEN t.usable IS NULL OR t.shared OR {NAMELESS} OR {BOOKED} THEN '{{}}' ELSE t.usable END AS usable
     FROM unnest(CAST(:racks AS int[])) rack
     CROSS JOIN LATERAL (
         SELECT NOT EXISTS (SELECT FROM gpus g CROSS JOIN LATERAL (SELECT up FROM ports WHERE gpu_id = g.id OFFSET 0) p
@@ -29,6 +30,7 @@ _EACH_TRAY = f"""
         SELECT count(*) AS gpus,
             coalesce(bool_or(holder = :tenant), false) AS own,
             coalesce(bool_or(holder <> :tenant), false) AS shared,
+            count(*) FILTER (WHERE sound AND coalesce(linked, f.unlisted)) AS sound_gpus,
             array_agg(index) FILTER (WHERE holder IS NULL AND sound AND coalesce(linked, f.unlisted)) AS usable
         FROM (
             SELECT index, {GPU_OBSTACLE} IS NULL AS sound,
@@ -43,8 +45,9 @@ _EACH_TRAY = f"""
 """
 
 # A rack whose trays are on different subnets offers those of one: the tenant's own, or else the one with most room.
-_TRAYS = f"""
-    SELECT rack_id, name, chassis, tray, switches, fabric, gpus, own,
+TRAYS = f"""
+    SELECT id, rack_id, name, chassis, tray, switches, fabric, gpus, own,
+        CASE WHEN subnets IS NOT DISTINCT FROM fabric THEN sound_gpus ELSE 0 END AS sound_gpus,
         CASE WHEN subnets IS NOT DISTINCT FROM fabric THEN usable ELSE '{{}}' END AS usable
     FROM (
         SELECT *, first_value(subnets) OVER (
@@ -61,11 +64,12 @@ _COUNTS = f"""
         coalesce(max(cardinality(usable)) FILTER (WHERE cardinality(usable) < tray_gpus), 0) AS spare_gpus,
         coalesce(mode() WITHIN GROUP (ORDER BY switches) FILTER (WHERE switches <> '{{}}'), '{{}}') AS switches,
         fabric
-    FROM (SELECT *, max(gpus) OVER (PARTITION BY rack_id) AS tray_gpus FROM ({_TRAYS}) trays) trays
+    FROM (SELECT *, max(gpus) OVER (PARTITION BY rack_id) AS tray_gpus FROM ({TRAYS}) trays) trays
     WHERE tray_gpus > 0
     GROUP BY rack_id, tray_gpus, fabric
 """
 
+RACK_IS_OPEN = f"{RACK_OBSTACLE} IS NULL AND coalesce(r.health <> ALL(:unhealthy), true)"
 _RACK_SPACES = TypeAdapter(list[RackSpace])
 
 NOBODY = 0
@@ -105,7 +109,7 @@ async def racks(db: Queries, tenant_id: int) -> list[RackSpace]:
         FROM ({counts}) counts
         CROSS JOIN LATERAL (
             SELECT name, address,
-                CAST({RACK_OBSTACLE} IS NULL AND coalesce(health <> ALL(:unhealthy), true) AS int) AS open
+                CAST({RACK_IS_OPEN} AS int) AS open
             FROM devices r WHERE id = rack_id OFFSET 0
         ) d
         WHERE open = 1 OR rack_id = ANY(:racks)
@@ -123,9 +127,19 @@ async def trays(db: Queries, rack_names: Collection[str], tenant_id: int) -> Map
     )
     names = {row["id"]: row["name"] for row in found}
     by_rack: dict[str, list[Tray]] = {name: [] for name in rack_names}
-    for row in await db.rows(f"{_TRAYS} ORDER BY n.chassis, n.tray, n.name", racks=list(names), tenant=tenant_id):
+    for row in await db.rows(f"{TRAYS} ORDER BY n.chassis, n.tray, n.name", racks=list(names), tenant=tenant_id):
         by_rack[names[row["rack_id"]]].append(Tray(row["name"], row["usable"], row["own"], tuple(row["switches"])))
     return by_rack
+
+
+async def rack_ids(db: Queries, names: Collection[str]) -> Sequence[int]:
+    return await db.values("SELECT id FROM devices WHERE lower(name) = ANY(:names)", names=[n.lower() for n in names])
+
+
+async def rack_sizes(db: Queries, rack_ids: Collection[int]) -> Mapping[int, int]:
+    """How many GPUs each of these racks has."""
+    sql = "SELECT rack_id, count(*) FROM gpus WHERE rack_id = ANY(:racks) GROUP BY rack_id"
+    return {row["rack_id"]: row["count"] for row in await db.rows(sql, racks=list(rack_ids))}
 
 
 async def counted_against(db: Queries, tenant_id: int) -> tuple[int, int]:

@@ -81,6 +81,7 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
         async with database.transaction() as tx:
             await doubt.notice_timeline(tx)  # Another cluster has another, which is no failover.
             await doubt.hold_unwiped(tx)
+            await doubt.doubt_ends(tx)
             await precautions.add(tx, later)
             orphans = await operations.disown_orphans(tx, _INTERRUPTED)
             detail = "The database was restored from a backup, and the site is paused. Later events are lost."

@@ -22,7 +22,8 @@ SKIP_LOST_IDS = (
     f"UPDATE tenants SET revision = greatest(revision + 1, {_SECONDS})",
     f"SELECT setval('event_positions', greatest(nextval('event_positions'), {_SECONDS} * CAST(1000 AS bigint)))",
     f"""SELECT setval(counter, greatest(nextval(counter), {_SECONDS}))
-    FROM unnest(ARRAY[pg_get_serial_sequence('tenants', 'id'), pg_get_serial_sequence('tokens', 'id')]) counter""",
+    FROM unnest(ARRAY[pg_get_serial_sequence('tenants', 'id'), pg_get_serial_sequence('tokens', 'id'),
+        pg_get_serial_sequence('reservations', 'id')]) counter""",
 )
 
 
@@ -95,6 +96,7 @@ async def begin_recovery(tx: Tx, cause: RecoveryCause, reason: str) -> None:
     """Pause the site until it has been compared with the fabric."""
     if await tx.value(f"SELECT {RECOVERY} IS NULL"):
         await hold_unwiped(tx)
+        await doubt_ends(tx)
     await tx.run("UPDATE site SET paused = :reason, recovery = :cause", reason=reason, cause=cause)
 
 
@@ -114,6 +116,11 @@ async def hold_unwiped(tx: Tx) -> None:
         SET awaiting_wipe = true, tenant_id = CASE WHEN a.held_by = '{}' THEN excluded.tenant_id ELSE a.tenant_id END
         WHERE NOT a.committed"""
     )
+
+
+async def doubt_ends(db: Queries) -> None:
+    """Release nothing at a reservation's end until an operator has confirmed it: an extension may have been lost."""
+    await db.run("UPDATE reservations SET confirmed = false WHERE due_at IS NOT NULL")
 
 
 async def requires_wipe(db: Queries) -> bool:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control.events import eventlog
 from fabricmgr.control.evidence import audit, overview
-from fabricmgr.control.operations import placement, tenancy
+from fabricmgr.control.operations import capacity, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.overview import Hit
 from fabricmgr.domain.placement import LARGE_SEGMENT
@@ -66,7 +66,7 @@ async def fleet(request: Call) -> Response[str]:
         tones=tones,
         concerns=concerns,
         audit=verdict,
-        capacity=await placement.capacity(plane.database),
+        capacity=await capacity.capacity(plane.database),
         large_segment=LARGE_SEGMENT,
         operations=(await tenancy.history(plane.database, caller, Paging(3), OperationFilters())).items,
     )

@@ -98,6 +98,13 @@ groups:
         annotations:
           summary: "No replica can read the database."
           runbook_url: docs/operate/runbook.md#the-database-is-down
+      - alert: FabricmgrReservationOverdue
+        expr: max by (to) (fabricmgr_reservations_overdue) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A reservation cannot {{ $labels.to }}."
+          runbook_url: docs/operate/runbook.md#a-reservation-is-overdue
       - alert: FabricmgrRecoveryPending
         expr: max(fabricmgr_recovery_pending) > 0
         labels: {severity: critical}

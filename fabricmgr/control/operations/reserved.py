@@ -1,0 +1,85 @@
+"""How reservations bear on a change to a tenant. An allocation that meets no booked tray asks nothing here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fabricmgr.control.operations.changes import Change
+from fabricmgr.domain.errors import Rejected, some
+from fabricmgr.domain.inventory import Gpu, TenantRecord
+from fabricmgr.domain.reservations import Booking, grouped, spelt
+from fabricmgr.models.tenants import Selector
+from fabricmgr.store.database import Tx
+from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.operations import allocations, reservations
+
+
+async def choose(tx: Tx, tenant: TenantRecord, id_: int, revision: int) -> tuple[list[Selector], list[Selector]]:
+    """The GPUs to add as a reservation starts, or to remove as it ends."""
+    due = await reservations.record(tx, id_)
+    if due is None or (due.revision, due.tenant_id) != (revision, tenant.id):
+        raise Rejected("stale", f"Reservation {id_} has changed since it came due.")
+    nodes = await reservations.nodes_of(tx, id_)
+    gpus = [gpu for gpu in await allocations.gpus_near(tx, tenant.id, nodes) if gpu.node in nodes]
+    if due.state == "booked":
+        return Selector.of(gpu for gpu in gpus if not gpu.belongs_to(tenant.id)), []
+    # A tenant that has renewed with a second reservation must not lose its trays for a moment in between.
+    renewed = {
+        each.node
+        for each in await reservations.bookings(tx, nodes=nodes)
+        if each.tenant_id == tenant.id and each.reservation != id_ and each.start <= due.now
+    }
+    return [], Selector.of(gpu for gpu in gpus if gpu.belongs_to(tenant.id) and gpu.node not in renewed)
+
+
+async def admit(tx: Tx, tenant: TenantRecord, joining: Sequence[Gpu]) -> Sequence[Gpu]:
+    """Refuse GPUs that another tenant has booked, and lift the obstacle from the rest.
+
+    An allocation has no end date, so any booking by another is in its way, unless the tenant's own comes first and
+    has begun.
+    """
+    if not (
+        nodes := {gpu.node for gpu in joining if gpu.obstacle == "reserved" and gpu.holder_id in (None, tenant.id)}
+    ):
+        return joining
+    now, bookings = await reservations.now(tx), await reservations.bookings(tx, nodes=nodes)
+    first = {each.node: each for each in reversed(bookings)}
+    own_now = {node for node, each in first.items() if each.tenant_id == tenant.id and each.start <= now}
+    in_the_way: dict[str, Booking] = {}
+    for each in bookings:
+        if each.tenant_id != tenant.id and each.node not in own_now:
+            in_the_way.setdefault(each.node, each)
+    if in_the_way:
+        soonest, last = min(each.start for each in in_the_way.values()), max(each.end for each in bookings)
+        before = f"for a period that ends by {spelt(soonest)}, or " if soonest > now else ""
+        raise Rejected(
+            "gpu_unavailable",
+            f"{grouped((node, str(each)) for node, each in in_the_way.items())}. "
+            f"Choose other GPUs, or reserve these {before}from {spelt(last)}.",
+        )
+    return [replace(gpu, obstacle=None) if gpu.obstacle == "reserved" else gpu for gpu in joining]
+
+
+async def check_none(tx: Tx, tenant: TenantRecord) -> None:
+    if live := await reservations.live_of(tx, tenant.id):
+        raise Rejected(
+            "tenant_not_empty",
+            f"{tenant.name} has reservations ({some(str(each.id) for each in live)}). "
+            "Cancel them, or force the deletion.",
+        )
+
+
+async def commit(
+    tx: Tx, tenant: TenantRecord, change: Change, joining: Sequence[Gpu], actor: str
+) -> Sequence[NewEvent]:
+    """Record what a change that commits does to the tenant's reservations."""
+    news = []
+    if change.replacement and joining:
+        await reservations.move(tx, tenant.id, change.replacement.node, joining[0].node)
+    if change.reservation and (due := await reservations.record(tx, change.reservation[0])):
+        starting = due.state == "booked"
+        await reservations.advance(tx, due, "active" if starting else "ended")
+        news.append(reservations.news(due.id, tenant.id, "started" if starting else "ended", actor=actor))
+    for each in await reservations.live_of(tx, tenant.id) if change.delete else ():
+        await reservations.advance(tx, each, "ended")
+        news.append(reservations.news(each.id, tenant.id, "cancelled", ", with its tenant", actor=actor))
+    return news

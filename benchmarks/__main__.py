@@ -9,7 +9,7 @@ import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import allocation, placement, slow_devices, startup, trouble, upkeep
+from benchmarks import allocation, placement, reservations, slow_devices, startup, trouble, upkeep
 from benchmarks.fleet import Lab, progress
 from fabricmgr.store.cluster import Cluster
 
@@ -20,6 +20,7 @@ SECTIONS = {
         allocation.bare,
         allocation.flat,
         allocation.counts,
+        reservations.booked,
         allocation.throughput,
         trouble.drift,
         trouble.refusal,

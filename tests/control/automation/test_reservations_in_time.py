@@ -75,13 +75,14 @@ async def test_a_failed_tray_is_swapped_for_a_spare_before_the_start_and_after(a
 
 
 async def test_a_start_that_cannot_be_made_is_told_and_tried_again(api, sim):
-    await sim.fault("rack00", "refuse", times=1000)
+    refusal = await sim.fault("rack00", "refuse", count=None)
     booked = ok(await reserve(api, "blue", None, day(1), "r00-n01", "r01-n01"))
     assert "rack00" in (await api.until_event("reservation.delayed"))["detail"]
     assert 'fabricmgr_reservations_overdue{to="start"} 1' in (await api.get(f"{api.url}/metrics")).text
     own = ok(await api.get(f"/reservations/{booked['id']}", headers=await api.headers_for("tenant", "blue")))
     assert (own["state"], "rack00" in own["waiting_for"]) == ("booked", False)
-    await sim.clear_faults()
+    assert await refusal.fired()
+    await refusal.clear()
     await until_reservation(api, booked, state="active", waiting_for=None)
     assert len(await api.items("/events/history", type="reservation.delayed")) == 1
     await assert_true_to_database(api, sim)

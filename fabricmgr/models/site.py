@@ -197,4 +197,7 @@ class SiteResult(Output):
     changes: list[str]
     warnings: list[str]
     newly_managed: list[str] = Field(description="Racks whose factory default partition this gives leave to delete.")
+    default_partitions: list[str] | None = Field(
+        None, description="Those of them that have one, or have not been read yet."
+    )
     dry_run: bool

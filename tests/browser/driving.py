@@ -28,3 +28,12 @@ async def settled(page):
     if await page.locator("#preview").count():
         await page.locator("#preview > *").first.wait_for()
     await page.evaluate("document.fonts.ready")
+
+
+async def until_refreshed(page):
+    """Wait for a whole refresh that begins after now, if the page is one that refreshes."""
+    if await page.locator("[data-digest]").count():
+        async with page.expect_request(lambda request: "x-regions" in request.headers, timeout=60_000) as asked:
+            await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        await (await (await asked.value).response()).finished()
+    await page.evaluate("new Promise(requestAnimationFrame)")

@@ -31,8 +31,9 @@ def apply(
         for warning in result.warnings:
             output.warn(warning)
         if not dry_run:
-            if result.newly_managed:
-                racks = counted(len(result.newly_managed), "rack")
+            # An earlier server does not say which racks have one.
+            if concerned := result.newly_managed if result.default_partitions is None else result.default_partitions:
+                racks = counted(len(concerned), "rack")
                 output.confirm(f"Delete the default partition of {racks}?", yes=yes)
             # What was agreed to was a difference from this very site.
             result = client.apply_site(document, if_match=result.etag, readdress=readdress)

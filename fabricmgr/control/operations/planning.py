@@ -146,6 +146,7 @@ async def plan(
         *offerings.tuning_warnings(
             patched, (records[s] for s in sorted(subnets) if Slot(s) in layout), tunings.values()
         ),
+        *eligibility.replacement_warnings(joining if change.replacement else (), leaving),
         *imex.warnings(before.values(), kept),
         *(
             f"{records[rack].name} was not written to. Its GPUs are held until it reads clean or leaves the site."

@@ -16,6 +16,7 @@ from fabricmgr.control.replica.tasks import nap
 from fabricmgr.control.site import offerings
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh
+from fabricmgr.domain.devices import DEFAULT_PARTITION
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.site import Rack, Site, SiteResult, Subnet
@@ -23,6 +24,7 @@ from fabricmgr.models.sitediff import SiteDiff, address
 from fabricmgr.store.database import Database, DatabaseUnavailable, Queries, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.evidence import lookups
 from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, reservations, tenants
@@ -57,8 +59,13 @@ async def apply(
         check_fresh(if_match, etag, "The site")
         diff = await asyncio.to_thread(lambda: SiteDiff(Site.model_validate_json(stored), document))
         described = list(diff.describe())
+        defaults = await _default_partitions(tx, diff)
         result = SiteResult(
-            changes=described, warnings=list(_warnings(diff)), newly_managed=diff.newly_managed(), dry_run=dry_run
+            changes=described,
+            warnings=list(_warnings(diff, defaults)),
+            newly_managed=diff.newly_managed(),
+            default_partitions=defaults,
+            dry_run=dry_run,
         )
         if document == diff.old.site:
             return result, etag
@@ -103,13 +110,24 @@ def check_drivers(document: Site) -> None:
             raise Rejected("invalid_request", f"{place}: it must start with {' or '.join(f'{s}://' for s in known)}")
 
 
-def _warnings(diff: SiteDiff) -> Iterator[str]:
+async def _default_partitions(db: Queries, diff: SiteDiff) -> list[str]:
+    """The racks that come under management, except those that were last read without a default partition."""
+    if not (managed := diff.newly_managed()):
+        return []
+    clear = await lookups.racks_without(db, DEFAULT_PARTITION)
+    same = {name for name in diff.kept.intersection(clear) if "controller" not in diff.changed_fields(name)}
+    return [name for name in managed if name.lower() not in same]
+
+
+def _warnings(diff: SiteDiff, default_partitions: Sequence[str]) -> Iterator[str]:
     document = diff.new.site
-    if managed := diff.newly_managed():
+    if default_partitions:
         yield (
-            f"Coming under management: {some(managed)}. Each rack's factory default partition will be deleted, "
-            "which cuts NVLink for whatever runs in it."
+            f"Coming under management: {some(default_partitions)}. Each rack's factory default partition will be "
+            "deleted, which cuts NVLink for whatever runs in it."
         )
+    if _manages(document) and not _manages(diff.old.site):
+        yield "Ethernet is not fenced: isolate it by other means."
     addresses = {device.name: address(device) for device in diff.new.devices.values()}
     addresses |= {f"the witness of {subnet.name}": subnet.witness for subnet in document.subnets}
     if plain := [name for name, url in addresses.items() if urlsplit(url or "").scheme.endswith(("http", "grpc"))]:
@@ -121,6 +139,10 @@ def _warnings(diff: SiteDiff) -> Iterator[str]:
     if document.subnets and (bare := [n.name for _, n in diff.new.nodes.values() if not n.hcas or not all(n.hcas)]):
         yield f"Without `hcas` for each GPU, these cannot join a PKey: {some(bare)}."
     yield from offerings.warnings(diff)
+
+
+def _manages(document: Site) -> bool:
+    return any(rack.mode == "manage" for rack in document.racks)
 
 
 async def _check_conflicts(

@@ -31,3 +31,14 @@ async def deleted_tenant(db: Queries, name: str, tenant_id: int | None) -> Delet
         id=tenant_id,
     )
     return DeletedTenant(**row) if row and row["deleted_at"] else None
+
+
+async def racks_without(db: Queries, partition: int) -> list[str]:
+    """The view-only racks that answer, and have no foreign partition of this number. Names are in lower case."""
+    names = await db.values(
+        """SELECT lower(name) FROM devices WHERE kind = 'rack' AND mode = 'observe' AND state = 'ready'
+            AND read_revision = revision
+            AND NOT foreign_partitions @> jsonb_build_array(jsonb_build_object('id', CAST(:partition AS int)))""",
+        partition=partition,
+    )
+    return list(names)

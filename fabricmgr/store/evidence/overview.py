@@ -1,8 +1,8 @@
-"""The fleet at a glance, and search across it."""
+"""The fleet at a glance."""
 
 from collections.abc import Collection, Sequence
 
-from fabricmgr.domain.overview import DeviceSummary, Hit, Holder, TenantNode
+from fabricmgr.domain.overview import DeviceSummary, Holder, TenantNode
 from fabricmgr.store.database import Queries, matching
 from fabricmgr.store.operations.availability import GPU_STATE, GPUS
 from fabricmgr.store.site.devices import PAUSED
@@ -103,24 +103,3 @@ async def member_names(db: Queries, members: Collection[tuple[str, str]]) -> dic
         members=[member for _, member in members],
     )
     return {(row["device"], row["member"]): row["gpu"] for row in rows}
-
-
-async def search(db: Queries, text: str, digits: str | None, most: int) -> list[Hit]:
-    """Up to `most` of each `kind`, shortest first. Names are matched with `text`, UIDs and GUIDs with `digits`."""
-    gpu = "JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id"
-    named = "strpos(lower({0}), lower(:text)) > 0 ORDER BY length({0}), {0} LIMIT :most".format
-    return await db.all(
-        Hit,
-        f"""(SELECT 'tenant' AS kind, name, NULL AS rack, NULL AS node, CAST(NULL AS int) AS index
-            FROM tenants WHERE deleted_at IS NULL AND {named("name")})
-        UNION ALL (SELECT kind, name, name, NULL, NULL FROM devices WHERE {named("name")})
-        UNION ALL (SELECT 'node', n.name, r.name, n.name, NULL
-            FROM nodes n JOIN devices r ON r.id = n.rack_id WHERE {named("n.name")})
-        UNION ALL (SELECT 'GPU', g.uid, r.name, n.name, g.index FROM gpus g {gpu}
-            WHERE strpos(g.uid, :digits) > 0 ORDER BY g.uid LIMIT :most)
-        UNION ALL (SELECT 'port', p.guid, r.name, n.name, g.index FROM ports p JOIN gpus g ON g.id = p.gpu_id {gpu}
-            WHERE strpos(p.guid, :digits) > 0 ORDER BY p.guid LIMIT :most)""",
-        text=text,
-        digits=digits,
-        most=most,
-    )

@@ -65,7 +65,7 @@ async def preview_or_apply(request: Call, document: Site, made_from: str | None 
     replica, consent = request.plane.replica, await forms.form(request, Consent)
     result, etag = await documents.apply(replica, request.caller, document, dry_run=True, if_match=made_from)
     seal = await asyncio.to_thread(lambda: forms.seal(document.model_dump_json(), etag))
-    if not await forms.confirmed(request, seal) or (result.newly_managed and not consent.manage):
+    if not await forms.confirmed(request, seal) or (result.default_partitions and not consent.manage):
         return html(request, "parts/site_preview.html", result=result, seal=seal)
     await documents.apply(replica, request.caller, document, if_match=etag)
     return go(request, "/")

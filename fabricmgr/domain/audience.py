@@ -59,6 +59,7 @@ FINDINGS = {
     "shared_node": "Tenants share a host, which the fabric cannot divide.",
     "changing": "It was being changed while it was read. Audit again.",
     "unreadable": "It cannot be read.",
+    "unwatched": "No server was watching it.",
     "port_table_differs": "The ports' own PKey tables are not as they should be.",
     "port_unknown": "Some of the tenant's ports are not on the fabric as recorded, so its real ports are not known. "
     "After a swap of hardware, the operator mends this with `fabricmgr node set`.",

@@ -11,6 +11,7 @@ FAMILIES = {
     "partitions_file_damaged partitions_file_invalid port_conflict port_table_differs port_unread standby_differs "
     "unknown_sm witness_unreachable write_unseen wrong_flags",
     "gpu": "health replaced",
+    "incident": "ended",
     "maintenance": "cordoned paused resumed uncordoned wiped",
     "operation": "rolled_back rolling_back started stuck succeeded",
     "partition": "health",

@@ -18,7 +18,7 @@ Status: TypeAlias = Literal["breached", "unverified", "drifted", "changing", "ve
 STATUSES: Sequence[Status] = get_args(Status)
 _BY_SEVERITY: dict[str, Status] = {"breach": "breached", "unverified": "unverified", "warning": "drifted"}
 # These concern every tenant on their device, even one that came after the reading.
-_OF_EVERYONE = frozenset(
+OF_EVERYONE = frozenset(
     {
         "controller_unhealthy",
         "default_pkey_full",
@@ -126,7 +126,7 @@ def _judge(reading: Reading, findings: Iterable[Finding], otherwise: Status) -> 
 def _concerns(finding: Finding, share: Share) -> bool:
     if finding.severity == "warning":
         return share.tenant_id in finding.tenant_ids and finding.partition in (None, share.number)
-    return share.tenant_id in finding.tenant_ids or finding.code in _OF_EVERYONE
+    return share.tenant_id in finding.tenant_ids or finding.code in OF_EVERYONE
 
 
 def _describes_hardware(reading: Reading) -> bool:

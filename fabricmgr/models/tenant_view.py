@@ -15,6 +15,7 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.reservations import THEN
 from fabricmgr.models.fleet import Event, Gpu
+from fabricmgr.models.incidents import ending
 from fabricmgr.models.reservations import Reservation
 from fabricmgr.models.tenants import Failure, Operation, Step, Tenant, TenantPartition
 
@@ -50,6 +51,7 @@ class Told(NamedTuple):
 
 
 _OPERATION = "operation kind added removed moved hosts_added hosts_removed duration_s"
+_FINDING = "operation incident"
 FINDING_FAMILIES = ("breach", "drift")
 EVENTS = {
     "operation.started": Told("{kind} for {tenant}: started.", _OPERATION),
@@ -65,6 +67,7 @@ EVENTS = {
     "port.down": Told("{node}: {guids} down.", "node guids"),
     "port.up": Told("{node}: {guids} up again.", "node guids"),
     "partition.health": Told("The health of {tenant}'s partition on {device} changed."),
+    "incident.ended": Told("Incident {incident} on {device} has ended: {ended_by}.", "incident code ended_by"),
     "repair.done": Told("{tenant}'s partition on {device} was repaired.", "writes duration_s"),
     "reservation.booked": Told("Reservation {reservation} was booked.", "reservation"),
     "reservation.changed": Told("Reservation {reservation} was changed.", "reservation"),
@@ -82,6 +85,7 @@ _SPELT: dict[str, Callable[[Any], str]] = {
     "indices": lambda indices: ",".join(map(str, indices)),
     "guids": some,
     "at_end": THEN.__getitem__,
+    "ended_by": ending,
 }
 
 
@@ -144,8 +148,10 @@ def _failure(whole: Failure) -> Failure:
 def event(whole: Event, actor: str | None) -> Event:
     """Takes an event of a type in `EVENTS` or `FINDING_FAMILIES`, and the actor that its operation tells of."""
     family, _, code = whole.type.partition(".")
-    told = Told(audience.finding(code, family), "operation") if family in FINDING_FAMILIES else EVENTS[whole.type]
+    told = Told(audience.finding(code, family), _FINDING) if family in FINDING_FAMILIES else EVENTS[whole.type]
     data = {key: whole.data[key] for key in told.keys.split() if key in whole.data}
+    if family in FINDING_FAMILIES and "own_members" in whole.data:  # Those at fault can be another tenant's.
+        data["members"] = whole.data["own_members"]
     spelt = {key: _SPELT.get(key, str)(value) for key, value in data.items()}
     detail = told.words.format_map(defaultdict(str, spelt, tenant=whole.tenant or "", device=whole.device or ""))
     fields = "id at type severity tenant tenant_id device"

@@ -122,6 +122,9 @@ devices = Table(
     required("warnings", ARRAY(Text), "'{}'"),
     required("foreign_partitions", JSONB, "'[]'"),
     required("findings", JSONB, "'[]'"),
+    # For its next reading to record.
+    Column("unwatched_since", Time),
+    required("review_due", Boolean, "false"),
     index("devices_name", text("lower(name)"), unique=True),
     index("devices_subnets", "id", where="kind = 'subnet'"),
 )
@@ -367,6 +370,50 @@ events = Table(
     required("data", JSONB, "'{}'"),
     index("events_tenant", "tenant_id", "position"),
     index("events_at", "at"),
+)
+
+
+def _side() -> list[Column[Any]]:
+    """What an incident has as a whole, and again for each tenant."""
+    return [
+        required("members", ARRAY(Text), "'{}'"),
+        required("gpus", ARRAY(Text), "'{}'"),
+        Column("last_clean_at", Time),
+        required("seen_at", Time),
+        Column("ended_at", Time),
+        Column("ended_by", Text),  # A repair sets it before the reading that ends the incident.
+    ]
+
+
+# Never pruned, and kept when the device leaves the site.
+incidents = Table(
+    "incidents",
+    metadata,
+    key(BigInteger),
+    required("code", Text),
+    required("severity", Text),
+    required("device_id", Integer),
+    required("device", Text),
+    Column("partition", Integer),
+    required("detail", Text),
+    *_side(),
+    index("incidents_open", "device_id", where="ended_at IS NULL"),
+    index("incidents_severity", "severity", "id"),
+    index("incidents_ended", "ended_at"),
+)
+
+exposures = Table(
+    "exposures",
+    metadata,
+    Column("incident_id", ForeignKey("incidents.id"), primary_key=True),
+    Column("tenant_id", ForeignKey("tenants.id"), primary_key=True),
+    *_side(),
+    index("exposures_tenant", "tenant_id", "incident_id"),
+)
+
+# The stretches that the records do not cover: before incidents were kept, and what a restore or a failover lost.
+history_gaps = Table(
+    "history_gaps", metadata, key(), required("code", Text), Column("since", Time), required("until", Time)
 )
 
 tokens = Table(

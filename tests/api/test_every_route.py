@@ -27,6 +27,7 @@ MAY_CALL = {
         GET /events
         GET /events/history
         GET /gpus
+        GET /incidents
         GET /operations
         GET /operations/{id}
         GET /reservations

@@ -7,29 +7,44 @@ from litestar.params import FromPath, QueryParameter
 
 from fabricmgr.api import printable
 from fabricmgr.api.call import Call, needs
-from fabricmgr.api.params import A_TIME, moment
-from fabricmgr.control.evidence import filters, isolation_report, usage
+from fabricmgr.api.params import A_TIME, TenantId, moment
+from fabricmgr.control.evidence import filters, isolation_report, period_report, usage
 from fabricmgr.domain.access import Right
 from fabricmgr.models.evidence import IsolationReport, Usage
+from fabricmgr.models.incidents import PeriodReport
 
 TAGS = ["evidence"]
 Since = Annotated[
     str | None, QueryParameter(schema_extra=A_TIME, description="Left out, the start of the month, in UTC.")
 ]
+Start = Annotated[str | None, QueryParameter(schema_extra=A_TIME, description="Left out, the tenant's creation.")]
 Until = Annotated[str | None, QueryParameter(schema_extra=A_TIME, description="Not included. Left out, now.")]
 Whose = Annotated[str | None, QueryParameter(description="Also finds deleted tenants of that name.")]
 
 
 @get("/tenants/{name:str}/report", opt=needs(Right.READ_OWN), tags=TAGS)
-async def get_isolation_report(request: Call, name: FromPath[str]) -> IsolationReport:
-    """Read the tenant's devices now. The report names no other tenant."""
-    return await isolation_report.report(request.plane.readers, request.caller, name)
+async def get_isolation_report(
+    request: Call, name: FromPath[str], since: Start = None, until: Until = None, tenant_id: TenantId = None
+) -> IsolationReport | PeriodReport:
+    """Read the tenant's devices now or, with any parameter, report on a past period. It names no other tenant."""
+    return await _report(request, name, since, until, tenant_id)
 
 
 @get("/tenants/{name:str}/report.html", opt=needs(Right.READ_OWN), tags=TAGS, media_type="text/html")
-async def get_isolation_page(request: Call, name: FromPath[str]) -> Response[str]:
+async def get_isolation_page(
+    request: Call, name: FromPath[str], since: Start = None, until: Until = None, tenant_id: TenantId = None
+) -> Response[str]:
     """The isolation report as one printable page."""
-    return printable.page(await isolation_report.report(request.plane.readers, request.caller, name))
+    return printable.page(await _report(request, name, since, until, tenant_id))
+
+
+async def _report(
+    request: Call, name: str, since: str | None, until: str | None, tenant_id: int | None
+) -> IsolationReport:
+    if (since, until, tenant_id) == (None, None, None):
+        return await isolation_report.report(request.plane.readers, request.caller, name)
+    period = moment("since", since), moment("until", until)
+    return await period_report.report(request.plane.replica, request.caller, name, *period, tenant_id)
 
 
 @get("/usage", opt=needs(Right.READ_OWN), tags=TAGS)

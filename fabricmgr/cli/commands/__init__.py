@@ -16,6 +16,7 @@ WORDS = {
     "evidence": ("report", "usage"),
     "fleet": ("audit", "gpus", "racks", "subnets"),
     "history": ("events", "operations"),
+    "incidents": ("incidents",),
     "kubernetes": ("kubernetes",),
     "maintenance": ("cordon", "maintenance", "node", "pause", "replace", "resume", "uncordon", "wiped"),
     "onboarding": ("adopt", "doctor", "site"),

@@ -23,6 +23,7 @@ from enum import Enum, auto
 
 import structlog
 
+from fabricmgr.control.events.incidents import note_strangers
 from fabricmgr.control.fencing.claims import Claim, settle
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.steps import new_step, timed
@@ -31,6 +32,7 @@ from fabricmgr.control.operations.planning import Plan
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain.devices import DeviceError, Member
+from fabricmgr.domain.incidents import Ending
 from fabricmgr.domain.inventory import Fence, Slot, Tuning
 from fabricmgr.domain.kinds import Membership
 from fabricmgr.domain.planner import Target, stages
@@ -196,6 +198,7 @@ class Saga:
     async def _conclude_if_claimed(self, tx: Tx) -> Operation:
         if await self._claim.close(tx, self._plan.tenant.id):
             return await self.conclude(tx)
+        await events.append(tx, await self._breaches(tx))  # Nobody else may have seen them.
         # We were taken over, or an attempt whose answer was lost did commit. The record knows which.
         return await operations.get(tx, self.operation.id) or self.operation
 
@@ -219,23 +222,19 @@ class Saga:
         news += await settle(
             tx, plan.tenant.id, outcomes, rollback_waits=any(f.rollback_waits for f in plan.fences.values())
         )
-        news = [*self._breaches(), events.about(operation), *news]
+        news = [*await self._breaches(tx), events.about(operation), *news]
         await operations.end(tx, operation, [converger.fence.id for converger in waiting], news)
         return operation
 
-    def _breaches(self) -> Sequence[NewEvent]:
-        return [
-            NewEvent(
-                "breach.extra_member",
-                f"The {each.device.spell(each.fence.number)} had {len(each.extra_members)} members too many.",
-                "error",
-                each.fence.tenant_id,
-                each.device.name,
-                data={"operation": self.operation.id},
-            )
-            for each in (change.converger for change in self._changes)
-            if each.extra_members
-        ]
+    async def _breaches(self, tx: Tx) -> Sequence[NewEvent]:
+        """Record the strangers that its readings found. Devices are taken in order, since each is locked."""
+        news: list[NewEvent] = []
+        for change in sorted(self._changes, key=lambda change: change.converger.device.id):
+            if strangers := change.converger.extra_members:
+                device, fence = change.converger.device, change.converger.fence
+                by: Ending | None = None if change.reached is None else "operation"
+                news += await note_strangers(tx, device, fence, strangers, by, operation=self.operation.id)
+        return news
 
     async def _publish_progress(self, ended: asyncio.Event) -> None:
         """Let others watch a slow operation, without making any operation wait for the database."""

@@ -7,11 +7,13 @@ import structlog
 
 from fabricmgr.control.evidence.readings import Inspection
 from fabricmgr.control.reconcile import surveys
+from fabricmgr.control.reconcile.history import History
 from fabricmgr.control.reconcile.tablewatch import Watched
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import porttables
 from fabricmgr.domain.audit import Finding
 from fabricmgr.domain.devices import Member, RackSurvey, SubnetSurvey
+from fabricmgr.domain.incidents import FLEETING, is_incident
 from fabricmgr.domain.inventory import DeviceRecord, DeviceState
 from fabricmgr.models.filters import Severity
 from fabricmgr.models.fleet import DevicePartition
@@ -24,8 +26,6 @@ from fabricmgr.store.site import devices
 from fabricmgr.store.site.devices import Report
 
 log = structlog.get_logger()
-
-_NO_NEWS = ("changing", "witness_pending")  # An ordinary change, or a start, has these for a moment.
 
 
 class Superseded(Exception):
@@ -43,6 +43,7 @@ class Reporter:
         self._findings = findings
         self._survey: RackSurvey | SubnetSurvey | None = None
         self._report: Report | None = None
+        self._history = History(replica, device, findings)
 
     async def hardware(self, survey: RackSurvey | SubnetSurvey) -> bool:
         """Store a survey of the hardware. Returns whether it differs from the last."""
@@ -89,14 +90,17 @@ class Reporter:
         health_changes = [
             (fence, seen.health) for fence, seen in comparison.ours if seen and seen.health != fence.health
         ]
-        if report == self._report and not health_changes and not watched.port_faults:
+        unchanged = report == self._report and not health_changes and not watched.port_faults
+        if unchanged and not await self._history.is_due(inspection):
+            self._history.remember(inspection)
             return
         self._report = None  # should the commit's answer be lost, we no longer know what is stored
         async with self._as_owner() as (tx, stored):
             if watched.port_faults:
                 await portfaults.change(tx, watched.port_faults)
+            news = await self._history.record(tx, inspection, findings, busy, watched.earlier_at)
             await devices.set_report(tx, device, report)
-            news = list(self._events_for(findings))
+            news += self._events_for(findings)
             if state == "ready" and stored.state != "ready":
                 log.info("device ready")
                 news.append(NewEvent("device.ready", f"{device.name} is ready.", device=device.name))
@@ -111,6 +115,7 @@ class Reporter:
                 news.append(NewEvent("partition.health", detail, severity, fence.tenant_id, device.name))
             await events.append(tx, news)
         self._report, self._findings, self.had_foreign = report, findings, bool(foreign)
+        self._history.remember(inspection)
 
     async def unavailable(self, error: str, retry_in_s: float, *, identity_changed: bool = False) -> None:
         self._report, term = None, self._replica.lease.term.id
@@ -120,6 +125,10 @@ class Reporter:
             raise Superseded
         if before != "unavailable":
             log.warning("device unavailable", error=error)
+        if self._history.outage_is_news:
+            async with self._as_owner() as (tx, _):
+                await self._history.record_outage(tx, error)
+            self._history.remember_outage()
 
     def _of_tables(self, watched: Watched) -> Sequence[Finding]:
         """What the witness last showed stands until it has answered again."""
@@ -128,11 +137,11 @@ class Reporter:
         return [*(each for each in self._findings if each.code in porttables.CODES), porttables.pending(self._device)]
 
     def _events_for(self, findings: Sequence[Finding]) -> Iterator[NewEvent]:
-        """An event for each tenant that a finding newly concerns."""
+        """Log what is new, with an event for each tenant that a finding newly concerns. Incidents have their own."""
         told = {(f.code, f.severity, f.partition, who) for f in self._findings for who in f.tenant_ids or (None,)}
         for finding in findings:
             for tenant_id in finding.tenant_ids or (None,):
-                if finding.code in _NO_NEWS or (finding.code, finding.severity, finding.partition, tenant_id) in told:
+                if finding.code in FLEETING or (finding.code, finding.severity, finding.partition, tenant_id) in told:
                     continue
                 log.warning(
                     "finding",
@@ -141,9 +150,8 @@ class Reporter:
                     detail=finding.detail,
                     observed=finding.observed[:20],
                 )
-                breach = finding.severity == "breach"
-                event_type = f"{'breach' if breach else 'drift'}.{finding.code}"
-                yield NewEvent(event_type, finding.detail, "error" if breach else "warning", tenant_id, finding.device)
+                if not is_incident(finding):
+                    yield NewEvent(f"drift.{finding.code}", finding.detail, "warning", tenant_id, finding.device)
 
     @asynccontextmanager
     async def _as_owner(self) -> AsyncIterator[tuple[Tx, devices.Stored]]:

@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 
 import structlog
 
+from fabricmgr.control.events.incidents import note_strangers
 from fabricmgr.control.fencing.claims import Claim, Fencing, settle
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.steps import new_step, timed
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.domain.devices import DeviceError, Member, Partition, Refused
 from fabricmgr.domain.errors import Contended, some
+from fabricmgr.domain.incidents import Ending
 from fabricmgr.domain.inventory import DeviceRecord, Fence, Service
 from fabricmgr.domain.planner import Target
-from fabricmgr.store.database import Database
-from fabricmgr.store.events import events
+from fabricmgr.store.database import Database, Tx
+from fabricmgr.store.events import events, incidents
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import operations, tenants
@@ -62,7 +64,9 @@ async def repair(fencing: Fencing, job: Job) -> bool:
             error = failure
 
         async with fencing.database.transaction(by_index=True) as tx:
-            if not await claim.close(tx, fence.tenant_id):
+            claimed_still = await claim.close(tx, fence.tenant_id)
+            await _note_breach(tx, converger, "repair" if converger.tried and not error else None)
+            if not claimed_still:
                 return False
             outcome = converger.outcome(fence.members, clean=not error, error=step.error)
             news = await settle(tx, fence.tenant_id, [outcome], rollback_waits=fence.rollback_waits, steps=[step])
@@ -72,6 +76,15 @@ async def repair(fencing: Fencing, job: Job) -> bool:
                 news.insert(0, _repaired(converger, job))
             await events.append(tx, news)
         return not (error or contested - job.never_add)  # Nothing on this device will say when they are free.
+
+
+async def _note_breach(tx: Tx, converger: Converger, by: Ending | None) -> None:
+    """Its own reading may have found strangers that the reconciler's lacked."""
+    device, fence = converger.device, converger.fence
+    if converger.extra_members:
+        await events.append(tx, await note_strangers(tx, device, fence, converger.extra_members, by))
+    elif by:
+        await incidents.credit(tx, device.id, by, partition=fence.number)
 
 
 async def _claim(database: Database, job: Job, claim: Claim) -> tuple[Converger, Set[Member]] | None:
@@ -105,6 +118,7 @@ async def remove_default_partition(fencing: Fencing, rack: DeviceRecord, default
         await converger.converge(Target(frozenset()), time.monotonic() + fencing.settings.device_timeout_s, insist=True)
     async with fencing.database.transaction(by_index=True) as tx:
         news = NewEvent("repair.default_partition", "The factory default partition was deleted.", device=rack.name)
+        await incidents.credit(tx, rack.id, "repair", partition=default.number)
         await events.append(tx, [news])
 
 

@@ -9,6 +9,7 @@ from fabricmgr.control.reconcile.reconciler import reconcile
 from fabricmgr.control.replica.pacing import Pacer
 from fabricmgr.control.replica.signals import DEVICES, device_topic
 from fabricmgr.control.replica.tasks import Tasks, repeat
+from fabricmgr.store.events import gaps
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.recovery import doubt
 from fabricmgr.store.replica import replicas
@@ -23,6 +24,7 @@ class Supervisor:
         # By device, revision, term and timeline. A reconciler remembers what it stored, which a failover can lose.
         self._running: dict[tuple[int, int, UUID, str | None], asyncio.Task[None]] = {}
         self._observed: dict[int, float] = {}
+        self._shared_at = time.monotonic()
 
     async def run(self, every_s: float) -> None:
         try:
@@ -34,6 +36,10 @@ class Supervisor:
     async def _share_out(self) -> None:
         replica, term = self._replica, self._replica.lease.term.id
         async with replica.database.statements() as db:
+            # After an outage of the database, or a pause of this process, nothing vouches for the time between.
+            away_s = time.monotonic() - self._shared_at
+            missed = await gaps.set_unwatched(db, term, away_s) if away_s > replica.settings.lease_ttl_s else ()
+            self._shared_at = time.monotonic()
             timeline = await doubt.current_timeline(db)
             mine = dict.fromkeys((*each, term, timeline) for each in (await replicas.take_share(db, term)).items())
             unsettled = await partitions.devices_with_work(db)
@@ -46,5 +52,5 @@ class Supervisor:
                 self._running.pop(key).cancel()
         for key in [key for key in mine if key not in self._running]:
             self._running[key] = self._tasks.start(reconcile(self._fencing, key[0], self._observed, self._pacer))
-        for device_id in unsettled:  # in case a wake-up was lost, or a dead replica never sent one
+        for device_id in (*unsettled, *missed):  # in case a wake-up was lost, or a dead replica never sent one
             replica.signals.ring(device_topic(device_id))

@@ -16,9 +16,10 @@ from fabricmgr.control.replica.pacing import backoff_s
 from fabricmgr.control.replica.tasks import attempt
 from fabricmgr.domain.audit import Comparison, Finding
 from fabricmgr.domain.devices import DeviceError, Member
+from fabricmgr.domain.incidents import SEEN_IN_TABLES, Ending
 from fabricmgr.domain.inventory import DeviceRecord, TableFault
 from fabricmgr.domain.witness import FabricFault
-from fabricmgr.store.events import events
+from fabricmgr.store.events import events, incidents
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.fencing import portfaults
 
@@ -28,6 +29,7 @@ _DUTY = 5  # The witness of a large subnet rests for this many times as long as 
 _FIRST_READING_S = 2
 _LOOK_AGAIN_S = 1
 _FLEETING = ("standby_differs", "no_master_sm")  # One reading can catch a write between two files, or a failover.
+_MENDED = (*SEEN_IN_TABLES, "partitions_file_damaged", "partitions_file_invalid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class Watched:
     port_faults: Mapping[Member, TableFault | None] = field(default_factory=dict)  # those that must change
     mendable: bool = False
     again_in_s: float = float("inf")
+    earlier_at: float | None = None  # when the tables last read as they did at the verdict before this one
 
 
 class TableWatch:
@@ -45,6 +48,7 @@ class TableWatch:
         self._fencing, self._replica, self._subnet = fencing, fencing.replica, subnet
         self._own = is_own_witness(subnet.address)
         self._latest: Testimony | None = None
+        self._judged: Testimony | None = None  # the last one that got a verdict on every port, or a later like it
         self._answered = asyncio.Event()
         self._waited = False
         self._faults: Sequence[FabricFault] = ()  # all that the last reading had
@@ -60,6 +64,8 @@ class TableWatch:
             latest = self._steadied(await witnessing.ask(self._fencing.readers, self._subnet))
             if not _same(self._latest, latest):
                 alarm.set()
+            elif _same(self._judged, latest):
+                self._judged = latest
             self._latest = latest
             self._answered.set()
             took_s = time.monotonic() - latest.asked_at if latest.reading else 0
@@ -87,9 +93,11 @@ class TableWatch:
         overdue = time.monotonic() - self._stale_since > self._replica.settings.sweep_lag_s
         differs = any(each.code == "port_table_differs" for each in found.findings)
         mendable = self._own and bool(faults - {"tables_stale"} or (faults and (differs or overdue)))
-        return Watched(
-            found.findings, port_faults, mendable, _LOOK_AGAIN_S if found.lagging or faults else float("inf")
-        )
+        earlier_at = self._judged.asked_at if self._judged else None
+        if testimony.reading and not found.lagging and testimony.asked_at > (earlier_at or 0):
+            self._judged = testimony
+        again_in_s = _LOOK_AGAIN_S if found.lagging or faults else float("inf")
+        return Watched(found.findings, port_faults, mendable, again_in_s, earlier_at)
 
     def mend_if_due(self, watched: Watched, subnet: DeviceRecord) -> None:
         """Have the driver mend our own entries. The findings must be on record by now, as this ends what they saw."""
@@ -106,16 +114,22 @@ class TableWatch:
 
     async def _mend_once(self, subnet: DeviceRecord) -> bool:
         started = time.monotonic()
+        await self._credit("repair")  # A reading can show the tables mended before the call has returned.
         try:
             await self._fencing.mend(subnet)
         except DeviceError as error:
             log.warning("mending failed", error=str(error))
+            await self._credit(None)
             return False
         detail = "Our entries in the partitions file were written again, and the ports' tables follow them."
         news = NewEvent("repair.tables", detail, device=subnet.name, data={"duration_s": time.monotonic() - started})
         async with self._replica.database.transaction(by_index=True) as tx:
             await events.append(tx, [news])
         return True
+
+    async def _credit(self, by: Ending | None) -> None:
+        async with self._replica.database.statements() as db:
+            await incidents.credit(db, self._subnet.id, by, codes=_MENDED)
 
     def _steadied(self, testimony: Testimony) -> Testimony:
         """The testimony without the faults that count only once a second reading has them."""

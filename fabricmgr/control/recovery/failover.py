@@ -18,7 +18,7 @@ from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.control.site import adoption
 from fabricmgr.domain.errors import some
 from fabricmgr.store.database import Database
-from fabricmgr.store.events import events
+from fabricmgr.store.events import events, gaps
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.recovery import doubt
 from fabricmgr.store.replica import replicas
@@ -35,7 +35,7 @@ async def watch(readers: Readers, *, compares: bool) -> None:
     if found.current is None:
         return
     if found.noticed != found.current:
-        await _notice(replica.database)
+        await _notice(replica.database, replica.settings.stale_after_s)
     if found.acknowledged != found.current:
         if found.uncompared:  # A replica that the standby did not know of gets one heartbeat to make itself known.
             await asyncio.sleep(replica.settings.tick_s)
@@ -50,11 +50,13 @@ async def _timelines(replica: Replica) -> doubt.Timelines:
         return await doubt.timelines(db, replica.lease.term.id)
 
 
-async def _notice(database: Database) -> None:
+async def _notice(database: Database, stale_after_s: float) -> None:
     async with database.transaction() as tx:
         await site.lock(tx)
         if await doubt.notice_timeline(tx):
             await doubt.skip_lost_ids(tx)
+            # Reconcilers may have written since the promotion. They record a longer loss themselves, as unwatched.
+            await gaps.record_loss(tx, at_least_s=stale_after_s)
             detail = "The database has failed over, and may have lost changes. Writes wait for a comparison."
             await events.append(tx, [NewEvent("recovery.failover", detail, "warning")])
             log.warning("the database has failed over")

@@ -1,6 +1,7 @@
 """What one running replica has of its own. Nothing here can reach a device."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field, replace
 
 from fabricmgr.control.replica.lease import Lease
@@ -17,6 +18,7 @@ class Replica:
     database: Database
     lease: Lease
     signals: Signals
+    started_at: float = field(default_factory=time.monotonic)
     work: Tasks = field(default_factory=Tasks)  # operations and repairs, which a shutdown waits for
     upkeep: Tasks = field(default_factory=Tasks)  # loops that a shutdown cancels once the work has ended
     stopping: asyncio.Event = field(default_factory=asyncio.Event)  # set when a shutdown begins; streams end on it

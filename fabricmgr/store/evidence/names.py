@@ -15,5 +15,6 @@ async def has_node(db: Queries, name: str) -> bool:
 
 async def has_device(db: Queries, name: str) -> bool:
     sql = """SELECT EXISTS (SELECT FROM devices WHERE lower(name) = lower(:name))
-        OR EXISTS (SELECT FROM events WHERE lower(device) = lower(:name))"""
+        OR EXISTS (SELECT FROM events WHERE lower(device) = lower(:name))
+        OR EXISTS (SELECT FROM incidents WHERE lower(device) = lower(:name))"""
     return bool(await db.value(sql, name=name))

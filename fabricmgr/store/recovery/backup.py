@@ -14,7 +14,7 @@ from fabricmgr.models.maintenance import RESTORED
 from fabricmgr.models.tenants import Failure
 from fabricmgr.store import migrate
 from fabricmgr.store.database import Database
-from fabricmgr.store.events import events
+from fabricmgr.store.events import events, gaps
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import operations
 from fabricmgr.store.programs import find_program
@@ -79,6 +79,7 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
     try:
         await migrate.migrate(database)
         async with database.transaction() as tx:
+            await gaps.record_loss(tx)
             await doubt.notice_timeline(tx)  # Another cluster has another, which is no failover.
             await doubt.hold_unwiped(tx)
             await doubt.doubt_ends(tx)

@@ -26,17 +26,24 @@ async def renew(db: Queries, replica: UUID, ttl_s: float) -> bool:
 
 
 async def leave(db: Queries, replica: UUID) -> None:
-    await db.run("DELETE FROM replicas WHERE id = :id", id=replica)
+    await db.run(
+        """WITH unwatched AS (UPDATE devices SET unwatched_since = least(unwatched_since, now()) WHERE replica_id = :id)
+        DELETE FROM replicas WHERE id = :id""",
+        id=replica,
+    )
 
 
 async def drop_silent(db: Queries, ttl_s: float) -> Sequence[str]:
     """Nobody could heartbeat while PostgreSQL was down, so after a restart everyone gets one more term."""
     return await db.values(
-        """DELETE FROM replicas WHERE id IN (
-            SELECT id FROM replicas
+        """WITH silent AS (
+            SELECT id, expires_at - make_interval(secs => :ttl_s) AS last_heard FROM replicas
             WHERE expires_at < now() AND pg_postmaster_start_time() + make_interval(secs => :ttl_s) < now()
-            FOR UPDATE SKIP LOCKED)
-        RETURNING name""",
+            FOR UPDATE SKIP LOCKED),
+        unwatched AS (
+            UPDATE devices SET unwatched_since = least(unwatched_since, last_heard)
+            FROM silent WHERE replica_id = silent.id)
+        DELETE FROM replicas WHERE id IN (SELECT id FROM silent) RETURNING name""",
         ttl_s=ttl_s,
     )
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fabricmgr.models.site import Node, Rack, Site, Subnet
 from fabricmgr.store.database import Queries, Tx, as_json
+from fabricmgr.store.events import incidents
 from fabricmgr.store.locks import Lock
 from fabricmgr.store.recovery.doubt import RECOVERY
 
@@ -137,6 +138,7 @@ async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[
 
 async def delete_devices(db: Queries, names: Collection[str]) -> None:
     gone = await db.values("DELETE FROM devices WHERE lower(name) = ANY(:names) RETURNING id", names=list(names))
+    await incidents.end_on_removed(db, gone)
     await db.run(
         """UPDATE ports SET listed_by = ARRAY(SELECT unnest(listed_by) EXCEPT SELECT unnest(CAST(:gone AS int[]))),
             up = CASE WHEN subnet_id IS NOT NULL THEN up END, external = external AND subnet_id IS NOT NULL

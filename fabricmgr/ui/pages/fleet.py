@@ -8,13 +8,14 @@ from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control.events import eventlog
-from fabricmgr.control.evidence import audit, overview
+from fabricmgr.control.evidence import audit, incidents, overview
 from fabricmgr.control.operations import capacity, tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.overview import Hit
 from fabricmgr.domain.placement import LARGE_SEGMENT
 from fabricmgr.models.base import Text
 from fabricmgr.models.filters import EventFilters, OperationFilters
+from fabricmgr.models.incidents import ending
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import attention, elevation, forms
 from fabricmgr.ui.render import go, html, is_htmx, page
@@ -68,6 +69,8 @@ async def fleet(request: Call) -> Response[str]:
         audit=verdict,
         capacity=await capacity.capacity(plane.database),
         large_segment=LARGE_SEGMENT,
+        incidents=await incidents.recent(plane.database, 4),
+        ending=ending,
         operations=(await tenancy.history(plane.database, caller, Paging(3), OperationFilters())).items,
     )
 

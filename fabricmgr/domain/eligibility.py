@@ -97,6 +97,11 @@ def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -
                 raise Rejected("no_ports", f"Two UFMs list port {port.guid} of {gpu}. Check the subnets' addresses.")
             if port.external:
                 raise Rejected("gpu_unavailable", f"Port {port.guid} of {gpu} is in another PKey. Take it out first.")
+            if gpu.contested:
+                why = (
+                    "is in a partition that is not its tenant's" if gpu.external else "is in a rack yet to be compared"
+                )
+                raise Rejected("gpu_unavailable", f"{gpu} {why}, so its ports cannot join a PKey.")
 
 
 def subnet_warnings(gpus: Iterable[Gpu], devices: Mapping[int, DeviceRecord]) -> Iterator[str]:

@@ -137,6 +137,7 @@ class Gpu:
     group: str = ""  # A tenant has one NVLink partition for each rack and group.
     service_ports: Sequence[Port] = ()  # its node's
     node_gpus: int = 1  # how many its node has
+    contested: bool = False  # Someone else runs on it, or may for all we know, so its ports must join no PKey.
 
     def __str__(self) -> str:
         return f"{self.node}:{self.index}"
@@ -165,6 +166,7 @@ class Host:
     awaiting_wipe: bool = False
     table_fault: TableFault | None = None
     location: ClassVar[None] = None  # It is in no NVLink domain.
+    contested: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return self.node

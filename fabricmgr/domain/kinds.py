@@ -14,7 +14,7 @@ class Membership(NamedTuple):
     """A GPU or port, as its device was last read."""
 
     member: Member
-    external: bool  # It is in someone else's partition.
+    external: bool  # It, or a port's GPU, is in someone else's partition.
     missing: bool  # The device no longer lists it.
 
 
@@ -69,7 +69,7 @@ class TenantPKey:
         return hex(number)
 
     def members_of(self, holding: "Holding", device_id: int) -> Iterator[Membership]:
-        return (_membership(port) for port in holding.ports if port.subnet_id == device_id)
+        return (_membership(holding, port) for port in holding.ports if port.subnet_id == device_id)
 
     def can_create(self, name: str | None) -> bool:
         return bool(re.fullmatch("[A-Za-z0-9_]+", name or ""))  # UFM holds names that its API does not take.
@@ -84,11 +84,11 @@ class ServicePKey(TenantPKey):
     def members_of(self, holding: "Holding", device_id: int) -> Iterator[Membership]:
         """The node's service ports on that subnet, or else the GPU's or the host's own."""
         ports = [port for port in holding.service_ports if port.subnet_id == device_id]
-        return map(_membership, ports) if ports else super().members_of(holding, device_id)
+        return (_membership(holding, port) for port in ports) if ports else super().members_of(holding, device_id)
 
 
-def _membership(port: "Port") -> Membership:
-    return Membership(port.guid, port.external, not port.listed_by)
+def _membership(holding: "Holding", port: "Port") -> Membership:
+    return Membership(port.guid, port.external or holding.contested, not port.listed_by)
 
 
 NVLINK, PKEY, SERVICE = NvlinkPartition(), TenantPKey(), ServicePKey()

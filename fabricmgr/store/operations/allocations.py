@@ -9,6 +9,7 @@ from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRef
 from fabricmgr.domain.kinds import NVLINK, PKEY, PartitionKind
 from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
 from fabricmgr.store.operations.availability import GPUS, NAMELESS, OBSTACLE
+from fabricmgr.store.recovery.doubt import CONTESTED
 
 
 class MemberTable(NamedTuple):
@@ -46,7 +47,7 @@ async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) ->
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
             coalesce(a.committed, false) AS committed, coalesce(a.awaiting_wipe, false) AS awaiting_wipe,
             coalesce(a.group_name, '') AS "group", ({PORTS} WHERE gpu_id = g.id) AS ports,
-            ({PORTS} WHERE service_node_id = n.id) AS service_ports
+            ({PORTS} WHERE service_node_id = n.id) AS service_ports, {CONTESTED} AS contested
         FROM {GPUS}
         WHERE n.id = ANY(ARRAY(
             SELECT id FROM nodes WHERE lower(name) = ANY(:nodes)

@@ -38,6 +38,10 @@ def why_paused(device: str) -> str:
         THEN 'the database may have lost changes, and has yet to be compared with this device' END)"""
 
 
+# Of a GPU `g` in its rack `r`: someone else runs on it, or may, so its ports must join no PKey.
+CONTESTED = f"(g.external OR {uncompared('r')})"
+
+
 class Timelines(NamedTuple):
     current: str | None  # None on a standby
     noticed: str
@@ -133,11 +137,12 @@ async def set_external(db: Queries, gpu_ids: Collection[int]) -> None:
 
 
 async def contested_ports(db: Queries, guids: Collection[str]) -> frozenset[str]:
-    """Those of these ports on whose GPUs someone else runs, or may: their racks say so, or are uncompared."""
+    """Those of these ports whose GPU is contested, or for a service port any GPU of its node."""
     return frozenset(
         await db.values(
-            f"""SELECT guid FROM ports p JOIN gpus g ON g.id = p.gpu_id JOIN devices r ON r.id = g.rack_id
-            WHERE guid = ANY(:guids) AND (g.external OR {uncompared("r")})""",
+            f"""SELECT guid FROM ports p WHERE guid = ANY(:guids) AND EXISTS (
+                SELECT FROM gpus g JOIN devices r ON r.id = g.rack_id
+                WHERE (g.id = p.gpu_id OR g.node_id = p.service_node_id) AND {CONTESTED})""",
             guids=list(guids),
         )
     )

@@ -15,8 +15,9 @@ from fabricmgr.store.database import Queries, Row, Tx, as_json
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations.allocations import MEMBERS
+from fabricmgr.store.recovery.doubt import why_paused
 
-PAUSED = "coalesce((SELECT paused FROM site), d.paused)"
+PAUSED = why_paused("d")
 _DERIVED = {"paused": PAUSED, "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)"}
 _COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name}" for each in fields(DeviceRecord))
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"

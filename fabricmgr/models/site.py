@@ -128,6 +128,7 @@ class Rack(Device):
     members_by: devices.MembersBy | None = Field(
         None, description="How new NVLink partitions name their GPUs. By location, if not given.", exclude_if=_is_none
     )
+    spare_trays: Count | None = Field(None, description="In place of the site's number.", exclude_if=_is_none)
     nodes: list[Node] = []
 
     @model_validator(mode="after")
@@ -152,6 +153,15 @@ class Site(Input):
     pkey_policy: PKeyPolicy = "spanning"
     share_nodes: bool = True
     require_wipe: bool = Field(False, description="Hold released GPUs until host automation confirms a wipe.")
+    spare_trays: Count = Field(
+        0, description="Healthy trays in each rack that only a repair may take.", exclude_if=_is_empty
+    )
+    repairs_per_hour: Count = Field(
+        4, description="Past it, automatic repairs stop until they are resumed.", exclude_if=lambda limit: limit == 4
+    )
+    tenant_reports_per_day: Count = Field(
+        1, description="How many trays a tenant may report as failed.", exclude_if=lambda limit: limit == 1
+    )
     racks: list[Rack]
     hosts: list[Host] = Field(default=[], exclude_if=_is_empty)
 

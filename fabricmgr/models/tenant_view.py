@@ -96,7 +96,7 @@ def only(whole: BaseModel, kind: type[M], fields: str, /, **others: object) -> M
 
 def tenant(whole: Tenant) -> Tenant:
     fields = "id name description labels pkey_policy gpu_limit gpu_count gpus racks pkey created_at updated_at etag"
-    fields += " status observed_at groups hosts services qos sharp"
+    fields += " status observed_at groups hosts services qos sharp repair repair_grace_s retiring"
     return only(whole, Tenant, fields, partitions=[_partition(each) for each in whole.partitions])
 
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 
+from fabricmgr.domain.health import RepairPolicy
 from fabricmgr.domain.inventory import DeviceKind, Gpu, PKeyPolicy, by_node
 from fabricmgr.domain.placement import MAX_SEGMENT
 from fabricmgr.models.base import NOT_BOOL, Count, HostName, Input, Name, Output, Text
@@ -120,6 +121,10 @@ class TenantPatch(Input):
     )
     qos: TenantQos | None = None
     sharp: bool | None = Field(None, description="SHARP for its PKey, from UFM 6.24. Null follows the subnet.")
+    repair: RepairPolicy = Field("manual", description="With auto, a spare joins at once in place of a failed tray.")
+    repair_grace_s: Annotated[Count, Field(le=7 * 86_400)] = Field(
+        900, description="How long a failed tray stays after its spare has joined."
+    )
 
 
 class NewTenant(TenantPatch):
@@ -164,6 +169,12 @@ class Tenant(Output):
     services: list[str] = []
     qos: TenantQos | None = None
     sharp: bool | None = None
+    repair: str = "manual"
+    repair_grace_s: int = 900
+    retiring: list[NodeGpus] = Field(
+        default=[],
+        description="Those of its `gpus` that have failed, and whose spare has joined. No limit counts them.",
+    )
 
 
 class Step(Output):

@@ -57,6 +57,10 @@ site = Table(
     required("share_nodes", Boolean, "true"),
     required("require_wipe", Boolean, "false"),
     Column("paused", Text),
+    required("repairs_per_hour", Integer, "4"),
+    required("tenant_reports_per_day", Integer, "1"),
+    Column("repairs_halted", Text),  # why automatic repairs wait for a person
+    Column("repairs_resumed_at", Time),
     Column("recovery", Text),  # why that pause awaits a recovery
     required("timeline", Text, "current_timeline()"),  # PostgreSQL's, as last noticed
 )
@@ -92,6 +96,7 @@ devices = Table(
     Column("witness", Text),
     required("mode", Text),
     Column("multicast_limit", Integer),
+    required("spare_trays", Integer, "0"),  # its own number, or else the site's
     required("by_uid", Boolean, "false"),
     Column("qos", JSONB),
     Column("pkey_low", Integer),
@@ -126,6 +131,7 @@ devices = Table(
     Column("unwatched_since", Time),
     required("review_due", Boolean, "false"),
     index("devices_name", text("lower(name)"), unique=True),
+    index("devices_with_spares", "id", where="spare_trays > 0"),
     index("devices_subnets", "id", where="kind = 'subnet'"),
 )
 
@@ -227,6 +233,15 @@ rack_space = Table(
     Column("fabric", Text),
 )
 
+# The trays that only a repair may take. They are chosen when their rack is counted, under the placement lock.
+spares = Table(
+    "spares",
+    metadata,
+    Column("node_id", Integer, primary_key=True, autoincrement=False),
+    required("rack_id", Integer),
+    index("spares_rack", "rack_id"),
+)
+
 stale_space = Table("stale_space", metadata, required("rack_id", Integer))
 
 # A deleted tenant's row stays, for its history and its retired partitions.
@@ -239,6 +254,8 @@ tenants = Table(
     required("labels", JSONB, "'{}'"),
     Column("pkey_policy", Text),
     Column("gpu_limit", Integer),
+    required("repair", Text, "'manual'"),
+    required("repair_grace_s", Integer, "900"),
     required("services", ARRAY(Text), "'{}'"),
     Column("qos", JSONB),
     Column("sharp", Boolean),
@@ -260,6 +277,7 @@ allocations = Table(
     required("held_by", ARRAY(BigInteger), "'{}'"),
     required("awaiting_wipe", Boolean, "false"),
     required("group_name", Text, "''"),
+    required("retiring", Boolean, "false"),  # A spare has joined in its place, so no limit counts it.
     index("allocations_tenant", "tenant_id"),
 )
 
@@ -527,4 +545,70 @@ access_log = Table(
     required("count", Integer),
     required("last_at", Time),
     index("access_log_last_at", "last_at"),
+)
+
+# Never pruned, since bills rest on it. A row is a spell in which one source called one node unhealthy.
+node_failures = Table(
+    "node_failures",
+    metadata,
+    key(BigInteger),
+    reference("node_id", "nodes", "SET NULL", optional=True),
+    required("node", Text),
+    required("rack", Text),
+    required("source", Text),
+    required("key", Text, "''"),  # tells apart one source's failures, such as two alerts
+    required("reason", Text),
+    Column("indices", ARRAY(Integer)),  # the GPUs at fault, unless it is the whole tray
+    Column("reported_by", Text),
+    reference("tenant_id", "tenants", optional=True),  # whose own report it is
+    required("started_at", Time, "clock_timestamp()"),
+    Column("ended_at", Time),
+    index("node_failures_open", "node_id", "source", "key", where="ended_at IS NULL", unique=True),
+    index("node_failures_node_id", "node_id", "started_at"),
+    index("node_failures_node", text("lower(node)"), "started_at"),
+    index("node_failures_period", text("tstzrange(started_at, ended_at)"), postgresql_using="gist"),
+    index("node_failures_tenant", "tenant_id", where="tenant_id IS NOT NULL"),
+)
+
+# The nodes that have failed too often of late to be sold. `steady_at` is set while they are healthy.
+flapping = Table(
+    "flapping",
+    metadata,
+    Column("node_id", ForeignKey("nodes.id", ondelete="CASCADE"), primary_key=True, autoincrement=False),
+    Column("steady_at", Time),
+)
+
+# Never pruned. A row is a failed tray of one tenant, which has both trays from `spare_joined_at` to `ended_at`.
+repairs = Table(
+    "repairs",
+    metadata,
+    key(BigInteger),
+    reference("tenant_id", "tenants"),
+    reference("failure_id", "node_failures"),
+    reference("node_id", "nodes", "SET NULL", optional=True),
+    required("node", Text),
+    required("rack", Text),
+    required("indices", ARRAY(Integer)),
+    required("state", Text, "'waiting'"),
+    Column("waiting_code", Text),
+    Column("waiting_for", Text),
+    Column("spare", Text),
+    required("automatic", Boolean, "false"),
+    required("attempts", Integer, "0"),
+    Column("due_at", Time),
+    required("created_at", Time, "clock_timestamp()"),
+    Column("started_at", Time),  # when it was counted against the hourly limit
+    Column("spare_joined_at", Time),
+    Column("leaves_at", Time),
+    Column("ended_at", Time),
+    index("repairs_open", "tenant_id", "node_id", where="ended_at IS NULL", unique=True),
+    index("repairs_tenant", "tenant_id", "id"),
+    index("repairs_node", "node_id"),
+    index("repairs_started", "started_at", where="started_at IS NOT NULL"),
+    index(
+        "repairs_both_held",
+        text("tstzrange(spare_joined_at, ended_at)"),
+        where="spare_joined_at IS NOT NULL",
+        postgresql_using="gist",
+    ),
 )

@@ -185,9 +185,9 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     new = diff.new
     # New ports are only found by reading the subnets again, which a new revision brings about.
     reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes or offerings.new_guids(diff)]
-    await site.set_document(tx, new.site)
     await site.delete_devices(tx, diff.removed_devices)
     ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])
+    await site.set_document(tx, new.site)
     await site.delete_nodes(tx, diff.removed_nodes)
     await offerings.clear(tx, diff)
     if diff.put_nodes:

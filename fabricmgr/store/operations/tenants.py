@@ -27,10 +27,10 @@ _LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UP
 async def create(db: Queries, tenant: NewTenant) -> int | None:
     """None if the name is taken."""
     tenant_id: int | None = await db.value(
-        """INSERT INTO tenants (name, description, labels, pkey_policy, gpu_limit, services, qos, sharp)
-        VALUES (:name, :description, :labels, :pkey_policy, :gpu_limit, :services, :qos, :sharp)
+        f"""INSERT INTO tenants (name, {_EDITABLE})
+        SELECT name, {_EDITABLE} FROM jsonb_populate_record(CAST(NULL AS tenants), :fields)
         ON CONFLICT DO NOTHING RETURNING id""",
-        **tenant.model_dump() | {"labels": as_json(tenant.labels), "qos": tenant.qos and as_json(tenant.qos)},
+        fields=as_json(tenant),
     )
     return tenant_id
 
@@ -133,10 +133,13 @@ async def page(
         FROM (SELECT * FROM tenants t WHERE deleted_at IS NULL AND {where} ORDER BY lower(name) LIMIT :fetch) t,
         LATERAL (
             SELECT coalesce(json_agg(json_build_object('node', node, 'indices', indices) ORDER BY node), '[]') AS gpus,
+                coalesce(json_agg(json_build_object('node', node, 'indices', retiring) ORDER BY node)
+                    FILTER (WHERE retiring IS NOT NULL), '[]') AS retiring,
                 coalesce(sum(cardinality(indices)), 0) AS gpu_count,
                 coalesce(array_agg(DISTINCT (SELECT name FROM devices WHERE id = rack_id)), '{{}}') AS racks
             FROM (SELECT (SELECT name FROM nodes WHERE id = g.node_id) COLLATE "C" AS node, g.rack_id,
-                    array_agg(g.index ORDER BY g.index) AS indices
+                    array_agg(g.index ORDER BY g.index) AS indices,
+                    array_agg(g.index ORDER BY g.index) FILTER (WHERE a.retiring) AS retiring
                 FROM allocations a JOIN gpus g ON g.id = a.gpu_id WHERE a.tenant_id = t.id AND a.committed
                 GROUP BY g.node_id, g.rack_id) nodes) g,
         LATERAL (

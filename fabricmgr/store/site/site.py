@@ -37,11 +37,23 @@ async def etag(db: Queries) -> str:
 async def set_document(db: Queries, site: Site) -> None:
     await db.run(
         """UPDATE site SET revision = revision + 1, document = :document, pkey_policy = :pkey_policy,
-            share_nodes = :share_nodes, require_wipe = :require_wipe""",
+            share_nodes = :share_nodes, require_wipe = :require_wipe, repairs_per_hour = :repairs_per_hour,
+            tenant_reports_per_day = :tenant_reports_per_day""",
         document=site.model_dump_json(exclude_none=True),
         pkey_policy=site.pkey_policy,
         share_nodes=site.share_nodes,
         require_wipe=site.require_wipe,
+        repairs_per_hour=site.repairs_per_hour,
+        tenant_reports_per_day=site.tenant_reports_per_day,
+    )
+    await db.run(
+        """WITH changed AS (
+            UPDATE devices d SET spare_trays = r.trays
+            FROM unnest(CAST(:racks AS text[]), CAST(:trays AS int[])) r(name, trays)
+            WHERE lower(d.name) = lower(r.name) AND d.spare_trays <> r.trays RETURNING d.id)
+        INSERT INTO stale_space SELECT id FROM changed""",
+        racks=[rack.name for rack in site.racks],
+        trays=[site.spare_trays if rack.spare_trays is None else rack.spare_trays for rack in site.racks],
     )
 
 

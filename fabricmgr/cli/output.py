@@ -22,7 +22,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 _STYLES = {
     "green": "ready succeeded done verified isolated healthy free ok",
     "yellow": "connecting running rolling_back rolled_back changing unverified held deferred degraded warning",
-    "red": "unavailable failed stuck drifted breached breach interrupted unhealthy error critical",
+    "red": "stopped unavailable failed stuck drifted breached breach interrupted unhealthy error critical",
     "dim": "pending skipped info",
 }
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"))

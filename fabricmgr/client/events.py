@@ -8,11 +8,12 @@ from datetime import datetime
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
 
-from fabricmgr.client.base import Connection
+from fabricmgr.client.base import Connection, checked
 from fabricmgr.client.errors import ClientError, Unreachable
 from fabricmgr.client.operations import is_outage
 from fabricmgr.client.replies import read_reply
 from fabricmgr.models.fleet import Event
+from fabricmgr.models.webhooks import Webhook, WebhookResume
 
 
 class Events(Connection):
@@ -61,6 +62,14 @@ class Events(Connection):
                     on_outage(error)
                 failures += 1
             time.sleep(min(0.2 * (failures + 1), 5))
+
+    def webhooks(self) -> Iterator[Webhook]:
+        return self._list(Webhook, "/webhooks")
+
+    def resume_webhook(self, receiver: str, *, from_now: bool = False) -> Webhook:
+        """Send again to a receiver that answered 410 Gone, from where it stopped or else from now."""
+        body = checked(WebhookResume, receiver=receiver, from_now=from_now)
+        return self._call(Webhook, "POST", "/webhooks/resume", body=body)
 
     def _messages(self, stream: httpx.Response) -> Iterator[ServerSentEvent]:
         """Yield each server-sent event. One that was cut short is dropped, and comes again on resuming."""

@@ -24,7 +24,7 @@ FAMILIES = {
     "subnet": "recabled",
     "tenant": "created deleted updated",
     "token": "issued revoked",
-    "webhook": "gap",
+    "webhook": "gap resumed stopped",
 }
 
 

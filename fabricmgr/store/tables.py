@@ -464,6 +464,7 @@ cursors = Table(
     Column("name", Text, primary_key=True),
     required("position", BigInteger),
     reference("replica_id", "replicas", "SET NULL", optional=True),
+    Column("stopped_at", Time),
 )
 
 

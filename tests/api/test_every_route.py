@@ -58,6 +58,7 @@ MAY_CALL = {
         POST /subnets/{name}/cabling/check
         GET /subnets/{name}/switches
         GET /topology
+        GET /webhooks
     """,
     "admin operator tenant_admin": """
         POST /tenants/{name}/allocate
@@ -79,6 +80,7 @@ MAY_CALL = {
         PUT /tenants/{name}/gpus
         POST /tenants/{name}/replace
         POST /uncordon
+        POST /webhooks/resume
         POST /wiped
     """,
     "admin": """

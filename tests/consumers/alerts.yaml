@@ -43,6 +43,17 @@ tests:
         eval_time: 25h
         exp_samples: [{labels: "{}", value: 13}]
 
+  - name: a receiver that has stopped is not also behind
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up', values: 1x12}
+      - {series: 'fabricmgr_webhook_delay_seconds{receiver="h"}', values: 0+300x12}
+      - {series: 'fabricmgr_webhook_stopped{receiver="h"}', values: 1x12}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples: [{labels: '{alertname="FabricmgrWebhookStopped"}', value: 1}]
+
   - name: nothing to scrape
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

@@ -1,7 +1,8 @@
 """Send the event log to each receiver: in order, at least once, and signed as Standard Webhooks has it.
 
 A receiver's place in the log is a row that one replica holds for as long as its lease lasts. The row moves only after
-the receiver has accepted an event, so a crash or a takeover can repeat one, but never skip one.
+the receiver has accepted an event, so a crash or a takeover can repeat one, but never skip one. A receiver that
+answers 410 Gone keeps its place, and is sent nothing more until someone resumes it.
 """
 
 import asyncio
@@ -88,6 +89,10 @@ def _keys(settings: Settings) -> tuple[bytes, ...]:
     )
 
 
+class Gone(Exception):
+    """The receiver has asked for no more."""
+
+
 class Courier:
     """One for each receiver, so that none waits for another."""
 
@@ -102,7 +107,7 @@ class Courier:
             await cursors.start(db, self._receiver.cursor)
 
     async def run(self) -> None:
-        """Returns at once if another replica serves this receiver."""
+        """Returns at once if another replica serves this receiver, or if it is stopped."""
         term = self._replica.lease.term
         async with self._replica.database.statements() as db:
             position = await cursors.take(db, self._receiver.cursor, term.id)
@@ -113,6 +118,8 @@ class Courier:
                 except eventlog.Gap as gap:
                     detail = f"Events up to {gap.pruned} expired before {self._receiver.label} accepted them."
                     await self._advance(term, gap.pruned, NewEvent("webhook.gap", detail, "error"))
+                except Gone:
+                    await self._stop(term)
 
     async def _follow(self, term: Term, position: int) -> None:
         retrying = AsyncRetrying(
@@ -153,6 +160,8 @@ class Courier:
             ):
                 if reply.is_success:
                     return True
+                if reply.status_code == httpx.codes.GONE:
+                    raise Gone
                 cause = f"status {reply.status_code}"
         except (httpx.TransportError, TimeoutError) as error:
             cause = f"{type(error).__name__} {error}".strip()
@@ -164,3 +173,10 @@ class Courier:
             if not await cursors.advance(tx, self._receiver.cursor, term.id, position):
                 raise Lapsed
             await events.append(tx, news)
+
+    async def _stop(self, term: Term) -> None:
+        label = self._receiver.label
+        detail = f"{label} answered 410 Gone, and is sent nothing more until it is resumed."
+        async with self._replica.database.transaction() as tx:
+            if await cursors.stop(tx, self._receiver.cursor, term.id):
+                await events.append(tx, [NewEvent("webhook.stopped", detail, "error", data={"receiver": label})])

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from fabricmgr.control.events import webhooks
+from fabricmgr.control.events import receivers
 from fabricmgr.control.evidence import audit
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import status
@@ -17,7 +17,6 @@ from fabricmgr.domain.audit import Verdict
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.domain.status import Reading, Status
 from fabricmgr.store.database import DatabaseUnavailable
-from fabricmgr.store.events import cursors
 from fabricmgr.store.evidence import metrics, overview
 from fabricmgr.store.evidence.status import of_tenants, readings
 from fabricmgr.store.operations import reservations
@@ -40,7 +39,7 @@ async def collect(replica: Replica) -> list[Metric]:
 
 
 async def _read(replica: Replica) -> list[Metric]:
-    labels = {receiver.cursor: receiver.label for receiver in webhooks.receivers(replica.settings)}
+    webhooks = await receivers.standing(replica)
     async with replica.database.statements() as db:
         await metrics.tally(db)
         totals, devices = await metrics.totals(db), await metrics.devices(db)
@@ -48,7 +47,6 @@ async def _read(replica: Replica) -> list[Metric]:
         unfinished, replicas = await metrics.unfinished(db), await metrics.replicas(db)
         last, ids = await readings(db, replica.settings.stale_after_s), await overview.tenant_ids(db)
         by_id = await of_tenants(db, replica.settings.stale_after_s, ids.values())
-        delays_s = await cursors.delays_s(db, labels)
         withheld = await metrics.ports_withheld(db)
         overdue = await reservations.overdue(db)
         pause, uncompared = await maintenance.site_pause(db), await doubt.uncompared_names(db)
@@ -89,7 +87,13 @@ async def _read(replica: Replica) -> list[Metric]:
             "webhook_delay_seconds",
             "Age of the oldest event that a receiver has yet to accept.",
             "receiver",
-            {(labels[name],): delay_s for name, delay_s in delays_s.items()},
+            {(each.receiver,): each.delay_s for each in webhooks},
+        ),
+        _gauge(
+            "webhook_stopped",
+            "1 from a receiver's answer of 410 Gone until it is resumed.",
+            "receiver",
+            {(each.receiver,): each.state == "stopped" for each in webhooks},
         ),
     ]
 

@@ -1,6 +1,8 @@
 """How far each reader of the event log has got: every webhook, the metrics (`tallies`) and retention (`pruned`)."""
 
 from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
 from fabricmgr.store.database import Queries
@@ -16,10 +18,10 @@ async def start(db: Queries, name: str) -> None:
 
 
 async def take(db: Queries, name: str, replica: UUID) -> int | None:
-    """Its position, or None while another replica has it."""
+    """Its position, or None while another replica has it or it is stopped."""
     position: int | None = await db.value(
         """UPDATE cursors SET replica_id = r.id FROM (SELECT id FROM replicas WHERE id = :replica FOR KEY SHARE) r
-        WHERE name = :name AND coalesce(replica_id = r.id, true) RETURNING position""",
+        WHERE name = :name AND stopped_at IS NULL AND coalesce(replica_id = r.id, true) RETURNING position""",
         name=name,
         replica=replica,
     )
@@ -32,12 +34,32 @@ async def advance(db: Queries, name: str, replica: UUID, position: int) -> bool:
     return await db.run(sql, name=name, replica=replica, position=position) == 1
 
 
-async def delays_s(db: Queries, names: Collection[str]) -> dict[str, float]:
-    """The age of the first event that each has yet to pass."""
-    rows = await db.rows(
-        """SELECT name, (SELECT extract(epoch FROM clock_timestamp() - at) FROM events e
-            WHERE e.position > c.position ORDER BY e.position LIMIT 1) AS delay_s
-        FROM cursors c WHERE name = ANY(:names)""",
+async def stop(db: Queries, name: str, replica: UUID) -> bool:
+    """Keep its place, and let no replica take it. False once it has been taken over."""
+    sql = "UPDATE cursors SET stopped_at = now(), replica_id = NULL WHERE name = :name AND replica_id = :replica"
+    return await db.run(sql, name=name, replica=replica) == 1
+
+
+async def resume(db: Queries, name: str, *, from_now: bool) -> bool:
+    """False unless it was stopped."""
+    sql = """UPDATE cursors SET stopped_at = NULL,
+            position = greatest(position, (SELECT max(position) FROM events WHERE :from_now))
+        WHERE name = :name AND stopped_at IS NOT NULL"""
+    return await db.run(sql, name=name, from_now=from_now) == 1
+
+
+class Place(NamedTuple):
+    name: str
+    stopped_at: datetime | None
+    delay_s: float  # the age of the first event that it has yet to pass
+
+
+async def places(db: Queries, names: Collection[str]) -> list[Place]:
+    """In the order of the names."""
+    return await db.all(
+        Place,
+        """SELECT name, stopped_at, coalesce((SELECT date_part('epoch', clock_timestamp() - at) FROM events e
+            WHERE e.position > c.position ORDER BY e.position LIMIT 1), 0) AS delay_s
+        FROM cursors c WHERE name = ANY(:names) ORDER BY array_position(:names, name)""",
         names=list(names),
     )
-    return {row["name"]: float(row["delay_s"] or 0) for row in rows}

@@ -4,19 +4,20 @@ from datetime import UTC, datetime
 from typing import get_args
 from uuid import UUID
 
-from litestar import Response, get
+from litestar import Response, get, post
 from litestar.params import FromPath
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.control.events import eventlog
+from fabricmgr.control.events import eventlog, receivers
 from fabricmgr.control.operations import tenancy
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
 from fabricmgr.models.filters import EventFilters, OperationFilters, Severity
 from fabricmgr.models.tenants import Operation, OperationState, Step
+from fabricmgr.models.webhooks import WebhookResume
 from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms, selection
-from fabricmgr.ui.render import page
+from fabricmgr.ui.render import go, page
 
 _ROWS = 50
 
@@ -57,7 +58,15 @@ async def events(request: Call) -> Response[str]:
     asked = await forms.filters(request, EventQuery)
     filters = EventFilters(asked.tenant, asked.device, asked.type, asked.severity, *asked.moments())
     found = await eventlog.page(request.plane.database, request.caller, Paging(_ROWS, asked.cursor), filters)
-    return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity))
+    webhooks = await receivers.standing(request.plane.replica) if request.caller.may(Right.READ_ALL) else []
+    stopped = [each for each in webhooks if each.state == "stopped"]
+    return await page(request, "events.html", found=found, asked=asked, severities=get_args(Severity), stopped=stopped)
+
+
+@post("/webhooks/resume", opt=needs(Right.OPERATE))
+async def resume_webhook(request: Call) -> Response[str]:
+    await receivers.resume(request.plane.replica, request.caller, await forms.form(request, WebhookResume))
+    return go(request, "/events")
 
 
 def _timeline(operation: Operation) -> list[tuple[Step, float, float]]:

@@ -2,6 +2,7 @@ import asyncio
 import base64
 import hmac
 import json
+import re
 import time
 from contextlib import AsyncExitStack
 from itertools import groupby
@@ -11,12 +12,14 @@ import trustme
 from litestar import Request
 from structlog.testing import capture_logs
 
+from fabricmgr.cli.main import main
 from fabricmgr.control.events import webhooks
 from fabricmgr.settings import Settings, SettingsError
 from fabricmgr.store.events import events
 from fabricmgr.store.evidence import metrics
-from tests.support.api import eventually, ok, until_passes
+from tests.support.api import ADMIN_TOKEN, eventually, ok, problem, until_passes
 from tests.support.servers import serving
+from tests.ui.visitor import Visitor, words
 
 KEY = b"thirty-two bytes of shared secret"
 SECRET = f"whsec_{base64.b64encode(KEY).decode()}"
@@ -199,3 +202,54 @@ def test_a_bad_setting_is_named_and_not_quoted(urls, secret, message):
 def test_a_misspelt_event_type_does_not_silence_a_receiver():
     with pytest.raises(SettingsError, match="WEBHOOK_EVENTS: 'breaches' is not a type"):
         webhooks.receivers(Settings(webhook_urls="https://a.example", webhook_secret=SECRET, webhook_events="breaches"))
+
+
+async def test_a_receiver_that_answers_410_gets_nothing_until_it_is_resumed(inbox, sender):
+    gone, sound = await inbox(), await inbox()
+    gone.status = 410
+    api = await sender(gone, sound, webhook_events="tenant")
+    await create(api, "a")
+    stop = await api.until_event("webhook.stopped")
+    label = stop["data"]["receiver"]
+    await api.stop()
+
+    api = await sender(gone, sound, webhook_events="tenant")
+    await create(api, "b")
+    await sound.until_told_of("a", None, "b", repeats=True)
+    assert len(gone.attempts) == 1 and stop["severity"] == "error" and "hush" not in str(stop)
+    assert [each["receiver"] for each in await api.items("/webhooks") if each["state"] == "stopped"] == [label]
+    assert f'fabricmgr_webhook_stopped{{receiver="{label}"}} 1.0' in (await api.get(f"{api.url}/metrics")).text
+
+    gone.status = 204
+    assert label in problem(await api.post("/webhooks/resume", json={"receiver": "other"}), 404, "not_found")["detail"]
+    for from_now in (False, True):  # The second finds it active, and so skips nothing.
+        resumed = ok(await api.post("/webhooks/resume", json={"receiver": label, "from_now": from_now}))
+        assert resumed["state"] == "active"
+    await gone.until_told_of("a", None, "b", None, repeats=True)
+    assert len(await api.items("/events/history", type="webhook.resumed")) == 1
+
+
+async def test_the_console_and_the_command_line_resume_a_receiver(inbox, sender, monkeypatch, capsys):
+    receiver = await inbox()
+    receiver.status = 410
+    api = await sender(receiver, webhook_events="tenant")
+    await create(api, "missed")
+    label = (await api.until_event("webhook.stopped"))["data"]["receiver"]
+
+    async with Visitor(api.url) as browser:
+        await browser.sign_in(ADMIN_TOKEN)
+        assert f"Webhooks to {label} have stopped" in words(await browser.page("/events"))
+        assert (await browser.submit("/webhooks/resume", receiver=label)).status_code == 303
+
+    async def stopped_again():
+        return len(await api.items("/events/history", type="webhook.stopped")) == 2
+
+    await eventually(stopped_again)
+    receiver.status = 204
+    monkeypatch.setenv("FABRICMGR_URL", api.url)
+    monkeypatch.setenv("FABRICMGR_TOKEN", ADMIN_TOKEN)
+    for command in (["list"], ["resume", label, "--from-now"]):
+        assert await asyncio.to_thread(main, ["webhook", *command]) == 0
+    assert re.search(f"{label} +stopped.*{label} is active", capsys.readouterr().out, re.DOTALL)
+    await create(api, "later")
+    await receiver.until_told_of(None, "later")

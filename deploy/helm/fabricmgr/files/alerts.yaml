@@ -133,9 +133,15 @@ groups:
           summary: "No replica is watching the devices."
           runbook_url: docs/operate/runbook.md#no-replica-is-running
       - alert: FabricmgrWebhookBehind
-        expr: max by (receiver) (fabricmgr_webhook_delay_seconds) > 600
+        expr: max by (receiver) (fabricmgr_webhook_delay_seconds) > 600 unless on (receiver) fabricmgr_webhook_stopped == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.receiver }} is more than ten minutes behind the event log."
           runbook_url: docs/operate/runbook.md#webhooks-are-not-delivered
+      - alert: FabricmgrWebhookStopped
+        expr: max by (receiver) (fabricmgr_webhook_stopped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.receiver }} answered 410 Gone, and is sent nothing more."
+          runbook_url: docs/operate/runbook.md#a-webhook-has-stopped

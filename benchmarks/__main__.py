@@ -9,7 +9,7 @@ import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import allocation, placement, reservations, slow_devices, startup, trouble, upkeep
+from benchmarks import allocation, flood, placement, reservations, slow_devices, startup, trouble, upkeep
 from benchmarks.fleet import Lab, progress
 from fabricmgr.store.cluster import Cluster
 
@@ -27,6 +27,7 @@ SECTIONS = {
         trouble.hanging,
         trouble.restart,
         slow_devices.serial,
+        flood.flood,
         upkeep.linear,
         allocation.history,
         allocation.giant,

@@ -1,6 +1,7 @@
 """A request, with who is making it. Every route states the right that it needs, and one that states none is shut."""
 
 import asyncio
+import io
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
@@ -69,6 +70,13 @@ class Call(Request[Caller, None, State]):
         if len(body) > SMALL_BYTES and (data := self.route_handler.parsed_fn_signature.parameters.get("data")):
             return await bodies.parsed(lambda body: validated(data.annotation, bodies.from_json(body)), body)
         return await bodies.parsed(bodies.from_json, body)
+
+    async def content(self) -> bytes:
+        """The body, for a route that reads it once. `body` would keep a copy until the request ends."""
+        out = io.BytesIO()
+        async for piece in self.stream():
+            out.write(piece)
+        return out.getvalue()
 
     async def form(self) -> FormMultiDict:
         if self.content_type[0] != RequestEncodingType.URL_ENCODED:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fabricmgr.domain.sheets import Column, Row, SheetError, parse_guid
+from fabricmgr.domain.sheets import Column, Row, SheetError, filled_lines, parse_guid, within_limit
 
 COLLECT = "nvidia-smi --query-gpu=platform.gpu_fabric_guid,pci.bus_id --format=csv,noheader"
 
@@ -42,10 +42,13 @@ def listing_rows(text: str) -> list[Row] | None:
 
     Raises `SheetError` for output of `nvidia-smi` that lacks the hosts' names.
     """
-    lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-    printed = [(number, match[1], match[2] or "") for number, line in lines if (match := _PREFIXED.fullmatch(line))]
-    if 2 * len(printed) < len(lines) or not printed:
-        if bare := next((number for number, line in lines if _BARE.fullmatch(line)), None):
+    printed = within_limit(
+        (number, match[1], match[2] or "")
+        for number, line in filled_lines(text)
+        if (match := _PREFIXED.fullmatch(line))
+    )
+    if not printed or 2 * len(printed) < sum(1 for _ in filled_lines(text)):
+        if bare := next((number for number, line in filled_lines(text) if _BARE.fullmatch(line)), None):
             raise SheetError(f"Line {bare} does not say which host printed it. Use pdsh, or clush without -b.")
         return None
     rows, bus_ids = [], {}

@@ -11,11 +11,15 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 from fabricmgr.domain.errors import Rejected
 
+T = TypeVar("T")
+
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
+MAX_ROWS = 300_000  # of a sheet that is held whole
 MAX_ROW_CHARACTERS = 128 * 1024
 TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()].|[=>])|[\x00-\x08\x0e-\x1f\x7f]")
 
@@ -68,7 +72,19 @@ def decode_sheet(content: bytes) -> str:
 
 def read_sheet(text: str, columns: Sequence[Column]) -> list[Row]:
     """The rows below the header, keyed by `Column.name`. Raises `SheetError`."""
-    return list(iter_sheet(text, columns))
+    return within_limit(iter_sheet(text, columns))
+
+
+def within_limit(rows: Iterable[T]) -> list[T]:
+    if len(found := list(islice(rows, MAX_ROWS + 1))) > MAX_ROWS:
+        raise SheetError(f"A sheet is limited to {MAX_ROWS:,} rows. Give it in parts.")
+    return found
+
+
+def filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped and after its number."""
+    lines = enumerate((match[1].strip() for match in _LINE.finditer(text)), 1)
+    return ((number, line) for number, line in lines if line)
 
 
 def iter_sheet(text: str, columns: Sequence[Column]) -> Iterator[Row]:

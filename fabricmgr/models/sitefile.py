@@ -4,19 +4,22 @@ Every scalar is read as text and left for the model to convert. YAML's own guess
 0x946dae0300a10000 into a number, a node called 010 into 8, and one called `no` into false.
 """
 
+import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set
+from itertools import islice
 from typing import Any, TypeAlias
 
 import yaml
 from pydantic import ValidationError
 
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.models.base import explain
+from fabricmgr.models.base import MAX_FIELDS, MAX_VALUES, explain
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES, Site
 
 Place: TypeAlias = tuple[str | int, ...]
 MAX_DEPTH = 16
+MAX_ANCHORS = 100_000
 MAX_ALIASED_VALUES = 1_000_000
 _NULLS = ("", "~", "null", "Null", "NULL")
 _KEYWORD_FIELDS = ("mode", "pkey_policy", "members_by")
@@ -26,15 +29,33 @@ def load(content: bytes) -> Site:
     """Raises `Rejected`, naming the fault and its line."""
     if len(content) > MAX_DOCUMENT_BYTES:
         raise Rejected("too_large", "A site document is limited to 64 MiB.")
-    reader = _Reader(content)
     try:
-        return Site.model_validate(reader.document())
+        return Site.model_validate(_Reader(content).document())
     except ValidationError as error:
-        raise Rejected("invalid_request", some(map(reader.locate, error.errors(include_input=False)))) from None
+        faults = error.errors(include_input=False, include_context=False)
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, content) from None
     except yaml.YAMLError:
         raise Rejected("invalid_request", "The file is not plain text. Save it as UTF-8.") from None
+    raise Rejected("invalid_request", some(_located(content, faults)))
+
+
+def _located(content: bytes, faults: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Read the file again for the faults' lines. The line of every value would take more room than the site."""
+    places = [_place(fault) for fault in faults]
+    reader = _Reader(content, {place[:depth] for place in places for depth in range(len(place) + 1)})
+    reader.document()
+    for fault, place in zip(faults, places, strict=True):
+        while place and place not in reader.lines:
+            place = place[:-1]
+        yield (f"line {reader.lines[place]}: " if place else "") + explain([fault])
+
+
+def _place(fault: Mapping[str, Any]) -> Place:
+    # A repeat is a fault of the whole site, so only its message says where the second one is.
+    repeat = re.search(r" and at (.*)", fault["msg"])
+    steps = re.findall(r"(\w+)\[(\d+)\]", repeat[1]) if repeat else ()
+    return tuple(fault["loc"]) or tuple(part for name, index in steps for part in (name, int(index)))
 
 
 def dump(site: Site) -> str:
@@ -49,11 +70,12 @@ class _Reader:
     PyYAML's own loaders let a repeated key replace the first, forget lines, and set no bound on aliases or nesting.
     """
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, wanted: Set[Place] = frozenset()) -> None:
         self._next = yaml.CBaseLoader(content).get_event
-        self._lines: dict[Place, int] = {}
-        self._anchors: dict[str, tuple[object, int]] = {}  # each with the number of values in it
-        self._values = self._aliased = 0
+        self.lines: dict[Place, int] = {}  # of the places that are wanted
+        self._wanted = wanted
+        self._anchors: dict[str, tuple[object, int, int]] = {}  # each with how many values and characters it holds
+        self._values = self._characters = self._aliased = 0
 
     def document(self) -> object:
         self._next()
@@ -69,15 +91,6 @@ class _Reader:
             self._next()
         return document
 
-    def locate(self, error: Mapping[str, Any]) -> str:
-        # A repeat is a fault of the whole site, so only its message says where the second one is.
-        repeat = re.search(r" and at (.*)", error["msg"])
-        steps = re.findall(r"(\w+)\[(\d+)\]", repeat[1]) if repeat else ()
-        place = tuple(error["loc"]) or tuple(part for name, index in steps for part in (name, int(index)))
-        while place and place not in self._lines:
-            place = place[:-1]
-        return (f"line {self._lines[place]}: " if place else "") + explain([error])
-
     def _value(self, event: Any, place: Place) -> object:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
@@ -85,8 +98,8 @@ class _Reader:
             raise _fault(event, f"this is nested more than {MAX_DEPTH} deep")
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             raise _fault(event, f"the tag {event.tag[:40]} means nothing in a site file")
-        before = self._values
-        self._values += 1
+        values, characters = self._values, self._characters
+        self._count(event, 1, len(event.value) if isinstance(event, yaml.ScalarEvent) else 0)
         value: object
         if isinstance(event, yaml.ScalarEvent):
             value = None if event.implicit[0] and event.value in _NULLS else event.value.strip()
@@ -95,40 +108,59 @@ class _Reader:
         else:
             value = self._mapping(place)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value, self._values - values, self._characters - characters
+            if len(self._anchors) > MAX_ANCHORS:
+                raise _fault(event, f"a site file is limited to {MAX_ANCHORS:,} anchors")
         return value
+
+    def _count(self, event: Any, values: int, characters: int) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > MAX_VALUES:
+            raise _fault(event, f"a site file is limited to {MAX_VALUES:,} keys and values")
+        if self._characters > MAX_DOCUMENT_BYTES:
+            raise _fault(event, "aliases expand to more than 64 MiB of text")
+
+    def _note(self, place: Place, event: Any) -> None:
+        if place in self._wanted:
+            self.lines[place] = _line(event)
 
     def _alias(self, event: Any) -> object:
         if event.anchor not in self._anchors:
             raise _fault(event, f"*{event.anchor[:40]} refers to no anchor that has ended above it")
-        value, size = self._anchors[event.anchor]
-        self._values += size
+        value, size, characters = self._anchors[event.anchor]
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
             raise _fault(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        self._count(event, size, characters)
         return value
 
     def _sequence(self, place: Place) -> list[object]:
         items: list[object] = []
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             here = (*place, len(items))
-            self._lines[here] = _line(event)
+            self._note(here, event)
             items.append(self._value(event, here))
         return items
 
     def _mapping(self, place: Place) -> dict[str, object]:
         fields: dict[str, object] = {}
+        lines: dict[str, int] = {}
         while not isinstance(event := self._next(), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise _fault(event, "a key must be a plain word")
             key = event.value.strip().lower()
             here = (*place, key)
             if key in fields:
-                raise _fault(event, f"`{key[:80]}` is given twice, first on line {self._lines[here]}")
-            self._lines[here] = _line(event)
+                raise _fault(event, f"`{key[:80]}` is given twice, first on line {lines[key]}")
+            if len(fields) == MAX_FIELDS:
+                raise _fault(event, f"a mapping is limited to {MAX_FIELDS} keys")
+            lines[key] = _line(event)
+            self._note(here, event)
+            self._count(event, 1, len(key))
             value = self._value(self._next(), here)
             fields[key] = value.lower() if key in _KEYWORD_FIELDS and isinstance(value, str) else value
-        return _merged(fields, self._lines.get((*place, "<<"))) if "<<" in fields else fields
+        return _merged(fields, lines["<<"]) if "<<" in fields else fields
 
 
 def _merged(fields: dict[str, object], line: int | None) -> dict[str, object]:
@@ -136,7 +168,8 @@ def _merged(fields: dict[str, object], line: int | None) -> dict[str, object]:
     for source in sources if isinstance(sources, list) else [sources]:
         if not isinstance(source, dict):
             raise Rejected("invalid_request", f"line {line}: `<<` takes a mapping, or a list of them")
-        fields = source | fields
+        if len(fields := source | fields) > MAX_FIELDS:
+            raise Rejected("invalid_request", f"line {line}: a mapping is limited to {MAX_FIELDS} keys")
     return fields
 
 
@@ -150,12 +183,14 @@ def _fault(event: Any, detail: str) -> Rejected:
 
 def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> Rejected:
     line = error.problem_mark.line if error.problem_mark else 0
-    lines = content.splitlines()
+    first = max(line - 1, 0)
+    with io.TextIOWrapper(io.BytesIO(content), errors="replace", encoding="utf-8") as text:
+        lines = {number: each.rstrip("\n") for number, each in enumerate(islice(text, first, line + 1), first)}
     # The parser takes such a line for the start of a long value, and stumbles only on the next.
-    for number in range(max(line - 1, 0), min(line + 1, len(lines))):
-        if ":\N{NO-BREAK SPACE}".encode() in lines[number]:
+    for number, each in lines.items():
+        if ":\N{NO-BREAK SPACE}" in each:
             return Rejected("invalid_request", f"line {number + 1}: a no-break space follows `:`; type a plain space")
-    source = b"".join(lines[line : line + 1]).decode(errors="replace")
+    source = lines.get(line, "")
     detail = str(error.problem)
     if isinstance(error, yaml.scanner.ScannerError) and source.lstrip(" ").startswith("\t"):
         detail = "YAML is indented with spaces, and this line has a tab"

@@ -8,7 +8,7 @@ from litestar import Request, Response
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call
 from fabricmgr.domain.audience import ForAnyone
-from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.errors import Later, Rejected
 from fabricmgr.ui import security
 from fabricmgr.ui.faults import Faulty
 from fabricmgr.ui.live import HELD
@@ -26,12 +26,14 @@ def respond(connection: Request[Any, Any, Any], error: Exception) -> Response[st
     elif HELD in request.headers:
         # The page stays, with whatever was typed in it. If the server is in trouble, the page says so by itself.
         reply = html(request, "parts/gone.html", refusal=refusal)
-        reply.status_code = 200 if problem.status < 500 else problem.status
+        reply.status_code = 200 if problem.status < 500 and problem.status != 429 else problem.status
     elif is_htmx(request):
         reply = html(request, "parts/refusal.html", refusal=refusal)
     else:
         reply = html(request, "error.html", problem=problem, refusal=refusal, reloads=request.method == "GET")
         reply.status_code = problem.status
+    if isinstance(error, Later):
+        reply.headers.update(error.headers)
     reply.headers.update(security.HEADERS)
     return reply
 

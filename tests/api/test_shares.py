@@ -67,9 +67,10 @@ async def test_a_tenant_past_its_share_gets_429_everywhere_and_others_are_served
             surplus.result(),
             await api.get("/tenants", headers=second),
             await api.get(f"{api.url}/fabrics/f/tenants", headers=second),
+            await visitor.get("/operations"),
+            await visitor.get("/operations", headers={"X-Regions": "held"}),
         ]
-        assert [(each.status_code, each.headers["retry-after"]) for each in refused] == [(429, "1")] * 3
-        assert (await visitor.get("/operations")).status_code == 429
+        assert [(each.status_code, each.headers["retry-after"]) for each in refused] == [(429, "1")] * 5
         ok(await api.get("/tenants", headers=gold))
         ok(await api.allocate("gold", "r00-n01"))
         ok(await blue.get("/audit"))  # which has a queue of its own

@@ -21,6 +21,7 @@ from fabricmgr.store.paging import Paging
 _BATCH = 500
 _POLL_S = 2
 _GATHER_S = 0.05
+_ROUNDS_PER_S = 20  # of all who follow the log together, so that many streams are slower and not dearer
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,7 @@ async def batches(
             after = batch.through
             if len(batch.events) < _BATCH:
                 await nap(alarm, _POLL_S)
-                await asyncio.sleep(_GATHER_S)
+                await asyncio.sleep(min(max(_GATHER_S, replica.signals.listeners(EVENTS) / _ROUNDS_PER_S), _POLL_S))
 
 
 async def _next(database: Database, after: int, filters: EventFilters, tenant_id: int | None) -> Batch:

@@ -32,6 +32,9 @@ class Signals:
         finally:
             self._alarms[topic].discard(alarm)
 
+    def listeners(self, topic: str) -> int:
+        return len(self._alarms.get(topic, ()))
+
     def ring(self, topic: str) -> None:
         """In this process only; `replicas.notify` reaches them all."""
         for alarm in self._alarms.get(topic, ()):

@@ -5,13 +5,17 @@ A large fabric has hundreds of thousands of links, so they are parsed and compar
 
 import asyncio
 import hashlib
+import io
+import re
 import time
 from asyncio import to_thread
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from math import inf
 from operator import attrgetter
+from sys import intern
 from typing import Any, NamedTuple
 
 import structlog
@@ -40,6 +44,7 @@ from fabricmgr.topology.view import identifier
 log = structlog.get_logger()
 
 MAX_FAULTS_LISTED = 50_000
+MAX_LINKS_BYTES = 96 * 1024 * 1024  # as they are stored, with a name at each end of each
 _SMALL_FABRIC_S = 0.5  # so that a small subnet is ready with its links
 _READINGS_APART = 15  # without a sign of change: a UFM that lacks counters shows none for a cable between switches
 
@@ -68,12 +73,9 @@ class _Fabric:
 
     subnet: DeviceRecord
     cables: Cables
+    links: Sequence[Link]
     nodes_json: str
     one_of_several: bool
-
-    @cached_property
-    def links(self) -> Sequence[Link]:
-        return [_link(*from_json(line)) for line in _lines(self.cables.links)]
 
     @cached_property
     def nodes(self) -> list[_Node]:
@@ -108,8 +110,8 @@ class _Fabric:
     def after(self, before: Stored) -> "_Fabric":
         """This reading with what the one before it adds: the cables that have gone down, and the groups' names."""
         now_s = before.read_at.timestamp()
-        still_up = set(_lines(self.cables.links))
-        gone = {_link(*from_json(line)): now_s for line in _lines(before.cables.links) if line not in still_up}
+        still_up = set(self.links)
+        gone = {link: now_s for link in _parse(before.cables.links) if link not in still_up}
         down = cables_down(self.links, [*replace(self, cables=before.cables).links_down.items(), *gone.items()], now_s)
         links_down = _json_lines((_fields(link), since_s) for link, since_s in down.items())
         return replace(self, cables=Cables(self.cables.links, links_down, before.cables.groups))
@@ -128,7 +130,10 @@ class _Fabric:
         }
 
     def digest(self) -> str:
-        return hashlib.sha256(f"{self.one_of_several}{self.cables.links}{self.nodes_json}".encode()).hexdigest()
+        digest = hashlib.sha256()
+        for part in (str(self.one_of_several), self.cables.links, self.nodes_json):
+            digest.update(part.encode())
+        return digest.hexdigest()
 
     def site_ports(self) -> dict[str, Socket]:
         sockets = {}
@@ -190,13 +195,13 @@ class Mapper:
         """Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand."""
         readers, subnet = self._readers, self._subnet
         try:
-            links_json = await to_thread(_serialise, await readers.subnet_manager(subnet).links())
+            links = await readers.subnet_manager(subnet).links()
         except DeviceError as error:
             log.warning("links not read", error=str(error))
             return False
-        if not links_json:
+        if not links:
             return False
-        fabric = await _with_ports(readers.database, subnet, Cables(links_json))
+        fabric = await _with_ports(readers.database, subnet, Cables(await to_thread(_serialise, links)), links)
         digest = await to_thread(fabric.digest)
         async with readers.database.statements() as db:
             known = await cabling.digest(db, subnet.id)
@@ -209,14 +214,15 @@ async def upload(database: Database, subnet_name: str, text: str, actor: str | N
     """The file stands until UFM reports a change."""
     subnet = await _subnet(database, subnet_name)
     try:
-        links_json = await to_thread(lambda: _serialise(read_ibnetdiscover(text)))
+        links = await to_thread(read_ibnetdiscover, text)
     except DiscoveryError as error:
         raise Rejected("invalid_request", str(error)) from None
-    fabric = await _with_ports(database, subnet, Cables(links_json))
+    del text
+    fabric = await _with_ports(database, subnet, Cables(await to_thread(_serialise, links, MAX_LINKS_BYTES)), links)
     if not await to_thread(fabric.reaches_subnet):
         raise Rejected("invalid_request", f"The file has none of {subnet.name}'s ports. Is it from another fabric?")
     await _store(database, fabric, "ibnetdiscover", None, actor)
-    del fabric  # A large one is not kept in memory twice.
+    del fabric, links  # A large one is not kept in memory twice.
     return await describe(database, subnet.name)
 
 
@@ -256,17 +262,27 @@ async def check(database: Database, subnet_name: str, plan_text: str) -> Cabling
         raise Rejected("invalid_request", str(error)) from None
 
 
-def _serialise(links: Iterable[Link]) -> str:
-    return _json_lines(map(_fields, links))
+def _serialise(links: Iterable[Link], most_bytes: float = inf) -> str:
+    return _json_lines(map(_fields, links), most_bytes)
 
 
-def _json_lines(rows: Iterable[object]) -> str:
+def _parse(text: str) -> Iterator[Link]:
+    return (_link(*from_json(line)) for line in _lines(text))
+
+
+def _json_lines(rows: Iterable[object], most_bytes: float = inf) -> str:
     """A line of JSON for each. One call for them all would hold the interpreter, and so the event loop, for seconds."""
-    return b"\n".join(to_json(row) for row in rows).decode()
+    out = io.BytesIO()
+    for row in rows:
+        # One character beyond Latin-1 would double or quadruple the whole text in memory.
+        out.write((b"\n" if out.tell() else b"") + to_json(row, ensure_ascii=True))
+        if out.tell() > most_bytes:
+            raise Rejected("too_large", f"With their ends' names, the links take over {most_bytes // 2**20} MiB.")
+    return str(out.getbuffer(), "ascii")
 
 
-def _lines(text: str) -> list[str]:
-    return text.split("\n") if text else []
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r"[^\n]+", text))
 
 
 def _fields(link: Link) -> tuple[object, ...]:
@@ -274,7 +290,14 @@ def _fields(link: Link) -> tuple[object, ...]:
 
 
 def _link(a: list[Any], b: list[Any], width: str, speed: str) -> Link:
-    return Link(LinkEnd(*a), LinkEnd(*b), width, speed)
+    return Link(_end(*a), _end(*b), intern(width), intern(speed))
+
+
+def _end(guid: str, name: str, port: int, is_switch: bool, label: str) -> LinkEnd:
+    """A switch's ports share its words, which are most of a fabric's memory otherwise."""
+    if is_switch:
+        guid, name, label = intern(guid), intern(name), intern(label)
+    return LinkEnd(guid, name, port, is_switch, label)
 
 
 async def _subnet(database: Database, name: str) -> DeviceRecord:
@@ -285,9 +308,11 @@ async def _subnet(database: Database, name: str) -> DeviceRecord:
     return subnet
 
 
-async def _with_ports(database: Database, subnet: DeviceRecord, cables: Cables) -> _Fabric:
+async def _with_ports(database: Database, subnet: DeviceRecord, cables: Cables, links: Sequence[Link]) -> _Fabric:
     async with database.statements() as db:
-        return _Fabric(subnet, cables, await topology.node_ports(db), len(await devices.with_subnets(db, ())) > 1)
+        return _Fabric(
+            subnet, cables, links, await topology.node_ports(db), len(await devices.with_subnets(db, ())) > 1
+        )
 
 
 async def _load(database: Database, subnet_name: str) -> tuple[_Fabric, Stored]:
@@ -299,7 +324,9 @@ async def _load(database: Database, subnet_name: str) -> tuple[_Fabric, Stored]:
             "device_unavailable",
             f"No links of {subnet.name} are known. Wait for UFM, or upload ibnetdiscover's output.",
         )
-    return await _with_ports(database, subnet, stored.cables), stored
+    links = await to_thread(list[Link], _parse(stored.cables.links))
+    stored = replace(stored, cables=replace(stored.cables, links=""))  # Its readers need only the links themselves.
+    return await _with_ports(database, subnet, stored.cables, links), stored
 
 
 async def _store(
@@ -309,6 +336,7 @@ async def _store(
         before = await cabling.read(db, fabric.subnet.id)
     if before:
         fabric = await to_thread(fabric.after, before)
+    del before
     paths = await to_thread(fabric.paths)
     cables = replace(fabric.cables, groups=_GROUPS.dump_json(list(fabric.tree.groups)).decode())
     async with database.transaction() as tx:

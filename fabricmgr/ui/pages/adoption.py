@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from litestar import Response, get, post
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.recovery import decisions, differences
 from fabricmgr.control.site import adoption
 from fabricmgr.domain.access import Right
@@ -15,7 +16,7 @@ from fabricmgr.ui.faults import beside
 from fabricmgr.ui.render import go, html, page
 
 
-@get("/adoption", opt=needs(Right.READ_ALL))
+@get("/adoption", opt=needs(Right.READ_ALL) | INSPECTS)
 async def show_candidates(request: Call) -> Response[str]:
     return await page(request, "adoption.html", found=await adoption.preview(request.plane.readers))
 
@@ -42,7 +43,7 @@ def _adoptee(fields: Mapping[str, str], row: str) -> Adoptee:
         return forms.checked(Adoptee, name=fields.get(f"name-{row}", ""), partitions=partitions)
 
 
-@get("/recovery", opt=needs(Right.READ_ALL))
+@get("/recovery", opt=needs(Right.READ_ALL) | INSPECTS)
 async def show_differences(request: Call) -> Response[str]:
     return await page(request, "recovery.html", found=await differences.find(request.plane.readers))
 

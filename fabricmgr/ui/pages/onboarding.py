@@ -10,6 +10,7 @@ from litestar import Response, get, post
 from pydantic import BaseModel, Json
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.site import doctor, documents, onboarding
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected, some
@@ -106,6 +107,6 @@ async def _show(request: Call, draft: Draft, basis: dict[str, str], *, imported:
     return reply
 
 
-@get("/doctor", opt=needs(Right.OPERATE))
+@get("/doctor", opt=needs(Right.OPERATE) | INSPECTS)
 async def examine_site(request: Call) -> Response[str]:
     return await page(request, "doctor.html", diagnosis=await doctor.examine(request.plane.replica))

@@ -8,6 +8,7 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.visits import INSPECTS
 from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.control.site import maintenance, nodes
@@ -79,7 +80,7 @@ async def replace_tray(request: Call, name: FromPath[str]) -> Response[str]:
     )
 
 
-@get(NODE, opt=needs(Right.ADMINISTER))
+@get(NODE, opt=needs(Right.ADMINISTER) | INSPECTS)
 async def repair_page(request: Call, name: FromPath[str]) -> Response[str]:
     node, _ = await nodes.get(request.plane.database, name)
     from_ufm = False

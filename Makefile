@@ -44,6 +44,7 @@ test-consumers: ## Test against the real schedulers and deployment tools
 	@$(NEED) dev postgres pgbouncer
 	scripts/install-consumers
 	scripts/install-deploy-tools
+	scripts/install-oidc-provider
 	$(BIN)/pytest -m consumers $(ARGS)
 
 test-wheel: ## Build the wheel, install it elsewhere and play the tour from it

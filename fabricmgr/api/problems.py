@@ -9,6 +9,7 @@ from litestar.exceptions import HTTPException, ValidationException
 from pydantic import ValidationError
 
 from fabricmgr.api.requestlog import notes
+from fabricmgr.control.identity.oidc import NoRole
 from fabricmgr.domain.audience import refusal
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.models.base import explain
@@ -51,6 +52,8 @@ def _problem(code: str, detail: str) -> Problem:
 def describe(request: Request[Any, Any, Any], error: Exception) -> Problem:
     """Word the error for whoever asked, and note it for the access log as how the request ended."""
     notes(request.scope).refusal = problem = _worded(request, error)
+    if isinstance(error, NoRole):
+        notes(request.scope).outsider = error.name
     return problem
 
 

@@ -30,6 +30,7 @@ class Notes:
     refusal: Problem | None = None  # The console sends some of these as a page or a redirect.
     dry_run: bool = False
     signed_in: bool = False  # A link or an identity provider does that with a GET.
+    outsider: str | None = None  # Someone whom the identity provider knows, and who has no role here.
 
 
 def notes(scope: Scope) -> Notes:
@@ -71,7 +72,7 @@ def _entry(scope: Scope, noted: Notes, path: str, status: int, region: str | Non
     return AccessEntry(
         id=0,  # The database numbers them.
         at=noted.at,
-        actor=_plain(caller.name) if caller else None,
+        actor=_plain(name) if (name := caller.name if caller else noted.outsider) else None,
         role=caller.role if caller else None,
         tenant=caller.tenant if caller else None,
         address=_plain(_address(scope), 64) or None,

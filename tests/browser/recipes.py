@@ -124,4 +124,5 @@ OTHERWISE = {
     "/pause/tenants": "follows the fields of /pause",
     "/racks/*/trust": "a button, which only a controller with a new identity brings up",
     "/sign-in": "holds nothing but a secret, which must not be kept",
+    "/webhooks/resume": "a button, which only a receiver that has stopped brings up",
 }

@@ -36,6 +36,7 @@ class IdentityProvider:
         self.keys = [new_key()]
         self.claims = {"sub": "u1", "email": "ada@example.net", "groups": ["admins"]}  # of whoever signs in next
         self.other_keys = []  # published as they are, and never used
+        self.userinfo = None  # with none, that endpoint fails
         self.key_fetches = 0
         self.down = False
         self._codes = {}
@@ -62,6 +63,7 @@ class IdentityProvider:
         @get("/.well-known/openid-configuration")
         async def discovery() -> Response:
             paths = {"jwks_uri": "keys", "authorization_endpoint": "authorize", "token_endpoint": "token"}
+            paths["userinfo_endpoint"] = "userinfo"
             document = {"issuer": self.url} | {name: f"{self.url}/{path}" for name, path in paths.items()}
             return Response(document, status_code=503 if self.down else 200)
 
@@ -80,13 +82,20 @@ class IdentityProvider:
             client = base64.b64decode(request.headers.get("authorization", "").removeprefix("Basic ")).decode()
             if [unquote_plus(part) for part in client.split(":")] != [CLIENT_ID, CLIENT_SECRET]:
                 return Response({"error": "invalid_client"}, status_code=401)
+            if "client_id" in form:  # as Okta does
+                return Response({"error": "invalid_request"}, status_code=401)
             asked = self._codes.pop(form["code"], {})
             proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).decode()
             if (asked.get("code_challenge"), asked.get("redirect_uri")) != (proof.rstrip("="), form["redirect_uri"]):
                 return Response({"error": "invalid_grant"}, status_code=400)
             return Response({"token_type": "Bearer", "access_token": "x", "id_token": self.token(nonce=asked["nonce"])})
 
-        return Litestar([discovery, keys, authorize, token], logging_config=None, openapi_config=None)
+        @get("/userinfo")
+        async def userinfo(request: Request) -> Response:
+            assert request.headers["authorization"] == "Bearer x"
+            return Response(self.userinfo, status_code=200 if self.userinfo else 503)
+
+        return Litestar([discovery, keys, authorize, token, userinfo], logging_config=None, openapi_config=None)
 
 
 @asynccontextmanager

@@ -52,6 +52,14 @@ class ProviderUnavailable(Rejected):
         super().__init__("provider_unavailable", ForAnyone(detail))
 
 
+class NoRole(Rejected):
+    """The provider vouches for this person, whose groups give no role here."""
+
+    def __init__(self, name: str, detail: str) -> None:
+        super().__init__("forbidden", ForAnyone(detail))
+        self.name = name
+
+
 @dataclass(frozen=True, slots=True)
 class Flow:
     """One browser's sign-in, from its leaving for the provider until it returns."""
@@ -78,10 +86,16 @@ _Endpoint = Annotated[str, AfterValidator(protected_url)]
 class _Discovery(BaseModel):
     issuer: str
     jwks_uri: _Endpoint
-    # A provider of workload identities has neither of these.
+    # A provider of workload identities has none of these.
     authorization_endpoint: _Endpoint | None = None
     token_endpoint: _Endpoint | None = None
+    userinfo_endpoint: str | None = None  # checked when it is used, since most sign-ins do without it
     token_endpoint_auth_methods_supported: list[str] = ["client_secret_basic"]
+
+
+class _Tokens(BaseModel, hide_input_in_errors=True):
+    id_token: str
+    access_token: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,27 +138,29 @@ class Provider:
         """`code` and `state` are what the provider sent the browser back with."""
         if not secrets.compare_digest(state.encode(errors="replace"), flow.state.encode(errors="replace")):
             raise Rejected("unauthenticated", ForAnyone("This sign-in was not started in this browser. Start again."))
-        claims = await self._verify(await self._redeem(flow, code), self._client_id)
+        tokens = await self._redeem(flow, code)
+        claims = await self._verify(tokens.id_token, self._client_id)
         if claims.get("nonce") != flow.nonce or claims.get("azp", self._client_id) != self._client_id:
             raise Rejected(
                 "unauthenticated", ForAnyone("The provider's answer belongs to another sign-in. Start again.")
             )
+        if tokens.access_token and _claim(claims, self._settings.oidc_groups_claim) is None:
+            claims = {**await self._userinfo(tokens.access_token, claims["sub"]), **claims}
         return await self._identify(claims)
 
-    async def _redeem(self, flow: Flow, code: str) -> str:
+    async def _redeem(self, flow: Flow, code: str) -> _Tokens:
         discovery = (await self._current()).discovery
         form = {
             "grant_type": "authorization_code",
             "code": code,
             "redirect_uri": flow.redirect_uri,
             "code_verifier": flow.verifier,
-            "client_id": self._client_id,
         }
         secret, auth = reveal(self._settings.oidc_client_secret), None
         if secret and "client_secret_basic" in discovery.token_endpoint_auth_methods_supported:
-            auth = quote_plus(self._client_id), quote_plus(secret)
-        elif secret:
-            form["client_secret"] = secret
+            auth = quote_plus(self._client_id), quote_plus(secret)  # Okta refuses a client that is in the form too.
+        else:
+            form |= {"client_id": self._client_id} | ({"client_secret": secret} if secret else {})
         with _blaming_the_provider():
             async with asyncio.timeout(_TIMEOUT_S), httpx.AsyncClient(verify=self._tls, auth=auth) as http:
                 reply = await http.post(_offered(discovery.token_endpoint), data=form)
@@ -154,7 +170,21 @@ class Provider:
                         "unauthenticated", ForAnyone("This sign-in has expired or was used already. Start again.")
                     )
                 raise ValueError(f"its token endpoint said {error!r:.80}")
-            return str(reply.raise_for_status().json()["id_token"])
+            return _Tokens.model_validate_json(reply.raise_for_status().content)
+
+    async def _userinfo(self, access_token: str, subject: str) -> Mapping[str, Any]:
+        """Ask for a person's other claims. The standard puts groups and names here, and not in the ID token."""
+        published = await self._current()
+        if (endpoint := published.discovery.userinfo_endpoint) is None:
+            return {}
+        with _blaming_the_provider():
+            async with asyncio.timeout(_TIMEOUT_S), httpx.AsyncClient(verify=self._tls) as http:
+                reply = await http.get(protected_url(endpoint), headers={"Authorization": f"Bearer {access_token}"})
+            signed = reply.raise_for_status().headers.get("content-type", "").startswith("application/jwt")
+            claims = jwt.decode(reply.text, published.keys, registry=_SIGNATURES).claims if signed else reply.json()
+            if claims["sub"] != subject:
+                raise ValueError("its userinfo endpoint described someone else")
+            return dict(claims)
 
     async def _verify(self, token: str, audience: str) -> Mapping[str, Any]:
         expected = jwt.JWTClaimsRegistry(
@@ -205,30 +235,28 @@ class Provider:
     async def _identify(self, claims: Mapping[str, Any]) -> SignedIn:
         subject = _printable(claims["sub"])
         name = _printable(claims.get(self._settings.oidc_name_claim) or subject)
-        role, tenant_name = self._grant(name, _groups(claims, self._settings.oidc_groups_claim))
+        role, tenant_name = self._grant(name, _claim(claims, self._settings.oidc_groups_claim))
         caller = Caller(f"oidc:{subject}", name, role)
         if role in TENANT_ROLES:
             async with self._replica.database.statements() as db:
                 if (tenant := await tenants.find(db, tenant_name)) is None:
-                    raise Rejected(
-                        "forbidden", ForAnyone(f"Your group gives you the tenant {tenant_name}, which does not exist.")
-                    )
+                    raise NoRole(name, f"Your group gives you the tenant {tenant_name}, which does not exist.")
             caller = Caller(caller.key, name, role, tenant.id, tenant.name)
         return SignedIn(caller, datetime.fromtimestamp(min(claims["exp"], 2**32), UTC))
 
-    def _grant(self, name: str, groups: list[object]) -> tuple[Role, str]:
+    def _grant(self, name: str, claimed: object) -> tuple[Role, str]:
+        if claimed is None:
+            missing = f"The identity provider sent no {self._settings.oidc_groups_claim!r} claim for {name}"
+            raise NoRole(name, f"{missing}, so no role can be given. Ask whoever runs this site.")
+        groups = claimed if isinstance(claimed, list) else [claimed]
         grants = [grant.partition(":") for group, grant in self._settings.oidc_roles.items() if group in groups]
         for role in _STRONGEST_FIRST:
             names = sorted({tenant.lower() for granted, _, tenant in grants if granted == role})
             if len(names) > 1:
-                raise Rejected(
-                    "forbidden", ForAnyone(f"Your groups name several tenants ({some(names)}). Use a token for each.")
-                )
+                raise NoRole(name, f"Your groups name several tenants ({some(names)}). Use a token for each.")
             if names:
                 return role, names[0]
-        raise Rejected(
-            "forbidden", ForAnyone(f"{name} is in no group that has a role here. Ask whoever runs this site.")
-        )
+        raise NoRole(name, f"{name} is in no group that has a role here. Ask whoever runs this site.")
 
 
 def _usable_keys(published: Mapping[str, Any]) -> KeySet:
@@ -242,12 +270,12 @@ def _usable_keys(published: Mapping[str, Any]) -> KeySet:
     return KeySet(keys)
 
 
-def _groups(claims: Mapping[str, Any], claim: str) -> list[object]:
+def _claim(claims: Mapping[str, Any], claim: str) -> object:
     """The claim of that very name, which may be a URL, or else a path such as `realm_access.roles`."""
     found: object = claims
     for part in [claim] if claim in claims else claim.split("."):
         found = found.get(part) if isinstance(found, Mapping) else None
-    return found if isinstance(found, list) else [found]
+    return found
 
 
 def _printable(value: object) -> str:

@@ -153,6 +153,23 @@ async def test_the_code_flow(api, provider):
             await client.exchange(replace(flow, **{field: "öther"}), **answer)
 
 
+async def test_userinfo_supplies_only_what_the_id_token_lacks_and_only_of_the_same_person(api, provider):
+    client, provider.claims = oidc.Provider(api.plane.replica), {"sub": "u1", "email": "ada@example.net"}
+
+    async def sign_in(**userinfo):
+        flow, provider.userinfo = oidc.Flow.new("https://fabric.example.net/back"), userinfo
+        return await client.exchange(flow, **provider.authorize(await client.authorization_url(flow)))
+
+    signed_in = await sign_in(sub="u1", groups=["staff"], email="other@example.net", exp=2**31)
+    assert (signed_in.caller.name, signed_in.caller.role) == ("ada@example.net", "viewer")
+    assert signed_in.expires_at.timestamp() == pytest.approx(time.time() + 600, abs=60)
+    for userinfo in ({"sub": "u2", "groups": ["admins"]}, {"groups": ["admins"]}, {}):
+        with pytest.raises(oidc.ProviderUnavailable):
+            await sign_in(**userinfo)
+    with pytest.raises(oidc.NoRole, match="no 'groups' claim for ada"):
+        await sign_in(sub="u1")
+
+
 async def test_failures_are_limited_by_address_and_lock_out_no_valid_token(serve):
     api = await serve(reconcile=False, sign_in_failures_per_minute=3)
     viewer = await api.headers_for("viewer")

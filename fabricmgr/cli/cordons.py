@@ -48,7 +48,7 @@ def booked_pkeys(client: Client) -> set[int]:
 
 def cordon(client: Client, gpus: Iterable[Gpu], run: str) -> None:
     """Cordon GPU by GPU, and none that has a cordon of its own, so that lifting ours leaves every other as it is."""
-    taken = {(each.node, each.index) for each in client.maintenance().cordons}
+    taken = {(each.node, each.index) for each in client.maintenance().cordons if not each.window}
     if selectors := _selectors((gpu.node, gpu.index) for gpu in gpus if (gpu.node, gpu.index) not in taken):
         client.cordon(selectors, reason=_reason(run))
 

@@ -12,9 +12,12 @@ from fabricmgr.client.site import Sites
 from fabricmgr.client.tenants import Tenants
 from fabricmgr.client.tokens import Tokens
 from fabricmgr.client.topology import Topology
+from fabricmgr.client.windows import Windows
 
 __all__ = ["ApiError", "Client", "ClientError", "InvalidInput", "Unreachable"]
 
 
-class Client(Onboarding, Upkeep, Evidence, Recovery, Reservations, Topology, Tenants, Sites, Fleet, Events, Tokens):
+class Client(
+    Onboarding, Upkeep, Windows, Evidence, Recovery, Reservations, Topology, Tenants, Sites, Fleet, Events, Tokens
+):
     """`Client()` finds the server as the CLI does; `Client(url, token)` is told. Threads may share one."""

@@ -17,6 +17,7 @@ from fabricmgr.client.base import checked
 from fabricmgr.client.errors import InvalidInput
 from fabricmgr.domain.sorting import natural_order
 from fabricmgr.models.tenants import NodeGpus, Selector
+from fabricmgr.models.windows import Window
 
 MAX_NAMES = 100_000
 MAX_INDICES = 64
@@ -73,6 +74,13 @@ def fold_gpus(gpus: Iterable[NodeGpus], sizes: Mapping[str, int] | None = None) 
 
     runs = groupby(sorted(gpus, key=lambda each: natural_order(each.node)), key=suffix)
     return " ".join(nodes + indices for indices, run in runs for nodes in _in_order(each.node for each in run))
+
+
+def of_window(window: Window) -> str:
+    """What a maintenance window names."""
+    parts = (NodeGpus(node=each.node, indices=each.indices) for each in window.gpus if each.indices)
+    trays = fold(each.node for each in window.gpus if not each.indices)
+    return " ".join(filter(None, (window.device, fold(window.racks), trays, fold_gpus(parts))))
 
 
 def _in_order(names: Iterable[str]) -> Iterator[str]:

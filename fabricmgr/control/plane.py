@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from fabricmgr.control.automation import windows
 from fabricmgr.control.automation.reservations import Timekeeper
 from fabricmgr.control.events import webhooks
 from fabricmgr.control.fencing.claims import Fencing
@@ -52,6 +53,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
             await courier.register()
             replica.upkeep.start(repeat(courier.run, settings.tick_s))
         replica.upkeep.start(repeat(partial(failover.watch, fencing.readers, compares=reconcile), settings.tick_s))
+        replica.upkeep.start(windows.keep_time(replica))
         if reconcile:
             reconcilers.start(Supervisor(fencing).run(settings.tick_s))
             reconcilers.start(Timekeeper(fencing).run())

@@ -23,6 +23,7 @@ Code: TypeAlias = Literal[
     "no_ports",
     "node_shared",
     "paused",
+    "in_window",
     "no_capacity",
     "no_topology",
     "quota_exceeded",

@@ -13,6 +13,7 @@ FAMILIES = {
     "gpu": "health replaced",
     "incident": "ended",
     "maintenance": "cordoned paused resumed uncordoned wiped",
+    "notice": "cancelled ended scheduled started",
     "operation": "rolled_back rolling_back started stuck succeeded",
     "partition": "health",
     "port": "down up",
@@ -25,6 +26,7 @@ FAMILIES = {
     "tenant": "created deleted updated",
     "token": "issued revoked",
     "webhook": "gap resumed stopped",
+    "window": "cancelled ended scheduled started",
 }
 
 

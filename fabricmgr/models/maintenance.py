@@ -13,6 +13,7 @@ RESTORED = "restored from a backup"  # the reason for the pause that a restore l
 RecoveryCause: TypeAlias = Literal["restore", "failover"]
 
 Reason = Annotated[Text, Field(min_length=1)]
+_BY_WINDOW = "The maintenance window that set it, and that alone lifts it. Null if a person did."
 
 
 class SitePause(NamedTuple):
@@ -72,11 +73,13 @@ class Cordoned(Output):
     node: str | None
     index: int | None
     reason: str
+    window: int | None = Field(None, description=_BY_WINDOW)
 
 
 class PausedDevice(Output):
     device: str
     reason: str
+    window: int | None = Field(None, description=_BY_WINDOW)
 
 
 class Maintenance(Output):

@@ -52,6 +52,7 @@ class Told(NamedTuple):
 
 _OPERATION = "operation kind added removed moved hosts_added hosts_removed duration_s"
 _FINDING = "operation incident"
+_NOTICE = Told("{text}", "window text gpus starts_at ends_at")
 FINDING_FAMILIES = ("breach", "drift")
 EVENTS = {
     "operation.started": Told("{kind} for {tenant}: started.", _OPERATION),
@@ -77,6 +78,10 @@ EVENTS = {
     "reservation.ending": Told("Reservation {reservation} ends at {ends_at}. {at_end}", "reservation ends_at at_end"),
     "reservation.ended": Told("Reservation {reservation} has ended.", "reservation"),
     "reservation.failed": Told("Reservation {reservation} could not start within its period.", "reservation"),
+    "notice.scheduled": _NOTICE,
+    "notice.started": _NOTICE,
+    "notice.ended": _NOTICE,
+    "notice.cancelled": _NOTICE,
     "recovery.decided": Told("{tenant}'s record and the fabric were brought into line after a restore."),
 }
 _SPELT: dict[str, Callable[[Any], str]] = {

@@ -56,6 +56,7 @@ site = Table(
     required("pkey_policy", Text, "'spanning'"),
     required("share_nodes", Boolean, "true"),
     required("require_wipe", Boolean, "false"),
+    required("park_idle_trays", Boolean, "false"),
     Column("paused", Text),
     required("repairs_per_hour", Integer, "4"),
     required("tenant_reports_per_day", Integer, "1"),
@@ -108,6 +109,8 @@ devices = Table(
     # From operators.
     Column("paused", Text),
     Column("cordon", Text),
+    Column("pause_window", Integer),  # These two hold the id of an active maintenance window, as do those of nodes.
+    Column("cordon_window", Integer),
     required("timeline", Text, "current_timeline()"),  # On any other, it must be compared before it is written to.
     # From its reconciler.
     reference("replica_id", "replicas", "SET NULL", optional=True),
@@ -145,6 +148,7 @@ nodes = Table(
     Column("tray", Integer),
     required("health", Text, "'unknown'"),
     Column("cordon", Text),
+    Column("cordon_window", Integer),
     required("switches", ARRAY(Text), "'{}'"),  # its switch groups, nearest first
     index("nodes_name", text("lower(name)"), unique=True),
     index("nodes_rack", "rack_id"),
@@ -162,6 +166,7 @@ gpus = Table(
     required("health", Text, "'unknown'"),
     required("external", Boolean, "false"),
     Column("cordon", Text),
+    Column("cordon_window", Integer),
     UniqueConstraint("node_id", "index"),
     index("gpus_location", "rack_id", "location"),
     index("gpus_uid", "uid"),
@@ -295,7 +300,9 @@ partitions = Table(
     metadata,
     key(BigInteger),
     reference("device_id", "devices", "CASCADE"),
-    reference("tenant_id", "tenants"),
+    reference("tenant_id", "tenants", optional=True),
+    required("parked", Text, "''"),  # The row is then no tenant's, and parks the free tray of that name.
+    CheckConstraint("(tenant_id IS NULL) = (parked <> '')", name="partitions_one_owner"),
     required("number", Integer),
     required("name", Text),
     required("unnamed", Boolean, "false"),
@@ -328,6 +335,7 @@ partitions = Table(
         where="retired_at IS NULL",
         unique=True,
     ),
+    index("partitions_live_parked", "device_id", "parked", where="retired_at IS NULL AND parked <> ''", unique=True),
     index("partitions_tenant", "tenant_id", "device_id"),
     index("partitions_number", "device_id", "number"),
     index("partitions_claim", "claim_id", where="claim_id IS NOT NULL"),
@@ -612,4 +620,28 @@ repairs = Table(
         where="spare_joined_at IS NOT NULL",
         postgresql_using="gist",
     ),
+)
+
+maintenance_windows = Table(
+    "maintenance_windows",
+    metadata,
+    key(),
+    required("state", Text, "'scheduled'"),
+    required("racks", ARRAY(Text)),
+    required("gpus", JSONB),
+    Column("device", Text),
+    required("starts_at", Time),
+    required("ends_at", Time),
+    required("reason", Text),
+    Column("notice", Text),
+    required("pause", Boolean),
+    Column("started_at", Time),
+    Column("ended_at", Time),
+    required("created_at", Time, "now()"),
+    required("created_by", Text),
+    required("caller", Text),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    index("maintenance_windows_live", "starts_at", where="state IN ('scheduled', 'active')"),
+    index("maintenance_windows_key", "caller", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.client.hostlist import fold_gpus, of_window
 from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.models.tenants import Operation, Step, TenantPartition
 from fabricmgr.models.words import counted, duration, gpu_count, took
@@ -17,7 +17,7 @@ LOOKS = 56  # the stylesheet's eight hues in seven textures
 
 _TONES = {
     "good": ("ready", "isolated", "succeeded", "done", "verified", "healthy", "ok", "active"),
-    "busy": ("running", "connecting", "changing", "planned", "booked"),
+    "busy": ("running", "connecting", "changing", "planned", "booked", "scheduled"),
     "warn": ("unverified", "warning", "rolled_back", "rolling_back", "drifted", "paused", "cordoned", "deferred"),
     "idle": ("info", "pending", "skipped", "view_only", "unknown", "foreign", "free", "held", "external", "expired"),
 }
@@ -102,4 +102,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"standing": standing, "ticks": ticks, "hostlist": fold_gpus}
+} | {"standing": standing, "ticks": ticks, "hostlist": fold_gpus, "hardware": of_window}

@@ -35,6 +35,7 @@ MAY_CALL = {
         POST /sign-in-links
         GET /tenants
         GET /tenants/{name}
+        GET /tenants/{name}/notices
         GET /tenants/{name}/report
         GET /tenants/{name}/report.html
         GET /tenants/{name}/topology
@@ -47,6 +48,8 @@ MAY_CALL = {
         GET /capacity
         GET /capacity/plan
         GET /maintenance
+        GET /maintenance/windows
+        GET /maintenance/windows/{id}
         GET /nodes/{name}
         GET /nodes/{name}/draft
         GET /racks
@@ -68,6 +71,8 @@ MAY_CALL = {
         POST /adoption
         POST /cordon
         GET /doctor
+        POST /maintenance/windows
+        DELETE /maintenance/windows/{id}
         POST /pause
         POST /recovery
         POST /reservations
@@ -108,6 +113,7 @@ NAMES = {
     "subnets": "compute",
     "nodes": "r00-n01",
     "tokens": 1000,
+    "maintenance": 1,
     "reservations": 1,
 }
 

@@ -25,6 +25,7 @@ WORDS = {
     "tenants": ("tenant",),
     "tokens": ("sign-in", "token", "whoami"),
     "topology": ("topology",),
+    "windows": ("notices", "window"),
     "webhooks": ("webhook",),
 }
 

@@ -3,12 +3,13 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
-from fabricmgr.domain import eligibility, placement
+from fabricmgr.domain import eligibility, placement, windows
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Contended, Rejected
 from fabricmgr.domain.inventory import Gpu, TenantRecord
 from fabricmgr.domain.placement import BadCount, NoCapacity, RackSpace
 from fabricmgr.domain.reservations import spelt
+from fabricmgr.domain.windows import Work
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx
@@ -23,23 +24,25 @@ async def counted_racks(tx: Tx, tenant_id: int) -> list[RackSpace]:
     return await space.racks(tx, tenant_id)
 
 
-async def grow(tx: Tx, tenant: TenantRecord, count: int, segment: int | None, advice: list[str]) -> list[Selector]:
+async def grow(
+    tx: Tx, tenant: TenantRecord, count: int, segment: int | None, advice: list[str], work: Sequence[Work]
+) -> list[Selector]:
     """Choose GPUs to add, and add to `advice` if fewer racks would do."""
     await _check_limit(tx, tenant, count)
     racks = await counted_racks(tx, tenant.id)
     async with _refusals(tx):
-        shares = placement.choose_racks(racks, count, segment)
+        shares = await _clear_of(work, tx, tenant, racks, lambda room: placement.choose_racks(room, count, segment))
     if len(shares) > 2 and (whole := placement.as_whole_racks(racks, count)) and whole < len(shares):
         advice.append(ForAnyone(f"This takes {len(shares)} racks. {whole} whole racks would do: ask for `racks`."))
-    return await _on_trays(tx, tenant, racks, shares)
+    return await _on_trays(tx, tenant, racks, shares, work)
 
 
-async def grow_by_racks(tx: Tx, tenant: TenantRecord, number: int) -> list[Selector]:
+async def grow_by_racks(tx: Tx, tenant: TenantRecord, number: int, work: Sequence[Work]) -> list[Selector]:
     racks = await counted_racks(tx, tenant.id)
     await _check_limit(tx, tenant, number * min((rack.trays * rack.tray_gpus for rack in racks), default=0))
     async with _refusals(tx):
-        shares = placement.choose_whole_racks(racks, number)
-    return await _on_trays(tx, tenant, racks, shares)
+        shares = await _clear_of(work, tx, tenant, racks, lambda room: placement.choose_whole_racks(room, number))
+    return await _on_trays(tx, tenant, racks, shares, work)
 
 
 async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = None) -> list[Selector]:
@@ -78,14 +81,28 @@ async def _refusals(db: Queries) -> AsyncIterator[None]:
         raise Rejected("no_capacity", ForAnyone(f"{error}{booked}")) from None
 
 
+async def _clear_of(
+    work: Sequence[Work], db: Queries, tenant: TenantRecord, racks: Sequence[RackSpace], choose: windows.Chooser
+) -> dict[str, int]:
+    """Choose racks, and choose again if the first choice is about to be worked on."""
+    usual = choose(racks)
+    if not any(each.rack in usual for each in work):
+        return usual
+    size = {rack.name: rack.tray_gpus for rack in racks}
+    trays = await space.trays(db, {each.rack for each in work if each.node} & size.keys(), tenant.id)
+    free = {tray.node for rack, each in trays.items() for tray in each if len(tray.usable) == size[rack]}
+    return windows.steer(racks, choose, usual, work, free)
+
+
 async def _on_trays(
-    db: Queries, tenant: TenantRecord, racks: Sequence[RackSpace], shares: Mapping[str, int]
+    db: Queries, tenant: TenantRecord, racks: Sequence[RackSpace], shares: Mapping[str, int], work: Sequence[Work]
 ) -> list[Selector]:
     trays = await space.trays(db, shares, tenant.id)
     chosen: dict[str, list[int]] = {}
     try:
         for rack in (rack for rack in racks if rack.name in shares):
-            chosen |= placement.choose_gpus(trays[rack.name], shares[rack.name], rack.tray_gpus)
+            offered = windows.sparing(trays[rack.name], work, shares[rack.name], rack.tray_gpus)
+            chosen |= placement.choose_gpus(offered, shares[rack.name], rack.tray_gpus)
     except NoCapacity as error:  # a request by name, or a fault, came between the count and the list
         raise Contended("no_capacity", ForAnyone(str(error))) from None
     return [Selector(node=node, indices=indices) for node, indices in chosen.items()]

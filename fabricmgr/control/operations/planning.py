@@ -9,17 +9,19 @@ from fabricmgr.control.operations.changes import ON_DEVICES, Change, NewPorts
 from fabricmgr.control.operations.hosting import HostChange
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import eligibility, imex, offerings
+from fabricmgr.domain import windows as coming
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Holding, Service, Slot, TenantRecord, Tuning
 from fabricmgr.domain.kinds import Membership
 from fabricmgr.domain.planner import Layout, changed_partitions, desired, needs_pkey, on_whole_nodes
+from fabricmgr.domain.windows import Work
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations, tenants
-from fabricmgr.store.site import devices
+from fabricmgr.store.site import devices, windows
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +74,8 @@ async def plan(
     if site.running:
         raise Rejected("tenant_busy", f"Operation {site.running} is changing {tenant.name}. Retry when it has ended.")
     advice: list[str] = []
-    add, remove = await _choose(tx, tenant, change, actor, advice)
+    work = await windows.work_within(tx, coming.HORIZON) if site.has_windows else ()
+    add, remove = await _choose(tx, tenant, change, actor, advice, work)
     if add and not site.share_nodes:
         await locks.take(tx, locks.Lock.RACK, set((await allocations.racks_of(tx, [s.node for s in add])).values()))
     known = await allocations.gpus_near(tx, tenant.id, [selector.node for selector in (*add, *remove)])
@@ -138,6 +141,7 @@ async def plan(
 
     warnings = [
         *advice,
+        *coming.warnings(((records[gpu.rack_id].name, gpu.node) for gpu in joining), work),
         *eligibility.subnet_warnings(kept if with_pkey and joining and len(subnets) > 1 else (), records),
         *eligibility.controller_warnings(records[rack] for rack in sorted({gpu.rack_id for gpu in joining})),
         *eligibility.warnings(known, kept, joining, with_pkey=with_pkey, pkey_changes=bool(subnets & written)),
@@ -181,13 +185,13 @@ def _grouped(
 
 
 async def _choose(
-    tx: Tx, tenant: TenantRecord, change: Change, actor: str, advice: list[str]
+    tx: Tx, tenant: TenantRecord, change: Change, actor: str, advice: list[str], work: Sequence[Work]
 ) -> tuple[Sequence[Selector], Sequence[Selector]]:
     """The GPUs to add and to remove."""
     if change.grow:
-        return await placement.grow(tx, tenant, change.grow, change.segment, advice), ()
+        return await placement.grow(tx, tenant, change.grow, change.segment, advice, work), ()
     if change.grow_racks:
-        return await placement.grow_by_racks(tx, tenant, change.grow_racks), ()
+        return await placement.grow_by_racks(tx, tenant, change.grow_racks, work), ()
     if change.shrink_racks:
         return (), await placement.shrink_by_racks(tx, tenant, change.shrink_racks)
     if change.reservation:

@@ -18,6 +18,7 @@ from fabricmgr.control.replica.retries import retried
 from fabricmgr.control.replica.signals import CLOCK
 from fabricmgr.domain import placement
 from fabricmgr.domain import reservations as rules
+from fabricmgr.domain import windows as coming
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.checks import check_fresh, visible
@@ -25,6 +26,7 @@ from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.domain.placement import BadCount, NoCapacity, RackSpace, Tray
 from fabricmgr.domain.reservations import CalendarTray, Period, spelt
+from fabricmgr.domain.windows import Work
 from fabricmgr.models import tenant_view
 from fabricmgr.models.base import Page
 from fabricmgr.models.reservations import NewReservation, Reservation, ReservationPatch
@@ -36,7 +38,7 @@ from fabricmgr.store.operations.operations import Origin
 from fabricmgr.store.operations.reservations import LIVE, ReservationRecord
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.replica import replicas
-from fabricmgr.store.site import site
+from fabricmgr.store.site import site, windows
 
 _LONGEST = timedelta(days=3653)
 _LATEST_START = timedelta(days=1)  # A start that is further in the past is more likely a slip than a way to say now.
@@ -68,7 +70,8 @@ async def _create(database: Database, caller: Caller, request: NewReservation, o
         now = await reservations.now(tx)
         asked = Period(request.starts_at or now, request.ends_at)
         period = _remaining(asked, now, new_start=True)
-        nodes = await (_named(tx, request) if request.gpus else _choose(tx, racks, request, period))
+        work = await windows.work_during(tx, period)
+        nodes = await (_named(tx, request) if request.gpus else _choose(tx, racks, request, period, work))
         await site.lock(tx)
         tenant = visible(caller, request.tenant, await tenants.find(tx, request.tenant))
         trays = await trays_named(tx, nodes)
@@ -76,6 +79,7 @@ async def _create(database: Database, caller: Caller, request: NewReservation, o
             raise Contended("no_capacity", "Another request has just taken some of the trays. Try again.")
         _check(trays, tenant.id, period, hand_over=period.start == now)
         warnings = [*rules.doubts(trays, tenant.id, period, request.at_end), *await _over_limit(tx, tenant, trays)]
+        warnings += coming.warnings(((tray.rack, tray.node) for tray in trays), work)
         reservation_id = await reservations.insert(tx, tenant.id, asked, request.at_end, len(trays), origin)
         await reservations.book(tx, reservation_id, [tray.id for tray in trays], period)
         booked = await _conclude(tx, caller, reservation_id, "booked", warnings, options)
@@ -130,7 +134,9 @@ def _shares(racks: Sequence[RackSpace], request: NewReservation) -> dict[str, in
     return placement.choose_racks(racks, request.count or 0, request.segment, whole_trays=True)
 
 
-async def _choose(db: Queries, racks: Sequence[RackSpace], request: NewReservation, period: Period) -> list[str]:
+async def _choose(
+    db: Queries, racks: Sequence[RackSpace], request: NewReservation, period: Period, work: Sequence[Work]
+) -> list[str]:
     """Choose trays for a count. Best are those that nobody will have to release by hand, before or after."""
     booked = await calendar.trays(db, await reservations.booked_racks(db))
     untroubled = Period(period.start) if request.at_end == "keep" else period
@@ -145,14 +151,18 @@ async def _choose(db: Queries, racks: Sequence[RackSpace], request: NewReservati
     else:
         later = await asyncio.to_thread(_when_it_would_fit, racks, booked, request, period)
         raise Rejected("no_capacity", f"{refusal} {later}".strip())
+    if any(each.rack in shares for each in work):
+        awaiting = await calendar.trays(db, await space.rack_ids(db, {each.rack for each in work if each.node}))
+        vacant = {tray.node for tray in awaiting if tray.free_for(span, surely=surely)}
+        room = rules.room_for(racks, booked, span, surely=surely)
+        shares = coming.steer(room, lambda left: _shares(left, request), shares, work, vacant)
     chosen: list[str] = []
     for rack, each in groupby(await calendar.trays(db, await space.rack_ids(db, shares)), lambda tray: tray.rack):
         free = [tray for tray in each if tray.free_for(span, surely=surely)]
         size = max((tray.gpus for tray in free), default=1)
+        offered = coming.sparing([Tray(t.node, range(size), False, t.switches) for t in free], work, shares[rack], size)
         try:
-            chosen += placement.choose_gpus(
-                [Tray(t.node, range(size), False, t.switches) for t in free], shares[rack], size
-            )
+            chosen += placement.choose_gpus(offered, shares[rack], size)
         except NoCapacity as error:  # An allocation came between the count and the list.
             raise Contended("no_capacity", str(error)) from None
     return chosen

@@ -53,7 +53,7 @@ def described(found: SiteSides, sides: TenantSides) -> Difference:
 
 def _unknown(requires_wipe: bool) -> Iterator[str]:
     """What may have been lost and leaves no trace on the fabric."""
-    yield "Later cordons and pauses may be lost. Check `fabricmgr maintenance` before you resume."
+    yield "Later cordons, pauses and windows may be lost. Check `fabricmgr maintenance` and `fabricmgr window list`."
     yield "Later changes to the site, such as new trays and racks, are lost. Make them again before you take a side."
     yield "Tokens that were revoked later work again. Check `fabricmgr token list`."
     if requires_wipe:

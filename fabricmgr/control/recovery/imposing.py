@@ -86,7 +86,7 @@ async def _claim(
         raise Rejected("tenant_busy", f"A partition of {some(busy)} is being worked on. Retry.")
 
     # The site's pause is what this works under. A device's own pause, and the server's, still hold.
-    own_pauses = {each.device: each.reason for each in (await maintenance.overview(tx)).paused_devices}
+    own_pauses = {each.device: each.reason for each in await maintenance.pauses(tx)}
     touched = (found.fabric.devices[fence.device_id] for fence, _ in fences)
     devices = {device.id: replica.here(replace(device, paused=own_pauses.get(device.name))) for device in touched}
     eligibility.check_writable(devices.values())

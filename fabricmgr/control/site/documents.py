@@ -30,7 +30,7 @@ from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, reservations, tenants
 from fabricmgr.store.reconcile import hardware
 from fabricmgr.store.replica import replicas
-from fabricmgr.store.site import devices, site
+from fabricmgr.store.site import devices, site, windows
 
 _FIRST_READING_S = 3
 
@@ -193,6 +193,8 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     if diff.put_nodes:
         await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])
     await offerings.put(tx, diff)
+    if await windows.any_active(tx):  # Hardware that comes back during its window is under it again.
+        await windows.mark(tx)
     await site.assign_subnets(tx)
     await portfaults.follow_site(tx, [subnet.name for subnet in new.site.subnets if is_own_witness(subnet.url)])
     # A rack with tenants stays pinned to its NVLink domain, so a mistyped address cannot redirect their writes.

@@ -13,8 +13,10 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu
 from fabricmgr.models.maintenance import (
     Cordon,
+    Cordoned,
     Maintenance,
     Pause,
+    PausedDevice,
     Resume,
     SitePause,
     Uncordon,
@@ -63,6 +65,8 @@ async def _set_cordon(replica: Replica, caller: Caller, request: Uncordon, reaso
             raise Rejected("invalid_request", f"Only racks can be cordoned, and {some(subnets)} is a subnet.")
         gpus = await named_gpus(tx, [each for each in request.gpus if each.indices or reason is None])
         await check_nodes(tx, request.gpus)
+        if reason is None:
+            _check_liftable([each for each in await maintenance.cordons(tx) if _names(request, each)], "cordon")
         homes = await allocations.racks_of(tx, [each.node for each in request.gpus])
         await maintenance.wait_for_reconcilers(tx, {*homes.values(), *(rack.id for rack in racks)})
         await maintenance.cordon_racks(tx, [rack.id for rack in racks], reason)
@@ -70,6 +74,21 @@ async def _set_cordon(replica: Replica, caller: Caller, request: Uncordon, reaso
         await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)
         await events.append(tx, [events.about_cordon(caller.name, request, reason)])
     return await overview(replica)
+
+
+def _names(request: Uncordon, cordon: Cordoned) -> bool:
+    if cordon.node is None:
+        return cordon.rack.lower() in map(str.lower, request.racks)
+    named = (each for each in request.gpus if each.node.lower() == cordon.node.lower())
+    return any(not each.indices or cordon.index in each.indices for each in named)
+
+
+def _check_liftable(standing: Sequence[Cordoned | PausedDevice], what: str) -> None:
+    """Refuse to lift what only a window has set, since the request would seem to succeed and change nothing."""
+    if standing and all(each.window for each in standing):
+        window = standing[0].window
+        detail = f"That {what} lasts as long as maintenance window {window}. `fabricmgr window end {window}` lifts it."
+        raise Rejected("in_window", detail)
 
 
 async def pause(replica: Replica, caller: Caller, request: Pause) -> Maintenance:
@@ -108,6 +127,8 @@ async def resume(tx: Tx, caller: Caller, request: Resume, affected: Sequence[str
     """Lift a pause, unchecked. `recovery.resumption` decides whether that is safe."""
     await site.lock(tx)
     device = await _device(tx, request.device) if request.device else None
+    if device:
+        _check_liftable([each for each in await maintenance.pauses(tx) if each.device == device.name], "pause")
     await (maintenance.resume_device(tx, device.id) if device else maintenance.resume_site(tx))
     name = device.name if device else None
     detail = f"The pause of {name or 'the site'} was lifted{' by force' * request.force}."

@@ -6,7 +6,7 @@ from fabricmgr.models.base import Page
 from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Gpu, Rack, RackDetail, Subnet
 from fabricmgr.store.database import Queries, matching
-from fabricmgr.store.operations.availability import GPU_STATE, GPUS, OBSTACLE
+from fabricmgr.store.operations.availability import CORDON, GPU_STATE, GPUS, OBSTACLE, why_cordoned
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.site.devices import PAUSED
 
@@ -14,7 +14,7 @@ _DEVICE = f"""d.name, d.address, d.mode, d.state, d.error, d.observed_at, d.next
     array_remove(d.warnings || ('It is polled, so changes are noticed later: ' || d.polled || '.'), NULL) AS warnings,
     d.polled IS NOT NULL AS polled,
     {PAUSED} AS paused"""
-_RACK = f"""{_DEVICE}, d.domain_uuid, d.health, d.cordon, counts.*,
+_RACK = f"""{_DEVICE}, d.domain_uuid, d.health, {why_cordoned("d")} AS cordon, counts.*,
     d.state = 'unavailable' AND d.identity_changed AS identity_changed"""
 _COUNTS = f"""LATERAL (SELECT count(*) AS gpus_total, count(*) FILTER (WHERE {GPU_STATE} = 'free') AS gpus_free
     FROM {GPUS} WHERE g.rack_id = d.id) counts"""
@@ -32,7 +32,8 @@ async def rack(db: Queries, name: str) -> RackDetail | None:
     row = await db.row(
         f"""SELECT {_RACK},
             (SELECT coalesce(json_agg(n ORDER BY chassis, tray, name), '[]')
-                FROM nodes n WHERE rack_id = d.id) AS nodes,
+                FROM (SELECT name, chassis, tray, health, {why_cordoned("n")} AS cordon
+                    FROM nodes n WHERE rack_id = d.id) n) AS nodes,
             (SELECT coalesce(jsonb_agg(p ORDER BY p.id), '[]') FROM (
                 SELECT p.number AS id, p.name, t.name AS tenant, cardinality(p.members) AS size, p.health,
                     p.multicast_limit
@@ -83,7 +84,7 @@ async def gpus(db: Queries, paging: Paging, filters: GpuFilters, tenant_id: int 
                 r.name AS rack, g.uid, g.location, g.health, a.tenant_id, {GPU_STATE} AS state,
                 nullif(a.group_name, '') AS "group",
                 CASE WHEN a.gpu_id IS NULL THEN {OBSTACLE} END AS obstacle,
-                coalesce(a.awaiting_wipe, false) AS awaiting_wipe, coalesce(g.cordon, n.cordon, r.cordon) AS cordon
+                coalesce(a.awaiting_wipe, false) AS awaiting_wipe, {CORDON} AS cordon
             FROM {GPUS} WHERE {where} ORDER BY g.node_id, g.index LIMIT :fetch) g
         ORDER BY position""",
         fetch=paging.fetch,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fabricmgr.domain.overview import DeviceSummary, Holder, TenantNode
 from fabricmgr.store.database import Queries, matching
-from fabricmgr.store.operations.availability import GPU_STATE, GPUS
+from fabricmgr.store.operations.availability import GPU_STATE, GPUS, why_cordoned
 from fabricmgr.store.site.devices import PAUSED
 
 # rack9 comes before rack10.
@@ -23,7 +23,7 @@ async def devices(db: Queries) -> list[DeviceSummary]:
             SELECT rack_id, array_agg(coalesce(gpus, '') ORDER BY chassis, tray DESC, name) AS trays
             FROM nodes n LEFT JOIN trays ON node_id = n.id GROUP BY rack_id),
         down AS (SELECT subnet_id, count(*) AS ports FROM ports WHERE NOT up GROUP BY subnet_id)
-        SELECT d.name, d.kind, d.mode, d.state, d.error, {PAUSED} AS paused, d.cordon, d.warnings,
+        SELECT d.name, d.kind, d.mode, d.state, d.error, {PAUSED} AS paused, {why_cordoned("d")} AS cordon, d.warnings,
             coalesce(down.ports, 0) AS ports_down, coalesce(racks.trays, '{{}}') AS trays
         FROM devices d LEFT JOIN racks ON rack_id = d.id LEFT JOIN down ON subnet_id = d.id
         ORDER BY {_NATURALLY}""",

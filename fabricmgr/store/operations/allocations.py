@@ -8,7 +8,7 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRef
 from fabricmgr.domain.kinds import NVLINK, PKEY, PartitionKind
 from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
-from fabricmgr.store.operations.availability import GPUS, NAMELESS, OBSTACLE
+from fabricmgr.store.operations.availability import CORDON, GPUS, NAMELESS, OBSTACLE
 from fabricmgr.store.recovery.doubt import CONTESTED
 
 
@@ -43,7 +43,7 @@ async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) ->
     """Every GPU of the named nodes, and of the nodes that the tenant is on."""
     rows = await db.rows(
         f"""SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.health, g.external,
-            coalesce(g.cordon, n.cordon, r.cordon) AS cordon, {OBSTACLE} AS obstacle, {NAMELESS} AS nameless,
+            {CORDON} AS cordon, {OBSTACLE} AS obstacle, {NAMELESS} AS nameless,
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
             coalesce(a.committed, false) AS committed, coalesce(a.awaiting_wipe, false) AS awaiting_wipe,
             coalesce(a.group_name, '') AS "group", ({PORTS} WHERE gpu_id = g.id) AS ports,

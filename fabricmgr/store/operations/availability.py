@@ -9,19 +9,28 @@ from fabricmgr.store.recovery.doubt import why_paused
 GPUS = """gpus g JOIN nodes n ON n.id = g.node_id JOIN devices r ON r.id = g.rack_id
     LEFT JOIN allocations a ON a.gpu_id = g.id"""
 
+
+def why_cordoned(*rows: str) -> str:
+    """SQL for why any of these rows of `gpus`, `nodes` or `devices` is cordoned, by a person or a window, or NULL."""
+    own, windows = (", ".join(f"{row}.{column}" for row in rows) for column in ("cordon", "cordon_window"))
+    return f"coalesce({own}, 'maintenance window ' || coalesce({windows}))"
+
+
+CORDON = why_cordoned("g", "n", "r")
+
 # The rule has two halves, since placement caches the first for each rack and asks the second afresh.
-GPU_OBSTACLE = """CASE WHEN g.external THEN 'foreign_partition'
+GPU_OBSTACLE = f"""CASE WHEN g.external THEN 'foreign_partition'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external)
         OR g.node_id IN (SELECT service_node_id FROM ports
             WHERE service_node_id IS NOT NULL AND external) THEN 'foreign_pkey'
-    WHEN coalesce(g.cordon, n.cordon) IS NOT NULL THEN 'cordoned'
+    WHEN {why_cordoned("g", "n")} IS NOT NULL THEN 'cordoned'
     WHEN g.health <> 'healthy' THEN 'unhealthy'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND table_fault IS NOT NULL)
         THEN (SELECT min(table_fault) FROM ports WHERE gpu_id = g.id)
     WHEN g.node_id IN (SELECT service_node_id FROM ports
             WHERE service_node_id IS NOT NULL AND table_fault = 'port_table_differs')
         THEN 'port_table_differs' END"""
-RACK_OBSTACLE = f"""CASE WHEN r.cordon IS NOT NULL THEN 'cordoned'
+RACK_OBSTACLE = f"""CASE WHEN {why_cordoned("r")} IS NOT NULL THEN 'cordoned'
     WHEN r.mode <> 'manage' THEN 'view_only'
     WHEN r.state <> 'ready' THEN 'rack_down'
     WHEN {why_paused("r")} IS NOT NULL THEN 'paused' END"""

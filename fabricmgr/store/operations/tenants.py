@@ -68,15 +68,17 @@ class Policies(NamedTuple):
     require_wipe: bool
     running: UUID | None
     has_hosts: bool
+    has_windows: bool
 
 
 async def policies(db: Queries, tenant_id: int) -> Policies:
-    """The site's policies and, to save statements, the tenant's running operation and whether it has hosts."""
+    """The site's policies and, to save statements, the tenant's running operation and which features are in use."""
     rows = await db.all(
         Policies,
         """SELECT pkey_policy, share_nodes, require_wipe,
             (SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running') AS running,
-            EXISTS (SELECT FROM hosts WHERE tenant_id = :tenant) AS has_hosts
+            EXISTS (SELECT FROM hosts WHERE tenant_id = :tenant) AS has_hosts,
+            EXISTS (SELECT FROM maintenance_windows WHERE state IN ('scheduled', 'active')) AS has_windows
         FROM site""",
         tenant=tenant_id,
     )

@@ -19,6 +19,7 @@ from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import operations
 from fabricmgr.store.programs import find_program
 from fabricmgr.store.recovery import doubt, precautions
+from fabricmgr.store.site import windows
 
 _QUARANTINE = f"""
 SET search_path = public;
@@ -68,7 +69,7 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
         raise BackupError("This database holds another program's tables. Restore into an empty one.")
     if state.tables and not replace:
         raise BackupError("This database is not empty. Add --replace to discard everything in it.")
-    later = await _precautions(url) if state.tables else []
+    later, later_windows = await _precautions(url) if state.tables else ([], [])
     with tempfile.TemporaryDirectory(prefix="fabricmgr-") as folder:
         script = Path(folder, "restore.sql")
         await _run("pg_restore", None, "--no-owner", "--no-privileges", f"--file={script}", str(file.absolute()))
@@ -84,6 +85,7 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
             await doubt.hold_unwiped(tx)
             await doubt.doubt_ends(tx)
             await precautions.add(tx, later)
+            await windows.carry(tx, later_windows)
             orphans = await operations.disown_orphans(tx, _INTERRUPTED)
             detail = "The database was restored from a backup, and the site is paused. Later events are lost."
             news = NewEvent("recovery.restored", detail, "warning", actor=actor)
@@ -92,13 +94,13 @@ async def restore(url: str, file: Path, actor: str, *, replace: bool = False) ->
         await database.close()
 
 
-async def _precautions(url: str) -> list[precautions.Precaution]:
+async def _precautions(url: str) -> tuple[list[precautions.Precaution], list[object]]:
     database = Database(url, connections=1)
     try:
         async with database.statements() as db:
-            return await precautions.read(db)
+            return await precautions.read(db), list(await windows.to_carry(db))
     except asyncpg.PostgresError:  # Damage may be the reason for the restore, and must not prevent it.
-        return []
+        return [], []
     finally:
         await database.close()
 

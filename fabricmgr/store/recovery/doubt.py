@@ -16,14 +16,15 @@ RECOVERY = "(SELECT recovery FROM site WHERE paused IS NOT NULL)"
 
 # Clients hold event ids, tenant ids and ETags that the database has lost, and none may come to mean something else.
 # Each counter jumps to the clock, which is ahead of wherever it had got to, even after an earlier jump.
+# An older backup lacks some of the tables, whose counters are then NULL and left alone.
 _SECONDS = "CAST(extract(epoch FROM now() - '2025-01-01Z') AS int)"
 SKIP_LOST_IDS = (
     f"UPDATE site SET revision = greatest(revision + 1, {_SECONDS})",
     f"UPDATE tenants SET revision = greatest(revision + 1, {_SECONDS})",
     f"SELECT setval('event_positions', greatest(nextval('event_positions'), {_SECONDS} * CAST(1000 AS bigint)))",
     f"""SELECT setval(counter, greatest(nextval(counter), {_SECONDS}))
-    FROM unnest(ARRAY[pg_get_serial_sequence('tenants', 'id'), pg_get_serial_sequence('tokens', 'id'),
-        pg_get_serial_sequence('reservations', 'id')]) counter""",
+    FROM unnest(ARRAY['tenants', 'tokens', 'reservations', 'maintenance_windows']) counted,
+        to_regclass(counted || '_id_seq') counter""",
 )
 
 
@@ -34,7 +35,8 @@ def uncompared(device: str) -> str:
 
 def why_paused(device: str) -> str:
     """SQL for why nothing is written to a row of `devices`, or NULL."""
-    return f"""coalesce((SELECT paused FROM site), {device}.paused, CASE WHEN {uncompared(device)}
+    return f"""coalesce((SELECT paused FROM site), {device}.paused, 'maintenance window ' || {device}.pause_window,
+        CASE WHEN {uncompared(device)}
         THEN 'the database may have lost changes, and has yet to be compared with this device' END)"""
 
 

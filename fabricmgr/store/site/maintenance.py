@@ -63,16 +63,34 @@ async def busy(db: Queries) -> Sequence[str]:
     )
 
 
-async def overview(db: Queries) -> Maintenance:
-    paused = await db.rows("SELECT name AS device, paused AS reason FROM devices WHERE paused IS NOT NULL ORDER BY 1")
-    cordons = await db.rows(
-        """SELECT r.name AS rack, c.node, c.index, c.cordon AS reason FROM (
-            SELECT id AS rack_id, NULL AS node, CAST(NULL AS int) AS index, cordon FROM devices
-            UNION ALL SELECT rack_id, name, NULL, cordon FROM nodes
-            UNION ALL SELECT rack_id, (SELECT name FROM nodes WHERE id = node_id), index, cordon FROM gpus
-        ) c JOIN devices r ON r.id = c.rack_id
-        WHERE c.cordon IS NOT NULL ORDER BY rack, node NULLS FIRST, index NULLS FIRST"""
+# Each row `x` gives one row `why` for a person's cordon or pause, and one for a window's.
+_WHY = """LATERAL (SELECT x.own AS reason, CAST(NULL AS int) AS window WHERE x.own IS NOT NULL
+    UNION ALL SELECT concat('maintenance window ', id, ': ', reason), id FROM maintenance_windows WHERE id = x.window_id
+) why WHERE num_nonnulls(x.own, x.window_id) > 0"""
+
+
+async def pauses(db: Queries) -> list[PausedDevice]:
+    return await db.all(
+        PausedDevice,
+        f"""SELECT device, why.* FROM (SELECT name, paused, pause_window FROM devices) x(device, own, window_id), {_WHY}
+        ORDER BY device, why.window NULLS FIRST""",
     )
+
+
+async def cordons(db: Queries) -> list[Cordoned]:
+    return await db.all(
+        Cordoned,
+        f"""SELECT r.name AS rack, x.node, x.index, why.* FROM (
+            SELECT id, NULL, CAST(NULL AS int), cordon, cordon_window FROM devices
+            UNION ALL SELECT rack_id, name, NULL, cordon, cordon_window FROM nodes
+            UNION ALL SELECT rack_id, (SELECT name FROM nodes WHERE id = node_id), index, cordon, cordon_window
+            FROM gpus
+        ) x(rack_id, node, index, own, window_id) JOIN devices r ON r.id = x.rack_id, {_WHY}
+        ORDER BY rack, node NULLS FIRST, index NULLS FIRST, why.window NULLS FIRST""",
+    )
+
+
+async def overview(db: Queries) -> Maintenance:
     dirty = await db.rows(
         """SELECT n.name AS node, array_agg(g.index ORDER BY g.index) AS indices
         FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
@@ -82,14 +100,14 @@ async def overview(db: Queries) -> Maintenance:
     return Maintenance(
         paused=of_site.reason,
         recovery=of_site.recovery,
-        paused_devices=[PausedDevice(**row) for row in paused],
+        paused_devices=await pauses(db),
         uncompared=list(await uncompared_names(db)),
         busy=list(await busy(db)),
         settles_at=await db.value(
             f"""SELECT max(unsettled_until) FROM partitions p JOIN devices d ON d.id = p.device_id
             WHERE unsettled_until > now() AND {PAUSED} IS NOT NULL"""
         ),
-        cordons=[Cordoned(**row) for row in cordons],
+        cordons=await cordons(db),
         awaiting_wipe=[NodeGpus(**row) for row in dirty],
     )
 

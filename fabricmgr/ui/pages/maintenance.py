@@ -10,7 +10,7 @@ from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import moment
 from fabricmgr.control.evidence import fleet, overview
 from fabricmgr.control.recovery import resumption
-from fabricmgr.control.site import maintenance
+from fabricmgr.control.site import maintenance, windows
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import Name
@@ -51,7 +51,11 @@ class Wiping(BaseModel):
 
 @get("/maintenance", opt=needs(Right.READ_ALL))
 async def show_maintenance(request: Call) -> Response[str]:
-    return await page(request, "maintenance.html", found=await maintenance.overview(request.plane.replica))
+    found, planned = (
+        await maintenance.overview(request.plane.replica),
+        await windows.page(request.plane.database, Paging()),
+    )
+    return await page(request, "maintenance.html", found=found, windows=planned.items)
 
 
 @get("/cordon", opt=OPERATOR)

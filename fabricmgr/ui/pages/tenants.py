@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from fabricmgr.api import problems
 from fabricmgr.api.call import Call, needs
 from fabricmgr.client.hostlist import fold_gpus
-from fabricmgr.control.evidence import overview, topology
+from fabricmgr.control.evidence import notices, overview, topology
 from fabricmgr.control.identity import tokens
 from fabricmgr.control.operations import changes, coordinator, tenancy
 from fabricmgr.control.operations.coordinator import Options
@@ -92,6 +92,7 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
         if caller.may(Right.ADMINISTER)
         else None,
         formats=FORMATS,
+        notices=(await notices.page(plane.database, caller, tenant.name, Paging(20))).items,
     )
 
 

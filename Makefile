@@ -11,7 +11,7 @@ BIN := .venv/bin
 NEED = $(or $(PYTHON),$(error Python 3.11 or later is not on PATH; name it with PYTHON=/path/to/python)) scripts/bootstrap.py
 PIN := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --custom-compile-command 'make pins'
 
-.PHONY: help demo demo-fabric test test-slow test-browser test-fabric test-consumers test-wheel lint format chaos bench soak screenshots schema pins
+.PHONY: help demo demo-fabric test test-slow test-browser test-fabric test-consumers test-terraform test-wheel lint format chaos bench soak screenshots schema pins
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -46,6 +46,14 @@ test-consumers: ## Test against the real schedulers and deployment tools
 	scripts/install-deploy-tools
 	scripts/install-oidc-provider
 	$(BIN)/pytest -m consumers $(ARGS)
+
+test-terraform: export PATH := $(CURDIR)/.tools/terraform/bin:$(PATH)
+test-terraform: ## Check the Terraform provider's Go, and run real OpenTofu with it
+	@$(NEED) dev postgres
+	scripts/install-terraform-tools
+	scripts/check-provider
+	scripts/build-provider
+	$(BIN)/pytest -m terraform $(ARGS)
 
 test-wheel: ## Build the wheel, install it elsewhere and play the tour from it
 	@$(NEED) dev postgres

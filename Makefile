@@ -41,7 +41,7 @@ test-fabric: ## Test against real OpenSM on ibsim
 	$(BIN)/pytest -m fabric $(ARGS)
 
 test-consumers: ## Test against the real schedulers and deployment tools
-	@$(NEED) dev postgres pgbouncer
+	@$(NEED) dev postgres pgbouncer infiniband
 	scripts/install-consumers
 	scripts/install-deploy-tools
 	scripts/install-oidc-provider

@@ -1,12 +1,14 @@
-"""The Kubernetes node labels that fabricmgr keeps. The first two are Topograph's, so that its users' jobs still fit."""
+"""What fabricmgr keeps on Kubernetes nodes. The first two labels are Topograph's, so that its users' jobs still fit."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 DOMAIN_LABEL = "accelerator.topograph.run/domain"
 TIER_LABEL = "fabric.topograph.run/tier-"
 OWNER_LABEL = "fabricmgr/tenant"
+SLINKY_ANNOTATION = "topology.slinky.slurm.net/spec"
+FAILED_TAINT = "fabricmgr/failed"
 
 Labels: TypeAlias = Mapping[str, str]
 
@@ -22,7 +24,8 @@ def match_nodes(ours: Collection[str], theirs: Collection[str]) -> dict[str, str
         alike = [other for other in qualified[short] if short in (name, other) and other not in ours]
         if name in theirs or len(alike) == 1:
             matches[name] = name if name in theirs else alike[0]
-    return matches
+    claims = Counter(matches.values())
+    return {name: node for name, node in matches.items() if claims[node] == 1}
 
 
 def label_changes(tenant: str, have: Labels, want: Labels) -> dict[str, str | None]:

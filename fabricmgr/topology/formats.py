@@ -14,6 +14,7 @@ class Format(NamedTuple):
     file_name: str
     has_levels: bool = False  # it needs `Topology.tiers`
     own_warnings: Callable[[Topology, Options], Iterable[str]] | None = None
+    needs: str | None = None  # the first release of the add-on that takes it
 
     def warnings(self, topology: Topology, options: Options) -> list[str]:
         """What the reader of this file should know, and cannot tell from it."""
@@ -21,18 +22,21 @@ class Format(NamedTuple):
         return [left_out(topology), *found] if topology.nameless else found
 
 
+JSON = "application/json"
 FORMATS: Mapping[str, Format] = {
     "slurm-block": Format(slurm.block_conf, "text/plain", "topology.conf", own_warnings=slurm.block_warnings),
     "slurm-tree": Format(slurm.tree_conf, "text/plain", "topology.conf"),
     "slurm-yaml": Format(slurm.yaml, "application/yaml", "topology.yaml"),
-    "slinky": Format(kubernetes.slinky, "application/json", "slinky.json", own_warnings=slurm.best_file_warnings),
-    "k8s-labels": Format(kubernetes.node_labels, "application/json", "labels.json", has_levels=True),
-    "nfd": Format(kubernetes.node_features, "application/json", "nfd.json"),
-    "kueue": Format(kubernetes.kueue, "application/json", "kueue.json", has_levels=True),
-    "kai": Format(kubernetes.kai, "application/json", "kai.json", has_levels=True),
-    "volcano": Format(kubernetes.hyper_nodes, "application/json", "volcano.json", has_levels=True),
+    "slinky": Format(kubernetes.slinky, JSON, "slinky.json", own_warnings=slurm.best_file_warnings, needs="Slinky 1.1"),
+    "k8s-labels": Format(
+        kubernetes.node_labels, JSON, "labels.json", has_levels=True, own_warnings=kubernetes.node_labels_warnings
+    ),
+    "nfd": Format(kubernetes.node_features, JSON, "nfd.json", needs="Node Feature Discovery 0.16"),
+    "kueue": Format(kubernetes.kueue, JSON, "kueue.json", has_levels=True, needs="Kueue 0.15"),
+    "kai": Format(kubernetes.kai, JSON, "kai.json", has_levels=True, needs="KAI Scheduler 0.12"),
+    "volcano": Format(kubernetes.hyper_nodes, JSON, "volcano.json", has_levels=True, needs="Volcano 1.14"),
     "imex": Format(imex.nodes_config, "text/plain", "nodes_config.cfg"),
-    "graph": Format(graph.graph, "application/json", "topology.json"),
+    "graph": Format(graph.graph, JSON, "topology.json", has_levels=True),
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from fabricmgr.domain.labels import DOMAIN_LABEL, OWNER_LABEL, TIER_LABEL
@@ -9,22 +10,28 @@ from fabricmgr.topology import slurm
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, group_by, host_name, identifier
 
 Object: TypeAlias = dict[str, Any]
+NAMESPACES = {"nfd": "node-feature-discovery", "slinky": "slurm"}
 
 
 def node_labels(topology: Topology, options: Options) -> str:
-    return _list(
-        [
-            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": _node(host), "labels": _labels(topology, host)}}
-            for host in topology.ordered
-        ]
+    nodes = ({"name": _node(host), "labels": labels_of(topology, host)} for host in topology.ordered)
+    return _list([{"apiVersion": "v1", "kind": "Node", "metadata": metadata} for metadata in nodes])
+
+
+def node_labels_warnings(topology: Topology, options: Options) -> Iterator[str]:
+    yield (
+        "Do not `kubectl apply` this list: that creates any Node that the cluster lacks, or has under another name."
+        " Use `fabricmgr kubernetes sync`."
     )
 
 
 def node_features(topology: Topology, options: Options) -> str:
-    namespace = _namespace(options, "node-feature-discovery")
+    namespace = namespace_of("nfd", options)
     objects = []
     groups: dict[tuple[str, str], None] = {}
     for host in topology.ordered:
+        if len(host.name) > 63:
+            raise Unrenderable(f"NFD names a node in a label, and {host.name} is longer than a label may be.")
         elements = {"accelerator-domain": domain(host)}
         elements |= {f"fabric-tier-{tier}": group for tier, group in enumerate(host.switches)}
         groups |= dict.fromkeys(elements.items())
@@ -73,7 +80,7 @@ def hyper_nodes(topology: Topology, options: Options) -> str:
 
 def slinky(topology: Topology, options: Options) -> str:
     name, text = slurm.best_file(topology, options)
-    config_map = _object("v1", "ConfigMap", topology, "topology", _namespace(options, "slurm"))
+    config_map = _object("v1", "ConfigMap", topology, "topology", namespace_of("slinky", options))
     return _json(config_map | {"data": {name: text}})
 
 
@@ -85,7 +92,7 @@ def domain(host: Host) -> str:
     return host.block or identifier(f"node-{host.name}")
 
 
-def _labels(topology: Topology, host: Host) -> dict[str, str]:
+def labels_of(topology: Topology, host: Host) -> dict[str, str]:
     # Kueue ignores a node that lacks the label of any level, so one not yet seen on the fabric goes by its rack.
     tiers = {tier: identifier(f"unknown-{host.rack}") for tier in topology.tiers if tier >= len(host.switches)}
     tiers |= enumerate(host.switches)
@@ -122,8 +129,8 @@ def _node(host: Host) -> str:
     return name
 
 
-def _namespace(options: Options, default: str) -> str:
-    namespace = options.namespace or default
+def namespace_of(format_name: str, options: Options) -> str:
+    namespace = options.namespace or NAMESPACES[format_name]
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
         raise BadOption(f"{namespace!r} is not a namespace: use up to 63 lower-case letters, digits and hyphens.")
     return namespace

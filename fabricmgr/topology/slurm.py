@@ -77,6 +77,13 @@ def best_file(topology: Topology, options: Options) -> tuple[str, str]:
     return "topology.conf", render(topology, options)
 
 
+def node_topologies(topology: Topology) -> dict[str, str]:
+    """Each host's place in `yaml`'s file, as Slurm's `Topology=` takes it for a node that the file does not name."""
+    leaves = {host: path[0] for host, path in _paths(topology)}
+    blocks = {host: f"nvlink:{host.block}," for host in topology.hosts if host.block}
+    return {host.name: f"{blocks.get(host, '')}infiniband:{leaf}" for host, leaf in leaves.items()}
+
+
 def block_warnings(topology: Topology, options: Options) -> Iterator[str]:
     """Warn where an older Slurm, which takes no empty block, is made to join blocks that are far apart."""
     if _version(options, (0, 0), "topology", default=FIRST_WITH_BLOCKS) >= FIRST_WITH_YAML:
@@ -163,13 +170,10 @@ def _blocks(topology: Topology, sizes: Sequence[int], version: tuple[int, int]) 
 
 
 def _tree(topology: Topology) -> list[tuple[str, str, str]]:
-    """Each switch, with whether nodes or children hang below it, and which. Hosts not yet seen go by their racks."""
+    """Each switch, with whether nodes or children hang below it, and which."""
     leaves: dict[str, list[Host]] = {}
     parents: dict[str, str] = {}
-    tiers: dict[str, int] = {}
-    for host in topology.ordered:
-        path = [_switch(name, tier, tiers) for tier, name in enumerate(host.switches)]
-        path = path or [f"rack_{_short_number(identifier(host.rack))[-58:]}"]
+    for host, path in _paths(topology):
         leaves.setdefault(path[0], []).append(host)
         for child, parent in pairwise(path):
             if parents.setdefault(child, parent) != parent:  # a host that is down keeps its path from before
@@ -183,6 +187,14 @@ def _tree(topology: Topology) -> list[tuple[str, str, str]]:
     return [(name, "nodes", hostlist(hosts)) for name, hosts in leaves.items()] + [
         (name, "children", ",".join(below)) for name, below in children.items()
     ]
+
+
+def _paths(topology: Topology) -> Iterator[tuple[Host, list[str]]]:
+    """Slurm's names for each host's switches, nearest first. Hosts not yet seen go by their racks."""
+    tiers: dict[str, int] = {}
+    for host in topology.ordered:
+        path = [_switch(name, tier, tiers) for tier, name in enumerate(host.switches)]
+        yield host, path or [f"rack_{_short_number(identifier(host.rack))[-58:]}"]
 
 
 def _switch(name: str, tier: int, tiers: dict[str, int]) -> str:

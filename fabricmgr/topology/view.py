@@ -3,8 +3,8 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -40,6 +40,8 @@ class Topology:
     hosts: Sequence[Host]
     tiers: Sequence[int] = ()  # see `enclosing_tiers`
     nameless: Sequence[str] = ()  # the placeholders of trays that are left out, since no host is known for them
+    # The hosts that must get no new job, each `failed`, `retiring` or `replaced`. The last are no longer in `hosts`.
+    failed: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def ordered(self) -> list[Host]:

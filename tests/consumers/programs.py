@@ -1,8 +1,10 @@
 """The real programs that read what fabricmgr writes. scripts/install-consumers fetches them."""
 
+import json
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import time
@@ -15,8 +17,11 @@ from ClusterShell.NodeSet import NodeSet
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from fabricmgr_adapters.simulator.fabric.programs import simulated_environment
+
 TOOLS = Path(__file__).parents[2] / ".tools"
 KUBERNETES = TOOLS / "kubernetes" / "bin"
+PROMETHEUS = TOOLS / "prometheus" / "usr" / "bin"
 SUITES = ["trixie", "forky"]
 
 # Each run has its own network, mounts and host name, so nothing clashes and nothing is left behind.
@@ -32,7 +37,7 @@ for _ in {1..300}; do
     kill -0 $daemon || exit 3
     sleep .05
 done
-chroot "$root" $3 2>&1
+if [[ $3 ]]; then chroot "$root" $3 2>&1; else echo up; read -r _; fi
 """
 
 
@@ -82,6 +87,24 @@ class Slurm:
             raise SlurmRefused(log + result.stderr)
         return result.stdout
 
+    @contextmanager
+    def running(self):
+        """Keep slurmctld up on the loaded file. Gives `scontrol`, and the environment in which a program finds it."""
+        command = self._in_namespaces(_SLURM_SESSION, self.folder, "")
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as session:
+            assert session.stdout.readline() == "up\n", (self.folder / "log").read_text()
+            as_root = "" if os.geteuid() == 0 else "--user --preserve-credentials"
+            launcher = self.folder / "bin" / "scontrol"
+            launcher.parent.mkdir(exist_ok=True)
+            enter = f"nsenter --target {session.pid} --net --mount --uts {as_root}"
+            launcher.write_text(f'#!/bin/sh\nexec {enter} chroot {shlex.quote(str(self.root))} scontrol "$@"\n')
+            launcher.chmod(0o755)
+
+            def scontrol(arguments):
+                return subprocess.check_output([launcher, *shlex.split(arguments)], text=True, timeout=60)
+
+            yield scontrol, {"PATH": f"{launcher.parent}{os.pathsep}{os.environ['PATH']}"}
+
     def groups(self, kind):
         """The nodes of each Block or Switch, as Slurm understood the file."""
         shown = re.findall(rf"{kind}Name=(\S+) .*?Nodes=(\S+)", self.run("scontrol show topology"))
@@ -93,9 +116,11 @@ class Slurm:
         return set(NodeSet(picked[1])) if picked else None
 
     def _unshared(self, script, *arguments):
+        return subprocess.run(self._in_namespaces(script, *arguments), capture_output=True, text=True, timeout=60)
+
+    def _in_namespaces(self, script, *arguments):
         as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-        command = ["unshare", "--net", "--mount", "--uts", *as_root, "bash", "-c", script, "-", self.root, *arguments]
-        return subprocess.run(command, capture_output=True, text=True, timeout=60)
+        return ["unshare", "--net", "--mount", "--uts", *as_root, "bash", "-c", script, "-", self.root, *arguments]
 
 
 @dataclass
@@ -104,18 +129,41 @@ class Kubernetes:
 
     @property
     def environment(self):
-        return {"KUBECONFIG": str(self.kubeconfig), "PATH": f"{KUBERNETES}{os.pathsep}{os.environ['PATH']}"}
+        return {
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self.kubeconfig.parent / "cache"),
+            "PATH": f"{KUBERNETES}{os.pathsep}{os.environ['PATH']}",
+        }
 
     def kubectl(self, arguments, stdin=None, check=True):
-        command = [KUBERNETES / "kubectl", f"--cache-dir={self.kubeconfig.parent / 'cache'}", *shlex.split(arguments)]
+        command = [KUBERNETES / "kubectl", *shlex.split(arguments)]
         result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=self.environment, timeout=60)
         assert result.returncode == 0 or not check, result.stderr
         return result.stdout
 
+    def items(self, what):
+        return {each["metadata"]["name"]: each for each in json.loads(self.kubectl(f"get {what} -o json"))["items"]}
+
+    def add_nodes(self, names, **labels):
+        nodes = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}} for name in names]
+        self.kubectl("create -f -", json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes}))
+
+    @contextmanager
+    def with_crds(self, *releases):
+        """Serve the CRDs that those releases, such as `kueue-0.15.0`, publish."""
+        files = " ".join(f"-f {shlex.quote(str(TOOLS / 'crds' / release))}.yaml" for release in releases)
+        self.kubectl(f"create {files}")
+        try:
+            self.kubectl(f"wait --for=condition=established {files}")
+            shutil.rmtree(self.kubeconfig.parent / "cache")  # kubectl remembers which resources there were.
+            yield
+        finally:
+            self.kubectl(f"delete {files}")
+
 
 @contextmanager
 def kube_apiserver(folder):
-    clients, peers, api = (f"127.0.0.1:{port}" for port in _free_ports(3))
+    clients, peers, api = (f"127.0.0.1:{port}" for port in free_ports(3))
     token = uuid.uuid4().hex
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
     (folder / "accounts.key").write_bytes(
@@ -140,16 +188,15 @@ def kube_apiserver(folder):
         --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key
         --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"""
     with ExitStack() as stack:
-        stack.enter_context(_running([KUBERNETES / "etcd", *etcd.split()], folder))
-        stack.enter_context(_running([KUBERNETES / "kube-apiserver", *server.split()], folder))
+        stack.enter_context(running([KUBERNETES / "etcd", *etcd.split()], folder))
+        stack.enter_context(running([KUBERNETES / "kube-apiserver", *server.split()], folder))
         wait_until(lambda: cluster.kubectl("get --raw /readyz", check=False) == "ok", timeout_s=120)
         yield cluster
 
 
 def ibnetdiscover(fabric, folder, *options):
     """What the real program prints for a fabric that ibsim simulates and OpenSM has brought up."""
-    env = os.environ | {
-        "IBSIM_SOCKNAME": uuid.uuid4().hex,
+    env = simulated_environment(uuid.uuid4().hex) | {
         "SIM_HOST": re.search(r'^Ca\s+\d+ "(H-\w+)"', fabric.read_text(), re.MULTILINE)[1],
         "OSM_CACHE_DIR": str(folder),
         "OSM_TMP_DIR": str(folder),
@@ -157,10 +204,10 @@ def ibnetdiscover(fabric, folder, *options):
     log = folder / "subnet.log"
     log.write_text("")
     with ExitStack() as stack:
-        stack.enter_context(_running(["ibsim", "-s", "-n", fabric], folder, env))
-        stack.enter_context(_running(["ibsim-run", "opensm", "-F", os.devnull, "-f", log, "-d2"], folder, env))
+        stack.enter_context(running(["ibsim", "-s", "-n", fabric], folder, env | {"LD_PRELOAD": ""}))
+        stack.enter_context(running(["opensm", "-F", os.devnull, "-f", log, "-d2"], folder, env))
         wait_until(lambda: "SUBNET UP" in log.read_text())
-        command = ["ibsim-run", "ibnetdiscover", *options]
+        command = ["ibnetdiscover", *options]
         return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=30).stdout
 
 
@@ -172,7 +219,7 @@ def wait_until(condition, timeout_s=30):
 
 
 @contextmanager
-def _running(command, folder, env=None):
+def running(command, folder, env=None):
     with (folder / f"{Path(command[0]).name}.log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     try:
@@ -182,6 +229,6 @@ def _running(command, folder, env=None):
         process.wait()
 
 
-def _free_ports(count):
+def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -15,14 +15,14 @@ from fabricmgr.cli.app import app
 from fabricmgr.discovery import import_all
 from fabricmgr.settings import Settings
 from fabricmgr_adapters.simulator.main import app as simulator
-from tests.consumers.programs import KUBERNETES, kube_apiserver
+from tests.consumers.programs import KUBERNETES, PROMETHEUS, kube_apiserver
 
 pytestmark = pytest.mark.consumers
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/fabricmgr"
 HELM = KUBERNETES / "helm"
-PROMTOOL = ROOT / ".tools/promtool/usr/bin/promtool"
+PROMTOOL = PROMETHEUS / "promtool"
 COMPOSE = [ROOT / ".tools/deploy/bin/docker-compose", "--file", ROOT / "deploy/compose.yaml", "--env-file", os.devnull]
 
 

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from fabricmgr.topology.formats import FORMATS
+from fabricmgr.topology.slurm import node_topologies
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable
 from tests.consumers.programs import SUITES, Slurm, SlurmRefused
 from tests.support.api import ok
@@ -91,6 +92,19 @@ def test_a_partition_that_names_nvlink_survives_the_last_trays_leaving(tmp_path)
     with (tmp_path / "slurm.conf").open("a") as settings:
         settings.write("PartitionName=train Nodes=ALL Topology=nvlink\n")
     assert "UP" in slurm.run("scontrol ping")
+
+
+def test_slinkys_annotation_places_a_node_that_the_file_does_not_name(tmp_path):
+    slurm, topology = Slurm("forky", tmp_path), Topology("blue", [*tenant(2, 1).hosts, Host("h1", "hgx")])
+    pods = {f"slinky-{number}": host for number, host in enumerate(topology.hosts)}
+    slurm.load(pods, "topology.yaml", FORMATS["slurm-yaml"].render(topology, Options()))
+    with slurm.running() as (scontrol, _):
+        for pod, host in pods.items():
+            scontrol(f"update NodeName={pod} Topology={node_topologies(topology)[host.name]}")
+        blocks, switches = scontrol("show topology nvlink"), scontrol("show topology infiniband")
+    assert re.findall(r"BlockName=\S+ .*Nodes=(\S+)", blocks) == ["slinky-[0-1]", "slinky-2"]
+    leaves = dict(re.findall(r"SwitchName=(\S+) Level=0 .*Nodes=(\S+)", switches))
+    assert leaves == {"leaf0": "slinky-[0-1]", "leaf1": "slinky-2", "rack_hgx": "slinky-3"}
 
 
 def test_a_larger_block_is_the_two_racks_that_share_a_spine(slurm):

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from fabricmgr.domain.labels import label_changes, match_nodes
 from fabricmgr.topology.formats import FORMATS
+from fabricmgr.topology.graph import read_graph
 from fabricmgr.topology.slurm import hostlist
 from fabricmgr.topology.view import BadOption, Host, Options, Topology, Unrenderable, enclosing_tiers, identifier
 
@@ -70,6 +71,7 @@ def test_yaml_and_the_slinky_config_map():
         ("slurm-tree", Topology("blue", [Host("n" + "9" * 20, "r1")]), {}, Unrenderable),
         ("slurm-tree", Topology("blue", [Host("n1\nInclude x", "r1")]), {}, Unrenderable),
         ("k8s-labels", Topology("blue", [Host("n_1", "r1")]), {}, Unrenderable),
+        ("nfd", Topology("blue", [Host("n1." + "x" * 61, "r1")]), {}, Unrenderable),
         ("nfd", BLUE, {"namespace": "Not one"}, BadOption),
         ("imex", BLUE, {}, Unrenderable),
         ("imex", BLUE, {"node": "another-tenants"}, Unrenderable),
@@ -169,6 +171,13 @@ def test_a_switch_named_like_a_block_is_another_hyper_node():
 def test_nodes_match_with_or_without_a_domain_unless_that_is_ambiguous():
     found = match_nodes(["a", "b", "c.site", "d", "e.one"], ["a", "a.x", "b.x", "c", "d.x", "d.y", "e.two"])
     assert found == {"a": "a", "b": "b.x", "c.site": "c"}
+    assert match_nodes(["c.hall1", "c.hall2"], ["c"]) == {}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_client_renders_from_the_graph_what_the_server_would(name):
+    topology = replace(BLUE, hosts=[*HOSTS, Host("h1", "hgx")], failed={"a01": "failed"})
+    assert render(name, read_graph(render("graph", topology)), node="a01") == render(name, topology, node="a01")
 
 
 def test_only_our_own_stale_labels_are_removed():

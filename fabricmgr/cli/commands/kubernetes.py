@@ -1,27 +1,55 @@
-"""Node labels, kept through kubectl, which already knows every way of signing in to a cluster."""
+"""Keeping a tenant's Kubernetes cluster in step with its trays."""
 
-import json
-import subprocess
-import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-from fabricmgr.cli import output
 from fabricmgr.cli.app import TENANTS, DryRun, Failed, app
+from fabricmgr.cli.cluster import RESOURCES, Addon, Cluster, Nodes
 from fabricmgr.cli.commands.topology import Interval
 from fabricmgr.cli.delivery import keep_doing
+from fabricmgr.cli.following import Follower
 from fabricmgr.client import Client
-from fabricmgr.client.topology import TopologyFile
 from fabricmgr.domain.errors import some
-from fabricmgr.domain.labels import Labels, label_changes, match_nodes
-
-RESYNC_S = 30  # nodes join the cluster, and people edit labels, without the topology changing
-KUBECTL_S = 300  # kubectl's own limit is for each request, and does not cover a sign-in plugin that hangs
+from fabricmgr.domain.labels import match_nodes
+from fabricmgr.topology import slurm
+from fabricmgr.topology.kubernetes import NAMESPACES, labels_of, namespace_of
+from fabricmgr.topology.view import BadOption, Options, Topology, Unrenderable
 
 kubernetes = app.command(App(name="kubernetes", help="Tell a tenant's cluster its topology.", group=TENANTS))
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    kubeconfig: Annotated[Path | None, Parameter(help="Passed to kubectl.")] = None
+    context: Annotated[str | None, Parameter(help="Passed to kubectl.")] = None
+    addons: Annotated[tuple[Addon, ...], Parameter(name="--with", help="Its objects too. May be repeated.")] = ()
+    nfd_namespace: Annotated[str, Parameter(help="Where NFD's master runs.")] = NAMESPACES["nfd"]
+    slinky_namespace: Annotated[str, Parameter(help="Where Slinky's Slurm cluster runs.")] = NAMESPACES["slinky"]
+
+    def cluster(self, tenant: str, *, dry_run: bool) -> Cluster:
+        chosen = {"kubeconfig": self.kubeconfig, "context": self.context}
+        cluster = Cluster(tenant, [f"--{flag}={value}" for flag, value in chosen.items() if value], dry_run)
+        cluster.check_kubectl()
+        return cluster
+
+    def options(self, addon: Addon) -> Options:
+        return Options(namespace=self.nfd_namespace if addon == "nfd" else self.slinky_namespace)
+
+    def check(self) -> None:
+        try:
+            for addon in ("nfd", "slinky"):
+                namespace_of(addon, self.options(addon))
+        except BadOption as error:
+            raise Failed(str(error)) from None
+
+
+AS_CONFIGURED = Where()
 
 
 @kubernetes.command
@@ -29,81 +57,87 @@ def sync(
     tenant: str,
     /,
     *,
-    kubeconfig: Path | None = None,
-    context: str | None = None,
+    where: Where = AS_CONFIGURED,
+    taint: bool = False,
     once: bool = False,
     dry_run: DryRun = False,
     interval: Interval = 2,
 ) -> None:
-    """Keep the cluster's node labels current, and remove them from nodes that the tenant has released.
+    """Keep the cluster's node labels and scheduler objects current, and remove those of trays that have left.
 
     Parameters
     ----------
-    kubeconfig
-        Passed to kubectl.
-    context
-        Passed to kubectl.
+    taint
+        Keep new pods off a failed tray, until it is well again.
     once
         Make one pass and exit.
     """
-    kubectl = ["kubectl", "--request-timeout=60s"]
-    kubectl += [f"--{flag}={value}" for flag, value in (("kubeconfig", kubeconfig), ("context", context)) if value]
-    applied: TopologyFile | None = None
-    due = 0.0
-    absent: list[str] = []
-    said: Sequence[str] = ()
-
-    def step() -> None:
-        nonlocal applied, due, absent, said
-        latest = client.topology(name, "k8s-labels", held=applied)
-        for warning in (warning for warning in latest.warnings if warning not in said):
-            output.warn(warning)
-        said = latest.warnings
-        if latest == applied and time.monotonic() < due:
-            return
-        wanted, found = _labels_in(latest.text), _labels_in(_run([*kubectl, "get", "nodes", "--output=json"]))
-        matches = match_nodes(wanted, found)
-        _relabel(kubectl, name, found, {node: wanted[ours] for ours, node in matches.items()}, dry_run=dry_run)
-        before, absent = absent, sorted(wanted.keys() - matches.keys())
-        if absent and absent != before:
-            output.warn(f"The cluster has no node for {some(absent)}.")
-        applied, due = latest, time.monotonic() + RESYNC_S
-
+    where.check()
     with Client() as client:
         name = client.tenant(tenant).name  # as it is spelt in the labels
-        _run([*kubectl, "version", "--client"])
+        follower = Follower(client, name, partial(_sync, where.cluster(name, dry_run=dry_run), where, taint=taint))
         if not (once or dry_run):
-            keep_doing(step, interval)
-        step()
+            keep_doing(follower.step, interval)
+        follower.step()
 
 
-def _relabel(
-    kubectl: Sequence[str], tenant: str, found: dict[str, Labels], wanted: dict[str, Labels], *, dry_run: bool
-) -> None:
-    """One call for each set of nodes that need the same change, which is usually a partition."""
-    batches: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for node, labels in found.items():
-        if changes := label_changes(tenant, labels, wanted.get(node, {})):
-            batches[tuple(f"{key}-" if value is None else f"{key}={value}" for key, value in changes.items())].append(
-                node
-            )
-    for edits, nodes in batches.items():
-        if not dry_run:
-            _run([*kubectl, "label", "nodes", "--overwrite", *nodes, *edits])
-        output.say(f"{some(nodes)}: {' '.join(edits)}")
+@kubernetes.command
+def clean(tenant: str, /, *, where: Where = AS_CONFIGURED, dry_run: DryRun = False) -> None:
+    """Remove a tenant's labels, annotations, taints and objects from the cluster.
+
+    Parameters
+    ----------
+    tenant
+        As the label fabricmgr/tenant spells it. The server is not asked, so it may have been deleted.
+    """
+    where.check()
+    cluster = where.cluster(tenant, dry_run=dry_run)
+    nodes = cluster.nodes()
+    cluster.taint(nodes, failed=(), well=cluster.tainted(nodes))
+    cluster.annotate(nodes, held=(), wanted={})
+    cluster.label(nodes, {})
+    for addon in where.addons:
+        if RESOURCES[addon].deletable:
+            cluster.remove(addon, where.options(addon))
 
 
-def _labels_in(node_list: str) -> dict[str, Labels]:
-    return {node["metadata"]["name"]: node["metadata"].get("labels", {}) for node in json.loads(node_list)["items"]}
+def _sync(cluster: Cluster, where: Where, ours: Topology, *, taint: bool) -> Iterator[str]:
+    """Make one pass, and yield what the user should be warned of."""
+    nodes = cluster.nodes()
+    lowered = {name.lower(): name for name in (*(host.name for host in ours.hosts), *ours.failed)}
+    names = {lowered[name]: node for name, node in match_nodes(lowered, nodes).items()}
+    if absent := [host.name for host in ours.ordered if host.name not in names]:
+        yield f"The cluster has no node for {some(absent)}."
+    present = [host for host in ours.hosts if host.name in names]
+    failed = [names[name] for name in ours.failed if name in names]
+    well = [names[host.name] for host in present if host.name not in ours.failed]
+    if failed and not taint:
+        yield f"Failed, and still open to pods: {some(failed)}. Add --taint."
+
+    parts: list[Callable[[], None]] = [partial(cluster.taint, nodes, failed, well)] if taint else []
+    registered = replace(ours, hosts=[replace(host, name=names[host.name]) for host in present])
+    for addon in where.addons:
+        # Slinky's file names Slurm's nodes and not the cluster's, and has a block ready before its first node joins.
+        if addon != "slinky" or ours.hosts:
+            parts.append(partial(cluster.keep, addon, ours if addon == "slinky" else registered, where.options(addon)))
+    parts.append(partial(_mark, cluster, nodes, ours, names, slinky="slinky" in where.addons))
+    _each(parts)
 
 
-def _run(command: Sequence[str]) -> str:
-    try:
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=KUBECTL_S)
-    except subprocess.TimeoutExpired:
-        raise Failed(f"kubectl timed out after {KUBECTL_S} s, and was stopped.") from None
-    except OSError as error:
-        raise Failed(f"kubectl cannot be run: {error.strerror}. Install it, or add it to PATH.") from None
-    if result.returncode:
-        raise Failed(f"kubectl failed: {result.stderr.strip().rpartition(chr(10))[2].rstrip('.')}.")
-    return result.stdout
+def _mark(cluster: Cluster, nodes: Nodes, ours: Topology, names: dict[str, str], *, slinky: bool) -> None:
+    labels = {names[host.name]: labels_of(ours, host) for host in ours.hosts if host.name in names}
+    places = slurm.node_topologies(ours) if slinky else {}
+    cluster.annotate(nodes, labels.keys(), {names[name]: place for name, place in places.items() if name in names})
+    cluster.label(nodes, labels)
+
+
+def _each(parts: Sequence[Callable[[], None]]) -> None:
+    """Do every part, so that a missing CRD holds up no label, and then report those that failed."""
+    failures = []
+    for part in parts:
+        try:
+            part()
+        except (Failed, Unrenderable) as error:
+            failures.append(str(error))
+    if failures:
+        raise Failed(" ".join(dict.fromkeys(failures)))

@@ -203,8 +203,18 @@ class Site(Input):
         return self
 
 
+class SiteEdit(Output):
+    """A field's old and new value, as text."""
+
+    subject: str = Field(description="Such as `node n1`, `rack r1` or `site`.")
+    field: str
+    old: str
+    new: str
+
+
 class SiteResult(Output):
     changes: list[str]
+    edits: list[SiteEdit] = Field([], description="The values behind the changes to what was there already.")
     warnings: list[str]
     newly_managed: list[str] = Field(description="Racks whose factory default partition this gives leave to delete.")
     default_partitions: list[str] | None = Field(

@@ -1,11 +1,14 @@
 """How one site document differs from another. Names match whatever their case."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from pydantic import BaseModel
+
 from fabricmgr.domain.errors import some
-from fabricmgr.models.site import Host, Node, Rack, Site, Subnet
+from fabricmgr.models.site import Host, Node, Rack, Site, SiteEdit, Subnet
 
 Device: TypeAlias = Rack | Subnet
 Placed: TypeAlias = tuple[str, Node]  # a node, after its rack's lower-case name
@@ -99,6 +102,32 @@ class SiteDiff:
         yield from (
             f"{'change' if name in old.hosts else 'add'} host {new.hosts[name].name}" for name in self.put_hosts
         )
+
+    def edits(self) -> Iterator[SiteEdit]:
+        old, new = self.old, self.new
+        yield from _edits("site", old.site, new.site)
+        for name in (name for name in self.put_devices if name in self.kept):
+            yield from _edits(_title(new.devices[name]), old.devices[name], new.devices[name])
+        for name in (name for name in (*self.put_nodes, *self.new_service_ports) if name in old.nodes):
+            (old_rack, before), (rack, after) = old.nodes[name], new.nodes[name]
+            if old_rack != rack:
+                homes = {"old": old.devices[old_rack].name, "new": new.devices[rack].name}
+                yield SiteEdit(subject=f"node {after.name}", field="rack", **homes)
+            yield from _edits(f"node {after.name}", before, after)
+        for name in (name for name in self.put_hosts if name in old.hosts):
+            yield from _edits(f"host {new.hosts[name].name}", old.hosts[name], new.hosts[name])
+
+
+def _edits(subject: str, before: BaseModel, after: BaseModel) -> Iterator[SiteEdit]:
+    old, new = (
+        each.model_dump(mode="json", exclude={"racks", "subnets", "hosts", "nodes"}) for each in (before, after)
+    )
+    for field in (field for field in new if old[field] != new[field]):
+        yield SiteEdit(subject=subject, field=field, old=_spelt(old[field]), new=_spelt(new[field]))
+
+
+def _spelt(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value).replace('"', "")
 
 
 def _same_sort(one: Device, other: Device) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from fabricmgr.models.site import Node, Rack
+from fabricmgr.models.site import Host, Node, Rack
 from fabricmgr.models.sitediff import SiteDiff, address
 
 
@@ -22,11 +22,15 @@ class Succession:
         self.nodes = dict(self._nodes())
 
     def replaced_ports(self) -> Iterator[ReplacedPorts]:
-        """Each node that is given ports in place of others."""
-        for old, new in self.nodes.items():
-            before, after = self._diff.old.nodes[old][1], self._diff.new.nodes[new][1]
-            if (lost := ports_of(before) - ports_of(after)) and (gained := ports_of(after) - ports_of(before)):
-                yield ReplacedPorts(after.name, lost, gained)
+        """Each node or host that is given ports in place of others."""
+        diff, old, new = self._diff, self._diff.old, self._diff.new
+        nodes = self.nodes | {name: name for name in diff.new_service_ports}
+        pairs: list[tuple[Node | Host, Node | Host]] = [(old.nodes[a][1], new.nodes[b][1]) for a, b in nodes.items()]
+        pairs += [(old.hosts[name], new.hosts[name]) for name in diff.put_hosts if name in old.hosts]
+        for before, after in pairs:
+            had, has = _all_ports(before), _all_ports(after)
+            if had - has and has - had:
+                yield ReplacedPorts(after.name, had - has, has - had)
 
     def _devices(self) -> Iterator[tuple[str, str]]:
         """A device is known by its address, and an HGX group by its nodes."""
@@ -55,6 +59,10 @@ class Succession:
             with_ports = next((by_port[guid] for guid in sorted(ports_of(node)) if guid in by_port), None)
             if found := name if in_slot == name else with_ports or in_slot or (name if name in put else None):
                 yield name, found
+
+
+def _all_ports(node: Node | Host) -> set[str]:
+    return {*(ports_of(node) if isinstance(node, Node) else node.ports), *node.service_ports}
 
 
 def ports_of(node: Node) -> set[str]:

@@ -82,6 +82,7 @@ claims = Table(
     metadata,
     Column("id", Uuid, primary_key=True),
     reference("replica_id", "replicas", "CASCADE"),
+    Column("device_id", Integer),  # set for a write to something that has no row in `partitions`
 )
 
 devices = Table(

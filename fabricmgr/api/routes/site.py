@@ -33,7 +33,7 @@ async def apply_site(
 ) -> Response[SiteResult]:
     """Replace the site document, all or nothing. It works while devices are down."""
     result, etag = await documents.apply(
-        request.plane.replica, request.caller, data, dry_run=dry_run, if_match=if_match, readdress=readdress or ()
+        request.plane.readers, request.caller, data, dry_run=dry_run, if_match=if_match, readdress=readdress or ()
     )
     return Response(result, headers={"ETag": etag})
 

@@ -28,6 +28,8 @@ def apply(
         if not json:
             for change in result.changes:
                 output.say(change)
+            for edit in result.edits:
+                output.say(f"  {edit.subject}, {edit.field}: was {edit.old}, becomes {edit.new}")
         for warning in result.warnings:
             output.warn(warning)
         if not dry_run:

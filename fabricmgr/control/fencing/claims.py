@@ -8,8 +8,8 @@ close       in the transaction that records the outcome, which must not be recor
 """
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar, cast
 from uuid import uuid4
 
@@ -34,8 +34,13 @@ from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, tenants
 from fabricmgr.store.replica import replicas
+from fabricmgr.store.site import devices, maintenance
 
 T = TypeVar("T")
+
+
+class Closed(Refused):
+    """The device has been paused or made view-only since the caller read its record."""
 
 
 class Claim:
@@ -136,13 +141,30 @@ class Fencing:
             claim.give_back_turns()
             self.replica.lease.claims.discard(claim.id)
 
+    @asynccontextmanager
+    async def claim_on(self, device: DeviceRecord) -> AsyncIterator[Claim]:
+        """Put on record a write that is to no tenant's partition, so that a pause waits for it. Raises `Closed`."""
+        with self.claim() as claim:
+            async with self.database.transaction(by_index=True) as tx:
+                await maintenance.hold_off_pauses(tx)
+                now = await devices.get(tx, device.id)
+                if now is None or now.mode != "manage":
+                    raise Closed("it is view-only")
+                if self.replica.here(now).paused is not None:
+                    raise Closed("writes to it are paused")
+                if not await replicas.open_claim(tx, claim.id, claim.term.id, device.id):
+                    raise Lapsed
+            try:
+                yield claim
+            finally:
+                async with self.database.statements() as db:
+                    await replicas.close_claims(db, [claim.id])
+
     async def mend(self, subnet: DeviceRecord) -> None:
-        """Have a subnet's driver rewrite our entries as they stand. That moves no port, so it needs no claim."""
-        subnet = self.replica.here(subnet)
-        if subnet.paused is not None or subnet.mode != "manage":
-            raise Refused("writes to it are paused" if subnet.mode == "manage" else "it is view-only")
-        self.replica.lease.term.check()
-        await cast(Mender, self._connections[subnet].driver).mend()
+        """Have a subnet's driver rewrite our entries as they stand, which moves no port."""
+        async with self.claim_on(subnet) as claim:
+            claim.term.check()
+            await cast(Mender, self._connections[subnet].driver).mend()
 
 
 async def settle(

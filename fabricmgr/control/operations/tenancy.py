@@ -63,6 +63,8 @@ async def update(
     async with fencing.database.transaction() as tx:
         tenant = visible(caller, name, await tenants.lock(tx, name))
         check_fresh(if_match, tenant.etag, tenant.name)
+        if running := await tenants.running_patch(tx, tenant.id):
+            raise Rejected("tenant_busy", f"Operation {running} is changing {tenant.name}. Retry when it has ended.")
         if all(fields[name] == getattr(tenant, name) for name in fields.keys() & changes.ON_DEVICES):
             await tenants.update(tx, tenant.id, fields)
             detail = f"{tenant.name}'s {', '.join(fields) or 'record'} changed."

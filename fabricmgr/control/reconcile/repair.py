@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import structlog
 
 from fabricmgr.control.events.incidents import note_strangers
-from fabricmgr.control.fencing.claims import Claim, Fencing, settle
+from fabricmgr.control.fencing.claims import Claim, Closed, Fencing, settle
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.steps import new_step, timed
 from fabricmgr.control.replica.lease import Lapsed
@@ -113,9 +113,13 @@ def _repaired(converger: Converger, job: Job) -> NewEvent:
 async def remove_default_partition(fencing: Fencing, rack: DeviceRecord, default: Partition) -> None:
     """Delete the factory default partition. It has no record to claim: deleting it twice, or late, harms nothing."""
     fence = Fence(0, rack.id, 0, "", default.number, default.name or "", possible_members=default.members)
-    with fencing.claim() as claim:
-        converger = claim.converger(rack, replace(fence, members=default.members))
-        await converger.converge(Target(frozenset()), time.monotonic() + fencing.settings.device_timeout_s, insist=True)
+    try:
+        async with fencing.claim_on(rack) as claim:
+            converger = claim.converger(rack, replace(fence, members=default.members))
+            deadline = time.monotonic() + fencing.settings.device_timeout_s
+            await converger.converge(Target(frozenset()), deadline, insist=True)
+    except Closed:
+        return
     async with fencing.database.transaction(by_index=True) as tx:
         news = NewEvent("repair.default_partition", "The factory default partition was deleted.", device=rack.name)
         await incidents.credit(tx, rack.id, "repair", partition=default.number)
@@ -128,14 +132,14 @@ async def remove_strays(fencing: Fencing, subnet: DeviceRecord, service: Service
     Should the removal land after one of them has been given to a tenant of the service, a repair puts it back.
     """
     share = Fence(0, subnet.id, 0, "", service.number, "", members=ports, possible_members=ports, service=service.name)
-    with fencing.claim() as claim:
-        converger = claim.converger(subnet, share)
-        try:
+    try:
+        async with fencing.claim_on(subnet) as claim:
+            converger = claim.converger(subnet, share)
             deadline = time.monotonic() + fencing.settings.device_timeout_s
             await converger.converge(Target(frozenset()), deadline, insist=False)
-        except (DeviceError, Lapsed) as failure:
-            log.warning("repair failed", service=service.name, error=str(failure))
-            return False
+    except (DeviceError, Lapsed) as failure:
+        log.warning("repair failed", service=service.name, error=str(failure))
+        return False
     if converger.written:
         detail = f"Ports that are not to use {service.name} were taken out of it: {some(sorted(ports))}."
         async with fencing.database.transaction(by_index=True) as tx:

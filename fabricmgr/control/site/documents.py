@@ -2,18 +2,20 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence, Set
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 from fabricmgr.control.fencing.claims import settle
 from fabricmgr.control.fencing.drivers import is_own_witness, schemes
+from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.operations import booking, changes, planning
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import DEVICES, EVENTS
 from fabricmgr.control.replica.tasks import nap
-from fabricmgr.control.site import offerings
+from fabricmgr.control.site import offerings, ports
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh
 from fabricmgr.domain.devices import DEFAULT_PARTITION
@@ -21,6 +23,7 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.models.site import Rack, Site, SiteResult, Subnet
 from fabricmgr.models.sitediff import SiteDiff, address
+from fabricmgr.models.succession import ReplacedPorts, Succession
 from fabricmgr.store.database import Database, DatabaseUnavailable, Queries, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
@@ -30,9 +33,16 @@ from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, reservations, tenants
 from fabricmgr.store.reconcile import hardware
 from fabricmgr.store.replica import replicas
-from fabricmgr.store.site import devices, site, windows
+from fabricmgr.store.site import devices, marks, site, windows
 
 _FIRST_READING_S = 3
+
+
+class _PortsReplaced(Exception):
+    """The subnets must be asked about these, which cannot be done within a transaction."""
+
+    def __init__(self, replaced: Sequence[ReplacedPorts]) -> None:
+        self.replaced = replaced
 
 
 async def get(database: Database) -> tuple[Site, str]:
@@ -43,7 +53,7 @@ async def get(database: Database) -> tuple[Site, str]:
 
 
 async def apply(
-    replica: Replica,
+    readers: Readers,
     caller: Caller,
     document: Site,
     *,
@@ -53,6 +63,23 @@ async def apply(
 ) -> tuple[SiteResult, str]:
     """Returns the result and the site's ETag. `readdress` names subnets whose UFM has moved while in use."""
     check_drivers(document)
+    attempt = partial(_apply, readers.replica, caller, document, dry_run, if_match, readdress)
+    try:
+        return await attempt(None)
+    except _PortsReplaced as found:
+        replaced = found.replaced
+    return await attempt(await ports.listed_for(readers, replaced))
+
+
+async def _apply(
+    replica: Replica,
+    caller: Caller,
+    document: Site,
+    dry_run: bool,
+    if_match: str | None,
+    readdress: Collection[str],
+    on_fabric: Set[str] | None,
+) -> tuple[SiteResult, str]:
     async with replica.database.transaction() as tx:
         await site.lock(tx)
         stored, etag = await site.document(tx)
@@ -62,6 +89,7 @@ async def apply(
         defaults = await _default_partitions(tx, diff)
         result = SiteResult(
             changes=described,
+            edits=await asyncio.to_thread(list, diff.edits()),
             warnings=list(_warnings(diff, defaults)),
             newly_managed=diff.newly_managed(),
             default_partitions=defaults,
@@ -71,7 +99,13 @@ async def apply(
             return result, etag
         ours = await site.partitions_on(tx, [*diff.removed_devices, *diff.put_devices])
         await _check_conflicts(tx, diff, ours, {name.lower() for name in readdress})
-        await _write(replica, tx, diff, ours, caller.name)
+        succession = await asyncio.to_thread(Succession, diff)
+        if replaced := list(succession.replaced_ports()):
+            if on_fabric is None:
+                raise _PortsReplaced(replaced)
+            ports.check_none_set_back(replaced, on_fabric)
+        async with _keeping_marks(tx, succession):
+            await _write(replica, tx, diff, ours, caller.name)
         if dry_run:
             await tx.rollback()
             return result, etag
@@ -179,6 +213,16 @@ async def _check_conflicts(
                 faults.append(f"{whose} as PKey {row.number:#x}, which must stay in range and cannot be shared")
     if faults:
         raise Rejected("site_conflict", f"Nothing was changed: {some(dict.fromkeys(faults))}.")
+
+
+@asynccontextmanager
+async def _keeping_marks(tx: Tx, succession: Succession) -> AsyncIterator[None]:
+    """Carry cordons and pauses over to whatever their hardware is called afterwards."""
+    of_devices = await marks.of_devices(tx, succession.devices)
+    of_nodes = await marks.take_from_nodes(tx, succession.nodes)
+    yield
+    await marks.put_on_devices(tx, (each._replace(name=succession.devices[each.name]) for each in of_devices))
+    await marks.put_on_nodes(tx, (each._replace(name=succession.nodes[each.name]) for each in of_nodes))
 
 
 async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.OurPartition], actor: str) -> None:

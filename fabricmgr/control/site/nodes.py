@@ -67,7 +67,7 @@ async def put(
     if not (stays and old and old.model_copy(update={"hcas": node.hcas}) == node and any(g.holder_id for g in gpus)):
         if old and (gained := ports_of(node) - ports_of(old)):
             await _check_free_ports(fencing.readers, node.name, gained)
-        result, _ = await documents.apply(fencing.replica, caller, changed, dry_run=dry_run, if_match=etag)
+        result, _ = await documents.apply(fencing.readers, caller, changed, dry_run=dry_run, if_match=etag)
         return NodeResult(node=node, changes=result.changes, dry_run=dry_run, operations=[])
     if node == old:
         return NodeResult(node=node, changes=[], dry_run=dry_run, operations=[])

@@ -11,7 +11,7 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.models.succession import ReplacedPorts
 from fabricmgr.store.database import Database
-from fabricmgr.store.site import devices
+from fabricmgr.store.site import devices, nodes
 
 T = TypeVar("T")
 
@@ -43,6 +43,17 @@ async def check_in_no_other_pkey(readers: Readers, guids: Collection[Member], te
             if taken := sorted(pkey.members.intersection(guids)):
                 where = f"{subnet.spell(pkey.number)} of {subnet.name}"
                 raise Rejected("site_conflict", f"Port {some(taken)} is in {where}. Take it out first.")
+
+
+async def listed_for(readers: Readers, replaced: Iterable[ReplacedPorts]) -> Set[Member]:
+    """As `listed`. A subnet that is down is no obstacle if it did not list the ports that are to go."""
+    try:
+        return await listed(readers)
+    except Rejected:
+        async with readers.database.statements() as db:
+            if await nodes.any_listed(db, [guid for each in replaced for guid in each.lost]):
+                raise
+    return set()
 
 
 def check_none_set_back(replaced: Iterable[ReplacedPorts], on_fabric: Set[Member]) -> None:

@@ -85,6 +85,13 @@ async def policies(db: Queries, tenant_id: int) -> Policies:
     return rows[0]
 
 
+async def running_patch(db: Queries, tenant_id: int) -> UUID | None:
+    """The running operation that will set some of the tenant's fields as it commits, if there is one."""
+    sql = "SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running' AND kind = 'policy'"
+    operation: UUID | None = await db.value(sql, tenant=tenant_id)
+    return operation
+
+
 async def update(db: Queries, tenant_id: int, fields: Mapping[str, Any]) -> None:
     """Set the fields given, and raise the revision behind the tenant's ETag."""
     await db.run(

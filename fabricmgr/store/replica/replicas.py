@@ -48,9 +48,10 @@ async def drop_silent(db: Queries, ttl_s: float) -> Sequence[str]:
     )
 
 
-async def open_claim(tx: Tx, claim: UUID, replica: UUID) -> bool:
-    sql = "INSERT INTO claims (id, replica_id) SELECT :claim, id FROM replicas WHERE id = :replica FOR KEY SHARE"
-    return await tx.run(sql, claim=claim, replica=replica) == 1
+async def open_claim(tx: Tx, claim: UUID, replica: UUID, device_id: int | None = None) -> bool:
+    sql = """INSERT INTO claims (id, replica_id, device_id)
+        SELECT :claim, id, :device FROM replicas WHERE id = :replica FOR KEY SHARE"""
+    return await tx.run(sql, claim=claim, replica=replica, device=device_id) == 1
 
 
 async def close_claims(db: Queries, claims: Collection[UUID]) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from fabricmgr.models.maintenance import Cordoned, Maintenance, PausedDevice, SitePause
 from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.store.database import Queries, Tx
+from fabricmgr.store.locks import Lock
 from fabricmgr.store.recovery.doubt import RECOVERY, uncompared_names
 from fabricmgr.store.site.devices import PAUSED
 
@@ -13,6 +14,11 @@ from fabricmgr.store.site.devices import PAUSED
 async def wait_for_reconcilers(tx: Tx, ids: Collection[int]) -> None:
     """Lock these devices. A reconciler locks its device before any node or GPU, so another order could deadlock."""
     await tx.run("SELECT FROM devices WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE", ids=list(ids))
+
+
+async def hold_off_pauses(tx: Tx) -> None:
+    """Share the site's lock. A pause then either shows in this transaction, or sees what it commits."""
+    await tx.run(f"SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)")
 
 
 async def cordon_racks(db: Queries, ids: Collection[int], reason: str | None) -> None:
@@ -56,10 +62,11 @@ async def site_pause(db: Queries) -> SitePause:
 
 
 async def busy(db: Queries) -> Sequence[str]:
-    """The paused devices with a partition that somebody is still working on."""
+    """The paused devices that somebody is still working on."""
     return await db.values(
         f"""SELECT name FROM devices d WHERE {PAUSED} IS NOT NULL
-            AND id IN (SELECT device_id FROM partitions WHERE claim_id IS NOT NULL) ORDER BY name"""
+            AND id IN (SELECT device_id FROM partitions WHERE claim_id IS NOT NULL UNION SELECT device_id FROM claims)
+            ORDER BY name"""
     )
 
 

@@ -7,6 +7,12 @@ from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.operations import allocations, space
 
 
+async def any_listed(db: Queries, guids: Collection[str]) -> bool:
+    """Whether a subnet listed any of these ports at its last reading."""
+    sql = "SELECT EXISTS (SELECT FROM ports WHERE guid = ANY(:guids) AND listed_by <> '{}')"
+    return bool(await db.value(sql, guids=list(guids)))
+
+
 async def gpus(db: Queries, names: Collection[str]) -> list[Gpu]:
     return await allocations.gpus_near(db, space.NOBODY, names)
 

@@ -62,12 +62,12 @@ async def manage(request: Call) -> Response[str]:
 
 async def preview_or_apply(request: Call, document: Site, made_from: str | None = None) -> Response[str]:
     """`made_from` is the ETag of the site that the document is an edit of, if it is one."""
-    replica, consent = request.plane.replica, await forms.form(request, Consent)
-    result, etag = await documents.apply(replica, request.caller, document, dry_run=True, if_match=made_from)
+    readers, consent = request.plane.readers, await forms.form(request, Consent)
+    result, etag = await documents.apply(readers, request.caller, document, dry_run=True, if_match=made_from)
     seal = await asyncio.to_thread(lambda: forms.seal(document.model_dump_json(), etag))
     if not await forms.confirmed(request, seal) or (result.default_partitions and not consent.manage):
         return html(request, "parts/site_preview.html", result=result, seal=seal)
-    await documents.apply(replica, request.caller, document, if_match=etag)
+    await documents.apply(readers, request.caller, document, if_match=etag)
     return go(request, "/")
 
 

@@ -1,4 +1,4 @@
-# From the root of the checkout: docker build -f deploy/Dockerfile -t fabricmgr:0.1.0 .
+# From the root of the checkout: docker build -f deploy/Dockerfile -t fabricmgr:0.2.0 .
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build

@@ -93,6 +93,8 @@ async def prepare(url: str, *, migrate: bool) -> bool:
         if await migrations.is_behind(database):
             raise SettingsError("The database is behind this release. Run `fabricmgr migrate` first.")
         return False
+    except migrations.FirstReleaseRuns as error:
+        raise SettingsError(str(error)) from None
     except DatabaseUnavailable as error:
         raise SettingsError(f"The database cannot be reached: {error.cause}. Check FABRICMGR_DATABASE_URL.") from None
     finally:

@@ -75,6 +75,7 @@ replicas = Table(
     required("reconciles", Boolean),
     Column("timeline", Text),  # It has no write under way that this timeline lacks a record of.
     required("expires_at", Time),
+    Column("version", Text),  # NULL for 0.1, which a trigger gives no lease
 )
 
 claims = Table(

@@ -29,11 +29,11 @@ class Tree:
         own = {f"FABRICMGR_{name.upper()}": str(value) for name, value in settings.items()}
         return os.environ | own | {"PYTHONPATH": f"{self.root}{os.pathsep}{self.root / 'adapters'}"}
 
-    async def python(self, *arguments, **settings):
+    async def python(self, *arguments, status=0, **settings):
         process = await self._start(arguments, settings, stderr=PIPE)
         printed, complaints = await process.communicate()
-        assert process.returncode == 0, complaints.decode()[-3000:]
-        return printed.decode()
+        assert process.returncode == status, (printed + complaints).decode()[-3000:]
+        return (complaints if status else printed).decode()
 
     async def program(self, name, *arguments, **settings):
         """The JSON that one of `programs/` prints last."""
@@ -45,14 +45,17 @@ class Tree:
         settings = {"admin_token": ADMIN_TOKEN, "log_format": "json", **QUICK, **settings}
         command = ["-m", "fabricmgr", "serve", "--port", "0", "--exit-with-stdin"]
         process = await self._start(command, settings, stderr=subprocess.STDOUT)
+        log, rest = [], None
         try:
-            log = []
             while '"serving"' not in (line := (await process.stdout.readline()).decode()):
                 assert line, "".join(log)
                 log.append(line)
+            rest = asyncio.create_task(process.stdout.read())  # A full pipe would stop the server.
             yield json.loads(line)["url"]
         finally:
-            await process.communicate(b"\n")  # This closes its input, and reads its log to the end.
+            process.stdin.close()
+            await (rest or process.stdout.read())
+            await process.wait()
 
     async def _start(self, arguments, settings, stderr):
         return await asyncio.create_subprocess_exec(

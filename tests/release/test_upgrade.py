@@ -1,10 +1,13 @@
 """The first release's CLI and client drive today's server, and its database and backup open whole."""
 
+import asyncio
 import json
+from itertools import cycle
 
 import pytest
 
-from tests.support.api import ADMIN_TOKEN, ok
+from tests.support import fabric
+from tests.support.api import ADMIN_TOKEN, Api, ok
 from tests.support.processes import query
 
 pytestmark = pytest.mark.slow
@@ -43,7 +46,6 @@ async def test_the_released_database_and_its_backup_open_whole(release, today, s
     assert all(before.values()) and all(before["cordons"].values())
     events = before.pop("events")
 
-    # A replica of the release goes on running while the others are upgraded, so it must find all of its columns.
     columns = set(await query(upgraded, COLUMNS))
     rows = await row_counts(upgraded, {table for table, _ in columns})
     await today.python("-m", "fabricmgr", "migrate", database_url=upgraded)
@@ -62,3 +64,36 @@ async def test_the_released_database_and_its_backup_open_whole(release, today, s
         assert after == before
         assert ok(await api.get("/audit"))["verdict"] == "isolated"
         await api.stop()
+
+
+async def test_the_two_releases_never_run_at_once(release, today, serve, sim, new_database):
+    database, stop, served = await new_database("template0"), asyncio.Event(), []
+
+    async def churn(api):
+        for tray in cycle(("n01", "n02")):
+            served.append(ok(await api.set("blue", f"r00-{tray}", f"r01-{tray}")))
+            if stop.is_set():
+                return
+
+    async with release.server(database_url=database, ufm_token=sim.token) as url, Api(url) as old:
+        load = asyncio.create_task(churn(await old.set_up(sim.site)))
+        for command in (["migrate"], ["serve", "--port", "0"]):
+            refusal = await today.python("-m", "fabricmgr", *command, status=1, database_url=database)
+            assert "0.1 is still running" in " ".join(refusal.split())
+        stop.set()
+        await load
+    assert len(served) > 1
+    assert await query(database, "SELECT * FROM alembic_version") == [("0001",)]
+
+    # One that was killed leaves its lease behind, and that is waited out.
+    await query(database, "INSERT INTO replicas VALUES (gen_random_uuid(), 'killed', true, now() + '3 s')")
+    since = await fabric.last_write(sim)
+    await today.python("-m", "fabricmgr", "migrate", database_url=database)
+    refusal = await release.python("-m", "fabricmgr", "serve", "--port", "0", status=1, database_url=database)
+    assert "0.1 cannot run on it" in refusal
+
+    api = await serve(url=database)
+    await api.ready()
+    assert (ok(await api.get("/audit"))["verdict"], await sim.writes(since=since)) == ("isolated", [])
+    ok(await api.allocate("blue", "r02-n01"))
+    await fabric.assert_true_to_database(api, sim)

@@ -1,6 +1,7 @@
 """Heartbeats, claims and the sharing out of devices, all by the database's clock."""
 
 from collections.abc import Collection, Sequence
+from importlib.metadata import version
 from uuid import UUID
 
 from fabricmgr.store.database import Queries, Tx
@@ -10,11 +11,12 @@ CHANNEL = "fabricmgr"
 
 async def join(db: Queries, replica: UUID, name: str, reconciles: bool, ttl_s: float) -> None:
     await db.run(
-        """INSERT INTO replicas (id, name, reconciles, expires_at)
-        VALUES (:id, :name, :reconciles, clock_timestamp() + make_interval(secs => :ttl_s))""",
+        """INSERT INTO replicas (id, name, reconciles, version, expires_at)
+        VALUES (:id, :name, :reconciles, :version, clock_timestamp() + make_interval(secs => :ttl_s))""",
         id=replica,
         name=name,
         reconciles=reconciles,
+        version=version("fabricmgr"),
         ttl_s=ttl_s,
     )
 

@@ -144,6 +144,7 @@ class Settings(DeviceSecrets):
     warmup_s: Annotated[float, Field(ge=0, le=3600)] = 15
     event_retention_days: Annotated[float, Field(gt=0, le=36_500)] = 90
     access_log_retention_days: Annotated[float, Field(gt=0, le=36_500)] = 90
+    steady_s: Annotated[float, Field(ge=0, le=30 * 86_400)] = 1800
     reservation_notice_s: Annotated[float, Field(ge=0, le=366 * 86_400)] = 3 * 86_400
     region: str | None = None
     log_format: Literal["auto", "json", "console"] = "auto"

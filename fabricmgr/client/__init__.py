@@ -4,6 +4,7 @@ from fabricmgr.client.errors import ApiError, ClientError, InvalidInput, Unreach
 from fabricmgr.client.events import Events
 from fabricmgr.client.evidence import Evidence
 from fabricmgr.client.fleet import Fleet
+from fabricmgr.client.health import Health
 from fabricmgr.client.maintenance import Upkeep
 from fabricmgr.client.onboarding import Onboarding
 from fabricmgr.client.recovery import Recovery
@@ -18,6 +19,18 @@ __all__ = ["ApiError", "Client", "ClientError", "InvalidInput", "Unreachable"]
 
 
 class Client(
-    Onboarding, Upkeep, Windows, Evidence, Recovery, Reservations, Topology, Tenants, Sites, Fleet, Events, Tokens
+    Onboarding,
+    Upkeep,
+    Windows,
+    Evidence,
+    Health,
+    Recovery,
+    Reservations,
+    Topology,
+    Tenants,
+    Sites,
+    Fleet,
+    Events,
+    Tokens,
 ):
     """`Client()` finds the server as the CLI does; `Client(url, token)` is told. Threads may share one."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fabricmgr.control.automation import windows
+from fabricmgr.control.automation.repairs import Repairer
 from fabricmgr.control.automation.reservations import Timekeeper
 from fabricmgr.control.events import webhooks
 from fabricmgr.control.fencing.claims import Fencing
@@ -56,6 +57,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
         replica.upkeep.start(windows.keep_time(replica))
         if reconcile:
             reconcilers.start(Supervisor(fencing).run(settings.tick_s))
+            reconcilers.start(Repairer(fencing).run())
             reconcilers.start(Timekeeper(fencing).run())
         try:
             yield Plane(settings, replica.database, replica, fencing.readers, fencing, accesses)

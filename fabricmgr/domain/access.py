@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 
-Role: TypeAlias = Literal["admin", "operator", "viewer", "tenant", "tenant_admin"]
+Role: TypeAlias = Literal["admin", "operator", "viewer", "tenant", "tenant_admin", "monitor"]
 TENANT_ROLES = ("tenant", "tenant_admin")
 
 
@@ -18,6 +18,9 @@ class Right(Enum):
     READ_ALL = ("admin", "operator", "viewer")
     RESIZE = ("admin", "operator", "tenant_admin")
     OPERATE = ("admin", "operator")
+    MONITOR = ("admin", "operator", "monitor")
+    READ_HEALTH = ("admin", "operator", "viewer", "monitor")
+    REPORT_HEALTH = ("admin", "operator", "monitor", "tenant_admin")
     ADMINISTER = ("admin",)
 
 

@@ -36,7 +36,7 @@ def plan(racks: Iterable[RackSpace], trays: Iterable[CalendarTray], number: int)
 
 
 def _is_free(tray: CalendarTray) -> bool:
-    return tray.sound and not tray.holders and not tray.bookings
+    return tray.sound and not (tray.holders or tray.bookings or tray.spare)
 
 
 def _can_be_emptied(tray: CalendarTray) -> bool:

@@ -14,6 +14,8 @@ _OBSTACLES: dict[Obstacle, str] = {
     "foreign_pkey": "has a port in a PKey that is not ours (list it under `shared_pkeys` if it belongs there)",
     "cordoned": "is cordoned ({gpu.cordon})",
     "unhealthy": "is not healthy ({gpu.health})",
+    "flapping": "keeps failing, and is not sold until it has been steady (`fabricmgr uncordon` vouches for it)",
+    "spare": "is a hot spare, which only a repair may take (see `spare_trays`)",
     "port_table_differs": "has a port whose own table holds a PKey that it should not (see `fabricmgr audit`)",
     "port_unread": "has a port that is down or silent, so its table may still hold another tenant's PKey",
     "view_only": "is in a rack that is view-only",
@@ -78,6 +80,15 @@ def check_quota(tenant: TenantRecord, counted_before: int, after: int, unwiped: 
                 f"Ask for fewer, {'wait for the wipe, ' if unwiped else ''}or have the limit raised."
             ),
         )
+
+
+def check_limit(tenant: TenantRecord, known: Iterable[Gpu], after: Set[int], *, wipe_leaving: bool) -> None:
+    """Check a change against the tenant's limit, which leaves out a failed tray once its spare has joined."""
+    own = [gpu for gpu in known if gpu.holder_id == tenant.id]
+    had = {gpu.id for gpu in own if gpu.committed and not gpu.retiring}
+    unwiped = {gpu.id for gpu in own if gpu.awaiting_wipe and not gpu.retiring}
+    counted = after - {gpu.id for gpu in own if gpu.committed and gpu.retiring}
+    check_quota(tenant, len(had | unwiped), len(counted), len((unwiped | had if wipe_leaving else unwiped) - after))
 
 
 def check_whole_nodes(known: Iterable[Gpu], after: Collection[Gpu]) -> None:

@@ -1,6 +1,7 @@
 """A node's health, from what each source says of it. A node is unhealthy while any source says so."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from fabricmgr.domain.trays import SeenGpu
@@ -14,6 +15,8 @@ READINGS = (CONTROLLER, PORTS)
 
 FLAPS = 3
 """A node flaps if it fails this many times within `STEADY_S`."""
+MAX_STANDING = 64
+"""How many sources may call one node unhealthy at once."""
 _NO_FAULT = ("healthy", "unknown")
 
 RepairPolicy: TypeAlias = Literal["manual", "auto"]
@@ -37,3 +40,18 @@ def of_controller(node_id: int, tray_health: str, gpus: Iterable[SeenGpu]) -> Ve
         return Verdict(node_id, CONTROLLER, reason, [gpu.index for gpu in faulty])
     failed = listed and tray_health not in _NO_FAULT
     return Verdict(node_id, CONTROLLER, f"tray: {tray_health}" if failed else None)
+
+
+def what_changes(standing: Sequence[Verdict], verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """The verdicts that begin, reword or end a failure, one for each failure. Of two on the same, the later counts."""
+    failures: dict[tuple[int, str], dict[str, Verdict]] = defaultdict(dict)
+    for each in standing:
+        failures[each.node_id, each.source][each.key] = each
+    changes = []
+    for verdict in {(each.node_id, each.source, each.key): each for each in verdicts}.values():
+        known = failures[verdict.node_id, verdict.source]
+        if verdict.reason is None:
+            changes += [verdict._replace(key=key) for key in known if verdict.key in ("", key)]
+        elif verdict != known.get(verdict.key):
+            changes.append(verdict)
+    return changes

@@ -21,6 +21,8 @@ Obstacle: TypeAlias = Literal[
     "foreign_pkey",
     "cordoned",
     "unhealthy",
+    "flapping",
+    "spare",
     TableFault,
     "view_only",
     "rack_down",
@@ -137,6 +139,7 @@ class Gpu:
     group: str = ""  # A tenant has one NVLink partition for each rack and group.
     service_ports: Sequence[Port] = ()  # its node's
     node_gpus: int = 1  # how many its node has
+    retiring: bool = False  # It has failed and a spare has joined in its place, so no limit counts it.
     contested: bool = False  # Someone else runs on it, or may for all we know, so its ports must join no PKey.
 
     def __str__(self) -> str:

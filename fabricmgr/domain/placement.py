@@ -43,8 +43,8 @@ class RackSpace(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Whether it is an NVLink domain with every tray free."""
-        return self.free_trays == self.trays and not self.whole_nodes
+        """Whether it is an NVLink domain with every tray free, apart from its hot spares."""
+        return self.free_trays >= self.trays and not self.whole_nodes
 
 
 class Tray(NamedTuple):
@@ -167,7 +167,7 @@ def choose_racks_to_release(own: Sequence[Gpu], sizes: Mapping[int, int], number
     racks: dict[int, list[Gpu]] = defaultdict(list)
     for gpu in own:
         racks[gpu.rack_id].append(gpu)
-    whole = [rack for rack, gpus in racks.items() if len(gpus) == sizes[rack] and not gpus[0].hgx]
+    whole = [rack for rack, gpus in racks.items() if len(gpus) >= sizes[rack] and not gpus[0].hgx]
     if number > len(whole):
         raise BadCount(f"The tenant has {len(whole)} whole racks, so it cannot release {number}. Give a count instead.")
     whole.sort(key=lambda rack: (rack in down, not any(map(_is_faulty, racks[rack])), -rack))

@@ -9,7 +9,7 @@ HaltCause: TypeAlias = Literal["limit", "recovery"]
 RepairState: TypeAlias = Literal["waiting", "joining", "retiring", "done", "cancelled"]
 
 MANUAL = "A person, since its tenant has `repair: manual`. `fabricmgr replace` swaps the tray."
-HALTS: dict[HaltCause, str] = {
+HALTS: dict[str, str] = {
     "limit": "More trays failed within an hour than `repairs_per_hour` allows. "
     "Check that they really have, then run `fabricmgr repairs resume`.",
     "recovery": "The database may have lost commits, and with them a repair. "

@@ -72,6 +72,7 @@ class CalendarTray(NamedTuple):
     sound: bool  # It could be given whole now, if nobody had it or had booked it.
     holders: Sequence[Holder]
     bookings: Sequence[Booking]  # in order of time
+    spare: bool = False  # Only a repair may take it.
 
     def clashes(self, period: Period) -> list[Booking]:
         return [each for each in self.bookings if each.period.overlaps(period)]
@@ -84,7 +85,7 @@ class CalendarTray(NamedTuple):
     def free_for(self, period: Period, *, surely: bool = False) -> bool:
         """With `surely`, no tenant before may keep it past its own reservation."""
         kept = surely and any(each.keeps and each.start < period.end for each in self.bookings)
-        return self.sound and not (kept or self.clashes(period) or self.stayers(period))
+        return self.sound and not (kept or self.spare or self.clashes(period) or self.stayers(period))
 
 
 def room_for(
@@ -111,6 +112,8 @@ def why_not(trays: Sequence[CalendarTray], tenant_id: int, period: Period, *, ha
                 if holder.id != tenant_id and holder.state != "awaiting_wipe":
                     yield tray.node, f"with {holder.name}, with no end date"
 
+    if spares := grouped((tray.node, "kept for repairs") for tray in trays if tray.spare):
+        return f"{spares}. Choose other trays, or lower `spare_trays`."
     if not (found := grouped(obstacles(period))):
         return None
     fit = next((each for each in later_periods(trays, period) if not any(obstacles(each))), None)

@@ -81,7 +81,7 @@ class Gpu(Output):
     obstacle: str | None = Field(
         None,
         description="Why a GPU that no tenant has cannot be given: foreign_partition, foreign_pkey, cordoned, "
-        "unhealthy, port_table_differs, port_unread, view_only, rack_down or paused.",
+        "unhealthy, flapping, spare, port_table_differs, port_unread, view_only, rack_down or paused.",
     )
     held_for: str | None = Field(description="The tenant whose change keeps a held GPU out of the pool.")
     awaiting_wipe: bool

@@ -48,6 +48,12 @@ class NodeHealth(Output):
     history: list[NodeFailure] = Field(description="Its last ten failures that have ended, newest first.")
     observed_at: datetime | None = Field(description="When its rack was last read.")
 
+    @property
+    def word(self) -> str:
+        if self.healthy is False:
+            return "unhealthy"
+        return "flapping" if self.flapping else "healthy" if self.healthy else "unverified"
+
 
 class AlertsTaken(Output):
     unhealthy: list[str] = Field(description="The nodes of the alerts that fire.")

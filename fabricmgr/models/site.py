@@ -165,6 +165,12 @@ class Site(Input):
     racks: list[Rack]
     hosts: list[Host] = Field(default=[], exclude_if=_is_empty)
 
+    def spares_of(self, rack: Rack) -> int:
+        return self.spare_trays if rack.spare_trays is None else rack.spare_trays
+
+    def keeps_spares(self) -> bool:
+        return any(map(self.spares_of, self.racks))
+
     @model_validator(mode="after")
     def _nothing_repeats(self) -> Self:
         seen: dict[Hashable, str] = {}

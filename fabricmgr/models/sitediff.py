@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from fabricmgr.domain.errors import some
 from fabricmgr.models.site import Host, Node, Rack, Site, SiteEdit, Subnet
@@ -119,15 +120,14 @@ class SiteDiff:
 
 
 def _edits(subject: str, before: BaseModel, after: BaseModel) -> Iterator[SiteEdit]:
-    old, new = (
-        each.model_dump(mode="json", exclude={"racks", "subnets", "hosts", "nodes"}) for each in (before, after)
-    )
-    for field in (field for field in new if old[field] != new[field]):
-        yield SiteEdit(subject=subject, field=field, old=_spelt(old[field]), new=_spelt(new[field]))
+    """Fields are read one by one, since a dump leaves out the newer ones while they have their defaults."""
+    for field, new in after:
+        if field not in ("racks", "subnets", "hosts", "nodes") and (old := getattr(before, field)) != new:
+            yield SiteEdit(subject=subject, field=field, old=_spelt(old), new=_spelt(new))
 
 
 def _spelt(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value).replace('"', "")
+    return value if isinstance(value, str) else json.dumps(to_jsonable_python(value)).replace('"', "")
 
 
 def _same_sort(one: Device, other: Device) -> bool:

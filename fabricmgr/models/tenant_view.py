@@ -13,8 +13,11 @@ from pydantic import BaseModel, Field
 from fabricmgr.domain import audience
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import some
+from fabricmgr.domain.health import TENANT
 from fabricmgr.domain.reservations import THEN
 from fabricmgr.models.fleet import Event, Gpu
+from fabricmgr.models.health import NodeHealth, Repair
+from fabricmgr.models.health import told as told_of_repair
 from fabricmgr.models.incidents import ending
 from fabricmgr.models.reservations import Reservation
 from fabricmgr.models.tenants import Failure, Operation, Step, Tenant, TenantPartition
@@ -53,6 +56,7 @@ class Told(NamedTuple):
 _OPERATION = "operation kind added removed moved hosts_added hosts_removed duration_s"
 _FINDING = "operation incident"
 _NOTICE = Told("{text}", "window text gpus starts_at ends_at")
+_REPAIR = "repair node spare leaves_at"
 FINDING_FAMILIES = ("breach", "drift")
 EVENTS = {
     "operation.started": Told("{kind} for {tenant}: started.", _OPERATION),
@@ -69,6 +73,10 @@ EVENTS = {
     "port.up": Told("{node}: {guids} up again.", "node guids"),
     "partition.health": Told("The health of {tenant}'s partition on {device} changed."),
     "incident.ended": Told("Incident {incident} on {device} has ended: {ended_by}.", "incident code ended_by"),
+    "tray.failed": Told("{node} has failed.", "repair node"),
+    "tray.replaced": Told("{spare} has joined in place of {node}, which leaves at {leaves_at}.", _REPAIR),
+    "tray.retired": Told("{node}, which had failed, has left.", "repair node spare"),
+    "tray.kept": Told("{node} stays, and is no longer to be replaced.", "repair node"),
     "repair.done": Told("{tenant}'s partition on {device} was repaired.", "writes duration_s"),
     "reservation.booked": Told("Reservation {reservation} was booked.", "reservation"),
     "reservation.changed": Told("Reservation {reservation} was changed.", "reservation"),
@@ -122,6 +130,28 @@ def reservation(whole: Reservation) -> Reservation:
     return only(
         whole, Reservation, fields, waiting_for=whole.waiting_for and "Your operator can see why it is overdue."
     )
+
+
+def repair(whole: Repair) -> Repair:
+    """A monitor's name and words are the operator's, and so is the reason for a wait."""
+    fields = "id tenant tenant_id node indices rack state spare automatic created_at spare_joined_at leaves_at ended_at"
+    own = whole.source == TENANT
+    return only(
+        whole,
+        Repair,
+        fields,
+        source=TENANT if own else OPERATOR,
+        reason=whole.reason if own else "It was found to have failed.",
+        waiting_code=whole.waiting_code and ("grace" if whole.waiting_code == "grace" else OPERATOR),
+        waiting_for=whole.waiting_for and told_of_repair(whole),
+    )
+
+
+def node_health(whole: NodeHealth) -> NodeHealth:
+    """Of the node's sources, a tenant is shown only its own report."""
+    own = [each for each in whole.sources if each.source == TENANT]
+    fields = "node rack healthy observed_at"
+    return only(whole, NodeHealth, fields, flapping=False, steady_at=None, spare=False, sources=own, history=[])
 
 
 def operation(caller: Caller, whole: Operation) -> Operation:

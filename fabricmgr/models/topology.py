@@ -17,7 +17,10 @@ class SegmentCapacity(Output):
 class Capacity(Output):
     gpus_free: int = Field(description="On whole, healthy trays of racks that can be written to.")
     gpus_booked: int = Field(0, description="GPUs that nobody has now, though a reservation has booked them.")
-    racks_free: int = Field(0, description="Racks with every tray free and healthy.")
+    gpus_spare: int = Field(0, description="GPUs on hot spares, which no other figure here counts.")
+    spare_trays: int = 0
+    racks_short_of_spares: list[str] = []
+    racks_free: int = Field(0, description="Racks with every tray healthy, and free unless it is a hot spare.")
     largest_in_racks: int = Field(0, description="The most whole racks that one request can get.")
     largest_in_one_rack: int = Field(0, description="The most GPUs that one request can get in one NVLink domain.")
     segments: list[SegmentCapacity]

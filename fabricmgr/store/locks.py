@@ -15,6 +15,7 @@ class Lock(IntEnum):
     EVENTS = 6  # taken by the trigger that numbers events
     FIRST_TOKEN = 7
     RESERVATIONS = 8  # taken before the site lock, while trays are chosen for a period
+    HEALTH = 12  # nodes' failures, and the repairs that they open
     PORTS = 20  # two subnets' surveys can concern the same port
 
 

@@ -30,6 +30,7 @@ MAY_CALL = {
         GET /incidents
         GET /operations
         GET /operations/{id}
+        GET /repairs
         GET /reservations
         GET /reservations/{id}
         POST /sign-in-links
@@ -75,6 +76,7 @@ MAY_CALL = {
         DELETE /maintenance/windows/{id}
         POST /pause
         POST /recovery
+        POST /repairs/resume
         POST /reservations
         PATCH /reservations/{id}
         DELETE /reservations/{id}
@@ -88,6 +90,12 @@ MAY_CALL = {
         POST /webhooks/resume
         POST /wiped
     """,
+    "admin operator viewer monitor": """
+        GET /node-health
+        GET /node-health/history
+    """,
+    "admin operator monitor tenant_admin": "POST /node-health",
+    "admin operator monitor": "POST /node-health/alertmanager",
     "admin": """
         GET /access-log
         POST /doctor
@@ -103,6 +111,7 @@ MAY_CALL = {
     """,
 }
 ROUTES = {line.strip(): set(roles.split()) for roles, lines in MAY_CALL.items() for line in lines.strip().splitlines()}
+BODIES = {"POST /node-health": {"node": "r00-n01", "source": "tenant", "healthy": True}}
 STREAMS = {"GET /events"}
 # The server connects to the addresses in these requests, so they are never given generated ones.
 DIALLING = {"POST /doctor", "POST /site/discover", "POST /site/import"}
@@ -140,7 +149,9 @@ async def test_each_route_admits_exactly_its_roles(serve):
     assert served == set(ROUTES), "list each route under the roles that may call it"
 
     names = NAMES | {"operations": uuid4()}
-    tokens = {role: await api.headers_for(role, "blue" if "tenant" in role else None) for role in ROLES.split()}
+    tokens = {
+        role: await api.headers_for(role, "blue" if "tenant" in role else None) for role in f"{ROLES} monitor".split()
+    }
     async with Api(api.url) as stranger:
         del stranger.headers["authorization"]
         for route, roles in ROUTES.items():
@@ -164,7 +175,7 @@ async def test_no_route_shows_a_tenant_anything_of_another(api):
     for route in (route for route, roles in ROUTES.items() if "tenant_admin" in roles and route not in STREAMS):
         method, own = filled(route, real)
         asked = {"headers": headers, "params": {"format": "graph"} if "topology" in route else {}}
-        asked |= {"json": {"count": 4}} if method == "POST" else {}
+        asked |= {"json": BODIES.get(route, {"count": 4})} if method == "POST" else {}
         replies = [await api.request(method, own, **asked)]
         assert replies[0].is_success, (route, replies[0].text)
         if (other := filled(route, golds)[1]) != own:

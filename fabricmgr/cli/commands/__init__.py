@@ -15,6 +15,7 @@ WORDS = {
     "cabling": ("cabling",),
     "evidence": ("report", "usage"),
     "fleet": ("audit", "gpus", "racks", "subnets"),
+    "health": ("health", "repairs"),
     "history": ("events", "operations"),
     "incidents": ("incidents",),
     "kubernetes": ("kubernetes",),

@@ -166,6 +166,9 @@ def _show_capacity(found: Capacity) -> None:
     shapes += [(f"segments of {row.segment}", counted(row.largest, "GPU")) for row in found.segments]
     output.table(("shape", "largest request"), shapes)
     output.say(f"{counted(found.gpus_free, 'GPU')} free on whole trays, {counted(found.racks_free, 'whole rack')}.")
+    if found.spare_trays or found.racks_short_of_spares:
+        short = f" Short of them: {hostlist.fold(found.racks_short_of_spares)}." if found.racks_short_of_spares else ""
+        output.say(f"Hot spares, beside those: {counted(found.spare_trays, 'tray')}.{short}")
     if found.gpus_booked:
         output.say(f"Booked, and idle now: {counted(found.gpus_booked, 'GPU')}.")
 

@@ -16,11 +16,12 @@ from fabricmgr.domain import status
 from fabricmgr.domain.audit import Verdict
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.domain.status import Reading, Status
-from fabricmgr.store.database import DatabaseUnavailable
+from fabricmgr.store.database import DatabaseUnavailable, Queries
 from fabricmgr.store.evidence import metrics, overview
 from fabricmgr.store.evidence.status import of_tenants, readings
-from fabricmgr.store.operations import reservations
+from fabricmgr.store.operations import repairs, reservations, spares
 from fabricmgr.store.recovery import doubt
+from fabricmgr.store.site import health as node_health
 from fabricmgr.store.site import maintenance
 
 _PATIENCE_S = 8  # within Prometheus's usual ten
@@ -50,6 +51,7 @@ async def _read(replica: Replica) -> list[Metric]:
         withheld = await metrics.ports_withheld(db)
         overdue = await reservations.overdue(db)
         pause, uncompared = await maintenance.site_pause(db), await doubt.uncompared_names(db)
+        of_repairs = await _repairs(db)
     findings = (await audit.standing(replica)).findings
     return [
         *_devices(devices, last),
@@ -64,6 +66,7 @@ async def _read(replica: Replica) -> list[Metric]:
             "to",
             {("start",): overdue["booked"], ("end",): overdue["active"]},
         ),
+        *of_repairs,
         *_history(totals),
         _gauge(
             "operations_unfinished",
@@ -95,6 +98,27 @@ async def _read(replica: Replica) -> list[Metric]:
             "receiver",
             {(each.receiver,): each.state == "stopped" for each in webhooks},
         ),
+    ]
+
+
+async def _repairs(db: Queries) -> list[Metric]:
+    failed: Counter[tuple[str, ...]] = Counter()
+    waiting = Counter({(reason,): 0 for reason in ("manual", "no_spare", "halted")})
+    for row in await repairs.open_counts(db):
+        if row.without_spare:
+            failed[row.tenant,] += row.repairs
+        if row.waiting_code:
+            waiting[row.waiting_code,] += row.repairs
+    halted, racks = bool((await repairs.status(db)).halted), await spares.by_rack(db)
+    unhealthy, flapping = await node_health.counts(db)
+    return [
+        _gauge("nodes_unhealthy", "Nodes that some source calls unhealthy.", "", {(): unhealthy}),
+        _gauge("nodes_flapping", "Nodes that are not sold until they have been steady.", "", {(): flapping}),
+        _gauge("tenant_failed_trays", "A tenant's failed trays for which no spare has joined.", "tenant", failed),
+        _gauge("repairs_waiting", "Repairs that cannot go on.", "reason", waiting),
+        _gauge("repairs_halted", "1 while automatic repairs wait to be resumed.", "", {(): halted}),
+        _gauge("spare_trays", "Hot spares that a rack has.", "rack", {(r.rack,): r.trays for r in racks}),
+        _gauge("spare_trays_wanted", "Hot spares that it should have.", "rack", {(r.rack,): r.wanted for r in racks}),
     ]
 
 
@@ -150,9 +174,9 @@ def _history(totals: Sequence[metrics.Total]) -> Iterator[Metric]:
             of_kind = [row for row in rows if row.kind == kind]
             ended.add_metric([kind, outcome], sum(row.events for row in of_kind))
             took.add_metric([kind, outcome], *_distribution(of_kind))
-    repairs = HistogramMetricFamily("fabricmgr_repair_duration_seconds", "From noticing a difference to mending it.")
-    repairs.add_metric([], *_distribution(of("repair.done")))
-    yield from (ended, took, repairs)
+    mended = HistogramMetricFamily("fabricmgr_repair_duration_seconds", "From noticing a difference to mending it.")
+    mended.add_metric([], *_distribution(of("repair.done")))
+    yield from (ended, took, mended)
 
     for family, name, meaning in (("drift", "drift", "Drift found."), ("breach", "breaches", "Breaches found.")):
         count = sum(row.events for row in totals if row.type.startswith(f"{family}."))

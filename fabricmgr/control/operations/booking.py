@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from fabricmgr.control.fencing.claims import Claim
-from fabricmgr.control.operations import reserved, rewiring
+from fabricmgr.control.operations import repairing, reserved, rewiring
 from fabricmgr.control.operations.planning import Plan
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import Fence, Holding, Slot
@@ -142,6 +142,8 @@ async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
     if plan.change.rewire:
         await rewiring.store(tx, plan.change.rewire, actor)
     news = await reserved.commit(tx, tenant, plan.change, plan.joining, actor)
+    if plan.has_repairs and gpus_change:
+        news = [*news, *await repairing.commit(tx, tenant, plan.change, plan.after, plan.joining, plan.leaving, actor)]
     if not plan.change.delete:
         return list(news)
     await tenants.delete(tx, tenant.id)

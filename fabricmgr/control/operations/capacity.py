@@ -10,7 +10,7 @@ from fabricmgr.domain.placement import NoCapacity, RackSpace
 from fabricmgr.domain.reservations import FOREVER, CalendarTray, Period, room_for
 from fabricmgr.models.topology import Capacity, ConsolidationPlan, SegmentCapacity, TrayMove
 from fabricmgr.store.database import Database
-from fabricmgr.store.operations import calendar, reservations, space
+from fabricmgr.store.operations import calendar, reservations, space, spares
 
 
 async def count_racks(database: Database, tenant_id: int = space.NOBODY) -> Sequence[RackSpace]:
@@ -24,6 +24,7 @@ async def capacity(database: Database, at: datetime | None = None, until: dateti
     racks = await count_racks(database)
     async with database.statements() as db:
         idle, _ = await reservations.idle(db)
+        kept = await spares.by_rack(db)
         if at or until:
             now = await reservations.now(db)
             period = Period(max(at or now, now), until or FOREVER)
@@ -34,6 +35,9 @@ async def capacity(database: Database, at: datetime | None = None, until: dateti
     return Capacity(
         gpus_free=figures.free_gpus,
         gpus_booked=idle,
+        gpus_spare=sum(rack.gpus for rack in kept),
+        spare_trays=sum(rack.trays for rack in kept),
+        racks_short_of_spares=[rack.rack for rack in kept if rack.trays < rack.wanted],
         racks_free=figures.whole_racks,
         largest_in_racks=figures.largest_in_racks,
         largest_in_one_rack=figures.largest_in_one_rack,

@@ -56,10 +56,15 @@ class Change:
     grow_racks: int | None = None
     shrink_racks: int | None = None
     reservation: tuple[int, int] | None = None  # the id and revision of the one that starts or ends
+    repair: int | None = None  # the one whose spare joins, or whose failed tray leaves
+
+    @property
+    def is_repair(self) -> bool:
+        return bool(self.replacement or self.repair)
 
     @property
     def needs_placement(self) -> bool:
-        return bool(self.grow or self.shrink or self.grow_racks or self.shrink_racks or self.replacement)
+        return bool(self.grow or self.shrink or self.grow_racks or self.shrink_racks or self.is_repair)
 
     def fingerprint(self) -> str:
         """Identify the request, to recognise a repeat. Defaults are left out, so a new field changes no fingerprint."""
@@ -98,6 +103,10 @@ def replace_tray(tenant: str, request: Replacement, abandon: Sequence[str] | Non
 
 def for_reservation(tenant: str, reservation_id: int, revision: int, *, starting: bool) -> Change:
     return Change("allocate" if starting else "release", tenant, reservation=(reservation_id, revision))
+
+
+def for_repair(tenant: str, repair_id: int, *, joining: bool) -> Change:
+    return Change("allocate" if joining else "release", tenant, repair=repair_id)
 
 
 def set_policy(tenant: str, patch: TenantPatch | None = None) -> Change:

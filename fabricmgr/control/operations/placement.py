@@ -17,10 +17,15 @@ from fabricmgr.store.operations import allocations, reservations, space
 from fabricmgr.store.site import devices, maintenance
 
 
-async def counted_racks(tx: Tx, tenant_id: int) -> list[RackSpace]:
-    """Each rack's room. The placement lock lasts until the GPUs are taken, so no two requests pick the same."""
+async def set_spares_aside(tx: Tx) -> None:
+    """Count the racks that have changed, so that a tray that has come free is a spare before it can be sold."""
     await locks.take(tx, locks.Lock.PLACEMENT)
     await space.recount(tx)
+
+
+async def counted_racks(tx: Tx, tenant_id: int) -> list[RackSpace]:
+    """Each rack's room. The placement lock lasts until the GPUs are taken, so no two requests pick the same."""
+    await set_spares_aside(tx)
     return await space.racks(tx, tenant_id)
 
 

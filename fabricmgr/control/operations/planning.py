@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from fabricmgr.control.operations import hosting, placement, replacement, reserved, rewiring
+from fabricmgr.control.operations import hosting, placement, repairing, replacement, reserved, rewiring
 from fabricmgr.control.operations.changes import ON_DEVICES, Change, NewPorts
 from fabricmgr.control.operations.hosting import HostChange
 from fabricmgr.control.replica.process import Replica
@@ -40,6 +40,7 @@ class Plan:
     hosts: HostChange
     patched: TenantRecord  # the tenant as the change leaves it
     tunings: Mapping[Slot, Tuning]  # of the PKeys whose settings change
+    has_repairs: bool = False  # whether the tenant has any that have not ended
 
     def memberships(self, slot: Slot) -> list[Membership]:
         """What stands for the tenant's holdings in a partition, those that are leaving included."""
@@ -76,6 +77,8 @@ async def plan(
     advice: list[str] = []
     work = await windows.work_within(tx, coming.HORIZON) if site.has_windows else ()
     add, remove = await _choose(tx, tenant, change, actor, advice, work)
+    if add and site.keeps_spares and not change.needs_placement:
+        await placement.set_spares_aside(tx)
     if add and not site.share_nodes:
         await locks.take(tx, locks.Lock.RACK, set((await allocations.racks_of(tx, [s.node for s in add])).values()))
     known = await allocations.gpus_near(tx, tenant.id, [selector.node for selector in (*add, *remove)])
@@ -116,11 +119,10 @@ async def plan(
     offerings.check_groups(kept)
     eligibility.check_whole_nodes(known, kept)
     eligibility.check_writable((records[rack] for rack in sorted(racks)), deferred, may_abandon=not joining)
-    eligibility.check_available(tenant, await reserved.admit(tx, tenant, joining))
-    unwiped = {gpu.id for gpu in known if gpu.awaiting_wipe and gpu.holder_id == tenant.id}
-    # A failed tray is not the tenant's choice, so its limit does not stand in the way of a replacement.
-    to_wipe = {gpu.id for gpu in leaving} if site.require_wipe and not change.replacement else set()
-    eligibility.check_quota(tenant, len(before.keys() | unwiped), len(after), len((unwiped | to_wipe) - after.keys()))
+    eligibility.check_available(tenant, repairing.admit(change, await reserved.admit(tx, tenant, joining)))
+    if not change.repair:
+        wiping = site.require_wipe and not change.replacement
+        eligibility.check_limit(tenant, known, after.keys(), wipe_leaving=wiping)
     if not site.share_nodes:
         _check_alone(tenant, joining, known)
     if with_pkey and not subnets:
@@ -134,9 +136,9 @@ async def plan(
     if services:
         in_services = frozenset[Member]().union(*(fence.members for fence in fences.values() if fence.service))
         offerings.check_service_ports([*on_whole_nodes(kept), *hosts.after], services, in_services)
-    if repairing := {records[slot.device_id].name for slot in targets.keys() & fences.keys() if fences[slot].claimed}:
+    if mending := {records[slot.device_id].name for slot in targets.keys() & fences.keys() if fences[slot].claimed}:
         raise Contended(
-            "device_unavailable", f"{tenant.name}'s share of {some(sorted(repairing))} is being repaired. Retry."
+            "device_unavailable", f"{tenant.name}'s share of {some(sorted(mending))} is being repaired. Retry."
         )
 
     warnings = [
@@ -158,7 +160,20 @@ async def plan(
         ),
     ]
     extras = moved, hosts, patched, tunings
-    return Plan(change, tenant, kept, joining, leaving, records, fences, targets, deferred, warnings, *extras)
+    return Plan(
+        change,
+        tenant,
+        kept,
+        joining,
+        leaving,
+        records,
+        fences,
+        targets,
+        deferred,
+        warnings,
+        *extras,
+        has_repairs=site.has_repairs,
+    )
 
 
 async def services_of(db: Queries, tenant: TenantRecord) -> list[Service]:
@@ -198,6 +213,8 @@ async def _choose(
         return await reserved.choose(tx, tenant, *change.reservation)
     if change.shrink:
         return (), await placement.shrink(tx, tenant, change.shrink, change.group)
+    if change.repair:
+        return await repairing.choose(tx, tenant, change.repair, joining=change.kind == "allocate")
     if change.replacement:
         return await replacement.choose(tx, tenant, change.replacement, actor)
     return change.add, change.remove

@@ -23,6 +23,8 @@ async def choose(
     failed = [gpu for gpu in await named_gpus(tx, tray) if gpu.belongs_to(tenant.id)]
     if not failed:
         raise Rejected("gpu_unavailable", f"{tenant.name} has no GPU on {request.node}: nothing to replace.")
+    if any(gpu.retiring for gpu in failed):
+        raise Rejected("gpu_unavailable", f"A spare has already joined in place of {request.node}. Release the tray.")
     await locks.take(tx, locks.Lock.PLACEMENT)
     await maintenance.cordon_nodes(tx, [request.node], request.reason)
     await events.append(tx, [events.about_cordon(actor, Uncordon(gpus=tray), request.reason)])
@@ -43,11 +45,24 @@ def in_groups_of(failed: Sequence[Gpu], spare: Sequence[Selector]) -> list[Selec
     return [Selector(node=node, indices=[index], group=gpu.group) for (node, index), gpu in pairs]
 
 
+async def spare_in_rack(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
+    """Choose a spare in the failed tray's NVLink domain, if it has one, under the placement lock. Hot ones go first."""
+    await space.recount(tx)
+    trays = await space.for_repair(tx, failed[0].rack_id, tenant.id)
+    roomy = [(tray, hot) for tray, hot in trays if len(tray.usable) >= len(failed) and tray.node != failed[0].node]
+    if not roomy:
+        return []
+    # Part of a tray is best replaced from one that is already broken into.
+    tray, _ = min(roomy, key=lambda each: (len(each[0].usable), not each[1]))
+    return [Selector(node=tray.node, indices=sorted(tray.usable)[: len(failed)])]
+
+
 async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
     """Choose a spare. Prefer the failed tray's rack, which keeps the NVLink domain; then another of the tenant's
-    racks; then the fullest rack that has room.
+    racks; then the fullest rack that has room. Other racks keep their hot spares.
     """
-    await space.recount(tx)
+    if at_home := await spare_in_rack(tx, tenant, failed):
+        return at_home
     racks, record = await space.racks(tx, tenant.id), await devices.get(tx, failed[0].rack_id)
     home = next(rack for rack in racks if record and rack.name == record.name)
     alike = (
@@ -56,7 +71,7 @@ async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> 
     roomy = [rack for rack in alike if rack.free_trays or rack.spare_gpus >= len(failed)]
     if not roomy:
         raise Rejected("no_capacity", f"No free tray can stand in for {failed[0].node}. Free one, or name a spare.")
-    rack = min(roomy, key=lambda rack: (rack is not home, not rack.own, rack.free_trays, rack.name))
+    rack = min(roomy, key=lambda rack: (not rack.own, rack.free_trays, rack.name))
     trays = await space.trays(tx, [rack.name], tenant.id)
     try:
         chosen = placement.choose_gpus(trays[rack.name], len(failed), rack.tray_gpus)

@@ -13,6 +13,7 @@ from itertools import groupby
 
 from fabricmgr.control.operations import capacity, idempotency
 from fabricmgr.control.operations.coordinator import Options
+from fabricmgr.control.operations.placement import set_spares_aside
 from fabricmgr.control.operations.selectors import named_gpus
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.control.replica.signals import CLOCK
@@ -73,6 +74,7 @@ async def _create(database: Database, caller: Caller, request: NewReservation, o
         work = await windows.work_during(tx, period)
         nodes = await (_named(tx, request) if request.gpus else _choose(tx, racks, request, period, work))
         await site.lock(tx)
+        await set_spares_aside(tx)
         tenant = visible(caller, request.tenant, await tenants.find(tx, request.tenant))
         trays = await trays_named(tx, nodes)
         if not request.gpus and not all(tray.free_for(period) for tray in trays):

@@ -53,9 +53,9 @@ class Reporter:
         async with self._as_owner() as (tx, _):
             if isinstance(survey, RackSurvey):
                 rack = await devices.get(tx, self._device.id) or self._device
-                self.vanished = await surveys.store_rack(tx, rack, survey)
+                self.vanished = await surveys.store_rack(tx, rack, survey, self._replica.settings.steady_s)
             else:
-                self.vanished = await surveys.store_subnet(tx, self._device, survey)
+                self.vanished = await surveys.store_subnet(tx, self._device, survey, self._replica.settings.steady_s)
                 self.unknown_ports = await unknown_ports.find(tx, self._device.id, survey)
         self._survey, self._report = survey, None  # GPUs that are new to us may be external
         return True

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from fabricmgr.control.site import health
 from fabricmgr.domain import trays
 from fabricmgr.domain.devices import AnotherRack, Member, RackSurvey, Refused, SubnetSurvey
 from fabricmgr.domain.errors import some
+from fabricmgr.domain.health import Verdict, of_controller
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER, DeviceRecord
 from fabricmgr.domain.trays import SeenGpu
 from fabricmgr.models.filters import Severity
@@ -13,9 +15,10 @@ from fabricmgr.store.database import Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.reconcile import hardware
+from fabricmgr.store.site.health import of_ports
 
 
-async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozenset[Member]:
+async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey, steady_s: float) -> frozenset[Member]:
     """Store a rack's GPUs and trays, and return the locations of missing GPUs. Raises `Refused` for another rack."""
     nodes = await hardware.trays(tx, rack.id)
     known, holders = await hardware.gpus(tx, rack.id)
@@ -48,7 +51,15 @@ async def store_rack(tx: Tx, rack: DeviceRecord, survey: RackSurvey) -> frozense
         await events.append(tx, _gpu_news(rack, changed, before, holders, names))
     if any(node.health != matched.tray_health[node.node_id] for node in nodes):
         await hardware.set_tray_health(tx, matched.tray_health)
+    await health.record(tx, _verdicts(matched), steady_s)
     return frozenset(gpu.location for gpu in matched.gpus.values() if gpu.health == "missing" and gpu.location)
+
+
+def _verdicts(matched: trays.Matched) -> list[Verdict]:
+    gpus: dict[int, list[SeenGpu]] = defaultdict(list)
+    for gpu in matched.gpus.values():
+        gpus[gpu.node_id].append(gpu)
+    return [of_controller(node_id, tray, gpus[node_id]) for node_id, tray in matched.tray_health.items()]
 
 
 def _gpu_news(
@@ -83,7 +94,7 @@ def _gpu_news(
     ]
 
 
-async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> frozenset[Member]:
+async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey, steady_s: float) -> frozenset[Member]:
     """Store a subnet's ports, and return those that UFM does not list."""
     news = [
         NewEvent(
@@ -97,4 +108,6 @@ async def store_subnet(tx: Tx, subnet: DeviceRecord, survey: SubnetSurvey) -> fr
         for row in await hardware.set_ports(tx, subnet.id, survey)
     ]
     await events.append(tx, news)
+    if any(port.up for port in survey.ports):  # A list with no port up speaks of the subnet manager, not of trays.
+        await health.record(tx, await of_ports(tx, subnet.id), steady_s)
     return await hardware.unlisted_ports(tx, subnet.id)

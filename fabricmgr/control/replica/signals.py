@@ -12,6 +12,7 @@ from fabricmgr.store.replica.replicas import CHANNEL
 EVENTS = "events"  # the log has grown
 DEVICES = "devices"  # the site, or who serves which device, has changed
 CLOCK = "clock"  # something may be due sooner than was known
+REPAIRS = "repairs"  # a node's health has changed, or a repair has come due
 
 
 def device_topic(device_id: int) -> str:

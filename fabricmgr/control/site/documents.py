@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 from fabricmgr.control.fencing.claims import settle
 from fabricmgr.control.fencing.drivers import is_own_witness, schemes
 from fabricmgr.control.fencing.readers import Readers
-from fabricmgr.control.operations import booking, changes, planning
+from fabricmgr.control.operations import booking, changes, placement, planning
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import DEVICES, EVENTS
 from fabricmgr.control.replica.tasks import nap
-from fabricmgr.control.site import offerings, ports
+from fabricmgr.control.site import health, offerings, ports
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.checks import check_fresh
 from fabricmgr.domain.devices import DEFAULT_PARTITION
@@ -89,7 +89,7 @@ async def _apply(
         defaults = await _default_partitions(tx, diff)
         result = SiteResult(
             changes=described,
-            edits=await asyncio.to_thread(list, diff.edits()),
+            edits=await asyncio.to_thread(lambda: list(diff.edits())),
             warnings=list(_warnings(diff, defaults)),
             newly_managed=diff.newly_managed(),
             default_partitions=defaults,
@@ -114,6 +114,9 @@ async def _apply(
         await replicas.notify(tx, [DEVICES])
         etag = await site.etag(tx)
     await await_first_readings(replica)
+    if document.keeps_spares() or diff.old.site.keeps_spares():
+        async with replica.database.transaction() as tx:
+            await placement.set_spares_aside(tx)
     return result, etag
 
 
@@ -172,6 +175,8 @@ def _warnings(diff: SiteDiff, default_partitions: Sequence[str]) -> Iterator[str
         yield "There is no subnet, so tenants cannot span racks."
     if document.subnets and (bare := [n.name for _, n in diff.new.nodes.values() if not n.hcas or not all(n.hcas)]):
         yield f"Without `hcas` for each GPU, these cannot join a PKey: {some(bare)}."
+    if all_spare := [rack.name for rack in document.racks if document.spares_of(rack) >= len(rack.nodes) > 0]:
+        yield f"`spare_trays` leaves nothing to sell in {some(all_spare)}."
     yield from offerings.warnings(diff)
 
 
@@ -233,6 +238,7 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])
     await site.set_document(tx, new.site)
     await site.delete_nodes(tx, diff.removed_nodes)
+    await health.forget_departed(tx, replica.settings.steady_s)
     await offerings.clear(tx, diff)
     if diff.put_nodes:
         await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])

@@ -8,6 +8,7 @@ from contextlib import suppress
 from fabricmgr.control.operations.selectors import check_nodes, named_gpus
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import device_topic
+from fabricmgr.control.site import health
 from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import DeviceRecord, Gpu
@@ -73,6 +74,8 @@ async def _set_cordon(replica: Replica, caller: Caller, request: Uncordon, reaso
         await maintenance.cordon_nodes(tx, [each.node for each in request.gpus if not each.indices], reason)
         await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)
         await events.append(tx, [events.about_cordon(caller.name, request, reason)])
+        if reason is None and (trays := [each.node for each in request.gpus if not each.indices]):
+            await health.take_back(tx, caller, trays, replica.settings.steady_s)
     return await overview(replica)
 
 

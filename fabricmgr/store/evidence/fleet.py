@@ -6,7 +6,7 @@ from fabricmgr.models.base import Page
 from fabricmgr.models.filters import GpuFilters
 from fabricmgr.models.fleet import Gpu, Rack, RackDetail, Subnet
 from fabricmgr.store.database import Queries, matching
-from fabricmgr.store.operations.availability import CORDON, GPU_STATE, GPUS, OBSTACLE, why_cordoned
+from fabricmgr.store.operations.availability import CORDON, GPU_STATE, GPUS, HEALTH, OBSTACLE, why_cordoned
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.site.devices import PAUSED
 
@@ -81,7 +81,7 @@ async def gpus(db: Queries, paging: Paging, filters: GpuFilters, tenant_id: int 
             (SELECT name FROM tenants WHERE id = g.tenant_id AND g.state = 'allocated') AS tenant,
             (SELECT name FROM tenants WHERE id = g.tenant_id AND g.state = 'held') AS held_for
         FROM (SELECT g.id, CAST(g.node_id AS bigint) * 100 + g.index AS position, n.name AS node, g.index,
-                r.name AS rack, g.uid, g.location, g.health, a.tenant_id, {GPU_STATE} AS state,
+                r.name AS rack, g.uid, g.location, {HEALTH} AS health, a.tenant_id, {GPU_STATE} AS state,
                 nullif(a.group_name, '') AS "group",
                 CASE WHEN a.gpu_id IS NULL THEN {OBSTACLE} END AS obstacle,
                 coalesce(a.awaiting_wipe, false) AS awaiting_wipe, {CORDON} AS cordon

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fabricmgr.domain.overview import DeviceSummary, Holder, TenantNode
 from fabricmgr.store.database import Queries, matching
-from fabricmgr.store.operations.availability import GPU_STATE, GPUS, why_cordoned
+from fabricmgr.store.operations.availability import GPU_STATE, GPUS, HEALTH, why_cordoned
 from fabricmgr.store.site.devices import PAUSED
 
 # rack9 comes before rack10.
@@ -17,7 +17,7 @@ async def devices(db: Queries) -> list[DeviceSummary]:
         f"""WITH trays AS (
             SELECT g.node_id, string_agg(
                 CASE WHEN a.committed THEN CAST(a.tenant_id AS text) ELSE {GPU_STATE} END
-                || CASE WHEN g.health = 'healthy' THEN '' ELSE '!' END, ' ' ORDER BY g.index) AS gpus
+                || CASE WHEN {HEALTH} = 'healthy' THEN '' ELSE '!' END, ' ' ORDER BY g.index) AS gpus
             FROM {GPUS} GROUP BY g.node_id),
         racks AS (
             SELECT rack_id, array_agg(coalesce(gpus, '') ORDER BY chassis, tray DESC, name) AS trays
@@ -71,8 +71,8 @@ async def rack_names(db: Queries, containing: str, tenant: str | None, with_room
 async def share(db: Queries, tenant_id: int) -> list[TenantNode]:
     return await db.all(
         TenantNode,
-        """SELECT r.name AS rack, n.name AS node, array_agg(g.index ORDER BY g.index) AS indices,
-            coalesce(array_agg(g.index) FILTER (WHERE g.health <> 'healthy'), '{}') AS unhealthy,
+        f"""SELECT r.name AS rack, n.name AS node, array_agg(g.index ORDER BY g.index) AS indices,
+            coalesce(array_agg(g.index) FILTER (WHERE {HEALTH} <> 'healthy'), '{{}}') AS unhealthy,
             (SELECT count(*) FROM gpus WHERE node_id = n.id) AS size
         FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
             JOIN devices r ON r.id = n.rack_id

@@ -8,7 +8,7 @@ from fabricmgr.domain.devices import Member
 from fabricmgr.domain.inventory import DeviceRecord, Gpu, Port, TenantRef
 from fabricmgr.domain.kinds import NVLINK, PKEY, PartitionKind
 from fabricmgr.store.database import Queries, Row, Tx, as_json, matching
-from fabricmgr.store.operations.availability import CORDON, GPUS, NAMELESS, OBSTACLE
+from fabricmgr.store.operations.availability import CORDON, GPUS, HEALTH, NAMELESS, OBSTACLE
 from fabricmgr.store.recovery.doubt import CONTESTED
 
 
@@ -42,7 +42,8 @@ MEMBERS: Mapping[PartitionKind, MemberTable] = {
 async def gpus_near(db: Queries, tenant_id: int, nodes: Collection[str] = ()) -> list[Gpu]:
     """Every GPU of the named nodes, and of the nodes that the tenant is on."""
     rows = await db.rows(
-        f"""SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.health, g.external,
+        f"""SELECT g.id, n.name AS node, g.index, g.rack_id, g.location, n.tray IS NULL AS hgx, g.external,
+            {HEALTH} AS health, coalesce(a.retiring, false) AS retiring,
             {CORDON} AS cordon, {OBSTACLE} AS obstacle, {NAMELESS} AS nameless,
             a.tenant_id AS holder_id, (SELECT name FROM tenants WHERE id = a.tenant_id) AS holder,
             coalesce(a.committed, false) AS committed, coalesce(a.awaiting_wipe, false) AS awaiting_wipe,
@@ -87,7 +88,7 @@ async def hold(tx: Tx, tenant_id: int, held_by: Mapping[int, Collection[int]]) -
 async def commit(tx: Tx, having: Collection[Gpu], leaving: Collection[Gpu]) -> None:
     """`having` are those that join, or change their group."""
     await tx.run(
-        """UPDATE allocations a SET committed = c.has, group_name = c.group_name,
+        """UPDATE allocations a SET committed = c.has, group_name = c.group_name, retiring = a.retiring AND a.committed,
             awaiting_wipe = NOT c.has AND (SELECT require_wipe FROM site)
         FROM (SELECT *, true FROM unnest(CAST(:having AS int[]), CAST(:groups AS text[]))
             UNION ALL SELECT unnest(CAST(:leaving AS int[])), '', false) c(gpu_id, group_name, has)

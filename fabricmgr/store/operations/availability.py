@@ -18,13 +18,18 @@ def why_cordoned(*rows: str) -> str:
 
 CORDON = why_cordoned("g", "n", "r")
 
+# A GPU's health is its controller's word, unless some source finds fault with its whole tray.
+HEALTH = """CASE WHEN g.health = 'healthy' AND g.node_id IN (
+    SELECT node_id FROM node_failures WHERE ended_at IS NULL AND indices IS NULL) THEN 'failed' ELSE g.health END"""
+
 # The rule has two halves, since placement caches the first for each rack and asks the second afresh.
 GPU_OBSTACLE = f"""CASE WHEN g.external THEN 'foreign_partition'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND external)
         OR g.node_id IN (SELECT service_node_id FROM ports
             WHERE service_node_id IS NOT NULL AND external) THEN 'foreign_pkey'
     WHEN {why_cordoned("g", "n")} IS NOT NULL THEN 'cordoned'
-    WHEN g.health <> 'healthy' THEN 'unhealthy'
+    WHEN {HEALTH} <> 'healthy' THEN 'unhealthy'
+    WHEN g.node_id IN (SELECT node_id FROM flapping) THEN 'flapping'
     WHEN EXISTS (SELECT FROM ports WHERE gpu_id = g.id AND table_fault IS NOT NULL)
         THEN (SELECT min(table_fault) FROM ports WHERE gpu_id = g.id)
     WHEN g.node_id IN (SELECT service_node_id FROM ports
@@ -35,8 +40,10 @@ RACK_OBSTACLE = f"""CASE WHEN {why_cordoned("r")} IS NOT NULL THEN 'cordoned'
     WHEN r.state <> 'ready' THEN 'rack_down'
     WHEN {why_paused("r")} IS NOT NULL THEN 'paused' END"""
 BOOKED = "EXISTS (SELECT FROM bookings WHERE node_id = n.id AND live OFFSET 0)"
-# A booking comes last, since it is lifted for the tenant that made it, and must hide no other obstacle then.
-OBSTACLE = f"coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE}, CASE WHEN {BOOKED} THEN 'reserved' END)"
+SPARE = "EXISTS (SELECT FROM spares WHERE node_id = n.id OFFSET 0)"
+# These two come last, since each is lifted for someone, and must hide no other obstacle then. No spare is booked.
+OBSTACLE = f"""coalesce({GPU_OBSTACLE}, {RACK_OBSTACLE},
+    CASE WHEN {BOOKED} THEN 'reserved' WHEN {SPARE} THEN 'spare' END)"""
 
 # `domain.trays.is_nameless`, of a stored node `n`. Such a tray can be given by name, but no count chooses it.
 NAMELESS = """(n.name LIKE '%-tray%'

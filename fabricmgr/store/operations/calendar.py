@@ -24,7 +24,7 @@ async def trays(db: Queries, rack_ids: Collection[int]) -> list[CalendarTray]:
     for booking in await reservations.bookings(db, racks=rack_ids):
         bookings[booking.node].append(booking)
     rows = await db.rows(
-        f"""SELECT t.id, t.name, r.name AS rack, t.gpus, t.switches,
+        f"""SELECT t.id, t.name, r.name AS rack, t.gpus, t.switches, t.spare,
             t.gpus > 0 AND t.sound_gpus = max(t.gpus) OVER (PARTITION BY t.rack_id) AND {space.RACK_IS_OPEN} AS sound
         FROM ({space.TRAYS}) t JOIN devices r ON r.id = t.rack_id ORDER BY lower(r.name), t.chassis, t.tray, t.name""",
         racks=list(rack_ids),
@@ -41,6 +41,7 @@ async def trays(db: Queries, rack_ids: Collection[int]) -> list[CalendarTray]:
             sound=row["sound"],
             holders=holders.get(row["id"], ()),
             bookings=bookings.get(row["name"], ()),
+            spare=row["spare"],
         )
         for row in rows
     ]

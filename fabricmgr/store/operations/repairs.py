@@ -18,6 +18,7 @@ from fabricmgr.models.health import Repair, RepairStatus
 from fabricmgr.store.database import Queries, Tx, matching
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import tenants
+from fabricmgr.store.operations.availability import why_cordoned
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.recovery.doubt import why_paused
 
@@ -84,9 +85,9 @@ async def end_needless(tx: Tx) -> list[RepairRecord]:
     )
 
 
-async def wake_automatic(tx: Tx) -> None:
+async def wake_automatic(tx: Tx) -> int:
     """Make due the repairs that waited for a person, of tenants that have since asked for automatic repair."""
-    await tx.run(
+    return await tx.run(
         """UPDATE repairs SET due_at = now(), waiting_code = NULL, waiting_for = NULL WHERE id IN (
             SELECT p.id FROM repairs p JOIN tenants t ON t.id = p.tenant_id
             WHERE p.ended_at IS NULL AND p.due_at IS NULL AND t.repair = 'auto' FOR NO KEY UPDATE OF p SKIP LOCKED)"""
@@ -146,10 +147,11 @@ async def circumstances(db: Queries, repair_id: int) -> Circumstances:
         f"""SELECT t.repair AS policy, {_STILL_FAILED} AS failed, s.repairs_halted AS halted, s.repairs_per_hour,
             ({_THIS_HOUR} AND id <> p.id) AS others_this_hour,
             coalesce(r.health = ANY(:unhealthy), false) AS controller_unhealthy,
-            coalesce(r.cordon, (SELECT min(cordon) FROM gpus WHERE node_id = n.id AND index = ANY(p.indices)),
+            coalesce({why_cordoned("r")}, 'maintenance window ' || n.cordon_window,
+                (SELECT min({why_cordoned("g")}) FROM gpus g WHERE node_id = n.id AND index = ANY(p.indices)),
                 CASE WHEN NOT EXISTS (SELECT FROM repairs WHERE node_id = n.id AND spare IS NOT NULL
                     AND coalesce(ended_at > p.created_at, true)) THEN n.cordon END) AS cordon,
-            coalesce({why_paused("r")}, (SELECT min(d.paused) FROM node_failures f
+            coalesce({why_paused("r")}, (SELECT min({why_paused("d")}) FROM node_failures f
                 JOIN devices d ON CAST(d.id AS text) = f.key AND d.kind = 'subnet'
                 WHERE f.node_id = n.id AND f.ended_at IS NULL AND f.source = '{PORTS}')) AS paused
         FROM site s, repairs p JOIN tenants t ON t.id = p.tenant_id LEFT JOIN nodes n ON n.id = p.node_id

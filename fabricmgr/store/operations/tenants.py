@@ -68,6 +68,8 @@ class Policies(NamedTuple):
     require_wipe: bool
     running: UUID | None
     has_hosts: bool
+    has_repairs: bool
+    keeps_spares: bool
     has_windows: bool
 
 
@@ -78,6 +80,8 @@ async def policies(db: Queries, tenant_id: int) -> Policies:
         """SELECT pkey_policy, share_nodes, require_wipe,
             (SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running') AS running,
             EXISTS (SELECT FROM hosts WHERE tenant_id = :tenant) AS has_hosts,
+            EXISTS (SELECT FROM repairs WHERE tenant_id = :tenant AND ended_at IS NULL) AS has_repairs,
+            EXISTS (SELECT FROM devices WHERE spare_trays > 0) OR EXISTS (SELECT FROM spares) AS keeps_spares,
             EXISTS (SELECT FROM maintenance_windows WHERE state IN ('scheduled', 'active')) AS has_windows
         FROM site""",
         tenant=tenant_id,

@@ -23,7 +23,7 @@ SKIP_LOST_IDS = (
     f"UPDATE tenants SET revision = greatest(revision + 1, {_SECONDS})",
     f"SELECT setval('event_positions', greatest(nextval('event_positions'), {_SECONDS} * CAST(1000 AS bigint)))",
     f"""SELECT setval(counter, greatest(nextval(counter), {_SECONDS}))
-    FROM unnest(ARRAY['tenants', 'tokens', 'reservations', 'maintenance_windows']) counted,
+    FROM unnest(ARRAY['tenants', 'tokens', 'reservations', 'repairs', 'node_failures', 'maintenance_windows']) counted,
         to_regclass(counted || '_id_seq') counter""",
 )
 
@@ -125,7 +125,15 @@ async def hold_unwiped(tx: Tx) -> None:
 
 
 async def doubt_ends(db: Queries) -> None:
-    """Release nothing at a reservation's end until an operator has confirmed it: an extension may have been lost."""
+    """Let the clock and the repairs take nothing from a tenant until an operator agrees.
+
+    A reservation's extension may have been lost, and so may a repair, which must not be made again.
+    """
+    await db.run(
+        """UPDATE site SET repairs_halted = 'recovery'
+        WHERE EXISTS (SELECT FROM tenants WHERE repair = 'auto' AND deleted_at IS NULL)
+            OR EXISTS (SELECT FROM repairs WHERE ended_at IS NULL AND automatic)"""
+    )
     await db.run("UPDATE reservations SET confirmed = false WHERE due_at IS NOT NULL")
 
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from fabricmgr.domain.health import FLAPS, PORTS, Verdict
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.models.base import Page
+from fabricmgr.models.filters import Severity
 from fabricmgr.models.health import NodeFailure, NodeHealth
 from fabricmgr.store.database import Queries, Tx, as_json, matching
+from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.paging import Paging
 
 FAILED = "EXISTS (SELECT FROM node_failures WHERE node_id = n.id AND ended_at IS NULL)"
@@ -21,6 +23,12 @@ class NodeRef(NamedTuple):
     id: int
     name: str
     rack: str
+
+    def news(
+        self, what: str, detail: str, severity: Severity = "info", actor: str | None = None, **data: object
+    ) -> NewEvent:
+        data = {"node": self.name, **data}
+        return NewEvent(f"node.{what}", f"{self.name} {detail}", severity, device=self.rack, actor=actor, data=data)
 
 
 async def nodes_named(db: Queries, names: Collection[str]) -> Mapping[str, NodeRef]:

@@ -53,7 +53,7 @@ async def set_document(db: Queries, site: Site) -> None:
             WHERE lower(d.name) = lower(r.name) AND d.spare_trays <> r.trays RETURNING d.id)
         INSERT INTO stale_space SELECT id FROM changed""",
         racks=[rack.name for rack in site.racks],
-        trays=[site.spare_trays if rack.spare_trays is None else rack.spare_trays for rack in site.racks],
+        trays=[site.spares_of(rack) for rack in site.racks],
     )
 
 

@@ -23,6 +23,15 @@ MAX_ANCHORS = 100_000
 MAX_ALIASED_VALUES = 1_000_000
 _NULLS = ("", "~", "null", "Null", "NULL")
 _KEYWORD_FIELDS = ("mode", "pkey_policy", "members_by")
+_WORDS = {
+    "Field required": "this is missing",
+    "Input should be a valid integer.*": "must be a whole number",
+    "Input should be a valid boolean.*": "must be true or false",
+    "Input should be a valid string": "must be one value",
+    "Input should be a valid (list|tuple)": "must be a list",
+    "Input should be a valid dictionary.*": "must be keys and values",
+    "(Input|String|List) should": "must",
+}
 
 
 def load(content: bytes) -> Site:
@@ -48,7 +57,13 @@ def _located(content: bytes, faults: Sequence[Mapping[str, Any]]) -> Iterator[st
     for fault, place in zip(faults, places, strict=True):
         while place and place not in reader.lines:
             place = place[:-1]
-        yield (f"line {reader.lines[place]}: " if place else "") + explain([fault])
+        yield (f"line {reader.lines[place]}: " if place else "") + explain([{**fault, "msg": _plainly(fault["msg"])}])
+
+
+def _plainly(message: str) -> str:
+    for pydantic_says, we_say in _WORDS.items():
+        message = re.sub(f"^{pydantic_says}", we_say, message)
+    return message
 
 
 def _place(fault: Mapping[str, Any]) -> Place:

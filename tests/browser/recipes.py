@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from fabricmgr.models.maintenance import RESTORED
 from tests.support.api import ok
@@ -25,8 +26,17 @@ def file(text):
     return {"name": "site.yaml", "mimeType": "text/plain", "buffer": text.encode()}
 
 
+def days(count):
+    """That many days from now, as a field for a date and time takes it."""
+    return f"{datetime.now(UTC) + timedelta(days=count):%FT%R}"
+
+
 def _site(sim):
     return json.dumps(sim.site | {"require_wipe": True, "share_nodes": False})
+
+
+def _recabled(sim):
+    return "\n".join(" ".join(ports) for ports in reversed(sim.site["racks"][0]["nodes"][9]["hcas"]))
 
 
 async def _view_only_rack(api, sim):
@@ -90,9 +100,19 @@ RECIPES = {
     "take back": Recipe(
         "/nodes/r00-n10",
         "/nodes/*",
-        {"ports": "0xa1\n0xa2\n0xa3\n0xa4"},
+        {"ports": _recabled},
         {"ports": "0xa1\nzz"},
         "maintenance.uncordoned",
+    ),
+    "reserve": Recipe(
+        "/reservations/new",
+        "/reservations/new",
+        {"tenant": "blue", "unit": ["gpus"], "amount": "r01-n08", "starts_at": days(9), "ends_at": days(12)},
+        {"amount": "r01-n[08"},
+        "reservation.booked",
+    ),
+    "extend": Recipe(
+        "/reservations/1", "/reservations/*", {"ends_at": days(40)}, {"ends_at": days(1)}, "reservation.changed"
     ),
     "site file": Recipe(
         "/site", "/site", {"file": lambda sim: file(_site(sim))}, {"file": file("racks: [")}, "site.applied"

@@ -65,6 +65,8 @@ def test_every_spelling_is_the_same_site(content):
     ("text", "words"),
     [
         (TYPED.replace("tray: 1", "trey: 1"), r"line 15: racks\[0\].nodes\[1\].trey: unknown field"),
+        (TYPED.replace("tray: 1", "tray: one"), r"line 15: .*tray: must be a whole number$"),
+        ("racks:\n- mode: watch", r"line 2: .*name: this is missing, line 2: .*mode: must be 'manage' or 'observe'"),
         (TYPED.replace("0002000300100001", "20003"), "line 13: .* is not a GUID"),
         (TYPED.replace("0x7ffe", "256"), "line 4: .* is not a PKey"),
         (TYPED.replace("tray: 1", "tray: 1\n        Tray: 2"), "line 16: `tray` is given twice, first on line 15"),

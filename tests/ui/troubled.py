@@ -1,5 +1,7 @@
 """A site on a bad day, on which every page has something to show. The crawl and the tests of forms start from it."""
 
+from datetime import UTC, datetime, timedelta
+
 from tests.support.api import eventually, gpus, ok
 
 
@@ -13,6 +15,12 @@ async def trouble(api, sim):
     ok(await api.allocate("gold", "r02-n01"))
     ok(await api.post("/cordon", json=gpus("r00-n10") | {"reason": "Xid 79"}))
     ok(await api.post("/tokens", json={"name": "spare", "role": "viewer"}))
+    starts_at, ends_at = (f"{datetime.now(UTC) + timedelta(days):%FT%RZ}" for days in (20, 30))
+    ok(
+        await api.post(
+            "/reservations", json=gpus("r01-n05") | {"tenant": "blue", "starts_at": starts_at, "ends_at": ends_at}
+        )
+    )
     await sim.create_partition("rack01", "burn_in", ["r01-n18"], id=77)
     await sim.create_pkey("compute", "0x20", [["r00-n01", 3], ["r02-n01", 0]])
     await api.until_event("breach.foreign_partition")

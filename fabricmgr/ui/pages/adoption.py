@@ -12,7 +12,7 @@ from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.adoption import Adoptee, Adoption, Decision, PartitionRef, read_partition
 from fabricmgr.ui import forms
-from fabricmgr.ui.faults import beside
+from fabricmgr.ui.faults import Faulty, beside
 from fabricmgr.ui.render import go, html, page
 
 
@@ -52,7 +52,7 @@ async def show_differences(request: Call) -> Response[str]:
 async def take_side(request: Call) -> Response[str]:
     fields = await request.form()
     if not (names := fields.getall("tenant", [])):
-        raise Rejected("invalid_request", "Tick the tenants to decide.")
+        raise Faulty({"tenant": "Tick the tenants to decide."})
     decision = forms.checked(Decision, side=fields.get("side"), tenants=names)
     tenants = (await decisions.decide(request.plane.fencing, request.caller, decision, dry_run=True)).tenants
     if not await forms.confirmed(request, seal := forms.seal(decision, tenants)):

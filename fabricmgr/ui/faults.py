@@ -1,5 +1,6 @@
 """Refusals that know which field they are about, in words for someone who is filling in a form."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from fabricmgr.api import problems
 from fabricmgr.api.call import Call
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Code, Rejected
+from fabricmgr.models.problems import Problem
 
 # By pydantic's error type. The braces are filled from the error's context.
 _WORDS = {
@@ -53,6 +55,12 @@ class Faulty(Rejected):
         """The first fault of each field. One of the whole form is filed under the empty name."""
         errors = reversed(invalid.errors())
         return cls({str(error["loc"][0]) if error["loc"] else "": ForAnyone(_plainly(error)) for error in errors})
+
+    @classmethod
+    def placed(cls, problem: Problem) -> "Faulty":
+        """Any other refusal. It goes beside a field if it starts with that field's name, as the API's do."""
+        named = problem.code == "invalid_request" and re.fullmatch(r"([a-z_]+): (.+)", problem.detail)
+        return cls({named[1]: _sentence(named[2])} if named else {"": problem.detail})
 
     def told(self, request: Call) -> "Faulty":
         """This refusal in the words that the caller may see."""

@@ -47,6 +47,8 @@ async def _view_only_rack(api, sim):
 
 async def _restored(api, sim):
     ok(await api.post("/pause", json={"reason": RESTORED}))
+    await sim.up("rack02")
+    await api.until_state("rack02", "ready")
     await sim.remove_gpus("rack00", (await api.read("/tenants/blue"))["partitions"][0]["id"], ["r00-n02"])
 
 
@@ -113,6 +115,13 @@ RECIPES = {
     ),
     "extend": Recipe(
         "/reservations/1", "/reservations/*", {"ends_at": days(40)}, {"ends_at": days(1)}, "reservation.changed"
+    ),
+    "window": Recipe(
+        "/maintenance/windows/new",
+        "/maintenance/windows/new",
+        {"racks": "rack01", "starts_at": days(2), "ends_at": days(3), "reason": "Firmware"},
+        {"ends_at": days(1)},
+        "window.scheduled",
     ),
     "site file": Recipe(
         "/site", "/site", {"file": lambda sim: file(_site(sim))}, {"file": file("racks: [")}, "site.applied"

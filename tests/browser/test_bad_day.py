@@ -226,8 +226,10 @@ async def test_a_phone_hides_no_column_and_paper_breaks_no_guid(page, api):
 
 async def test_no_tenant_is_drawn_with_the_slanting_lines_of_a_held_gpu(page, serve):
     await page.goto(f"{(await serve(reconcile=False)).url}/sign-in")
-    drawn = """(looks) => looks.map((look) => getComputedStyle(
-        document.body.appendChild(Object.assign(document.createElement("i"), {className: `swatch ${look}`}))).backgroundImage)"""
+    drawn = """(looks) => looks.map((look) => {
+        const swatch = Object.assign(document.createElement("i"), {className: `swatch ${look}`});
+        return getComputedStyle(document.body.appendChild(swatch)).backgroundImage;
+    })"""
     held, *tenants = await page.evaluate(drawn, ["held", *(f"t{number}" for number in range(56))])
     slanting = re.compile(r"\b(45|135)deg")
     assert slanting.search(held) and not any(map(slanting.search, tenants)) and len(set(tenants)) == 7

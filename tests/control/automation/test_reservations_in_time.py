@@ -1,11 +1,10 @@
 """Reservations start and end by the database's clock, judged from the devices."""
 
-import asyncpg
 import pytest
 
 from tests.support.api import eventually, ok, problem
 from tests.support.fabric import assert_true_to_database
-from tests.support.reserving import day, reserve, soon, trays, until_reservation
+from tests.support.reserving import day, let_days_pass, reserve, soon, trays, until_reservation
 
 
 @pytest.fixture
@@ -17,20 +16,6 @@ async def fenced(sim, rack="rack00"):
     """The trays in each tenant's partition, as the rack has them."""
     partitions = (await sim.state())["racks"][rack]["partitions"]
     return {each["name"].split("_")[1]: sorted({node for node, _ in each["gpus"]}) for each in partitions}
-
-
-async def let_days_pass(database_url, days):
-    back, connection = f"interval '{days} d'", await asyncpg.connect(database_url)
-    try:
-        await connection.execute(
-            f"""UPDATE reservations SET starts_at = starts_at - {back}, due_at = due_at - {back},
-                ends_at = ends_at - {back};
-            CREATE TEMP TABLE moved AS SELECT * FROM bookings; DELETE FROM bookings;
-            UPDATE moved SET period = tstzrange(lower(period) - {back}, upper(period) - {back});
-            INSERT INTO bookings SELECT * FROM moved; NOTIFY fabricmgr, 'clock'"""
-        )
-    finally:
-        await connection.close()
 
 
 async def test_one_reservation_follows_another_and_only_release_takes_anything(api, sim, database_url):

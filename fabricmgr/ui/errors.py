@@ -18,7 +18,10 @@ from fabricmgr.ui.render import go, html, is_htmx
 def respond(connection: Request[Any, Any, Any], error: Exception) -> Response[str]:
     request = cast(Call, connection)
     problem = problems.describe(request, error)
-    refusal = error.told(request) if isinstance(error, Faulty) else Faulty.placed(problem)
+    if isinstance(error, Faulty):
+        refusal = error.told(request)
+    else:
+        refusal = Faulty.placed(problem) if request.method == "POST" else Faulty({"": problem.detail})
     if problem.status == 401 and not request.route_handler.opt.get("public"):
         here = urlsplit(request.headers.get("hx-current-url") or str(request.url))
         back = here._replace(scheme="", netloc="").geturl() if is_htmx(request) or request.method == "GET" else "/"

@@ -47,8 +47,7 @@ async def _view_only_rack(api, sim):
 
 async def _restored(api, sim):
     ok(await api.post("/pause", json={"reason": RESTORED}))
-    await sim.up("rack02")
-    await api.until_state("rack02", "ready")
+    await sim.delete_pkey("compute", "0x20")  # No side can be taken for GPUs that are in someone else's PKey.
     await sim.remove_gpus("rack00", (await api.read("/tenants/blue"))["partitions"][0]["id"], ["r00-n02"])
 
 

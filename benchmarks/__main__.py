@@ -9,7 +9,7 @@ import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import allocation, flood, placement, reservations, slow_devices, startup, trouble, upkeep
+from benchmarks import allocation, flood, placement, repairs, reservations, slow_devices, startup, trouble, upkeep
 from benchmarks.fleet import Lab, progress
 from fabricmgr.store.cluster import Cluster
 
@@ -23,6 +23,7 @@ SECTIONS = {
         reservations.booked,
         allocation.throughput,
         trouble.drift,
+        repairs.repair,
         trouble.refusal,
         trouble.hanging,
         trouble.restart,

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from fabricmgr.client import hostlist
 from fabricmgr.client.base import checked, route
 from fabricmgr.client.operations import ChangeOptions, Operations
+from fabricmgr.domain.health import RepairPolicy
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.tenants import (
     Allocation,
@@ -27,6 +28,8 @@ class TenantFields(TypedDict, total=False):
     labels: Mapping[str, str]
     pkey_policy: PKeyPolicy | None
     gpu_limit: int | None
+    repair: RepairPolicy
+    repair_grace_s: int
 
 
 class Tenants(Operations):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.overview import DeviceSummary, Fleet, RackSummary
 from fabricmgr.models.fleet import Audit
+from fabricmgr.models.health import Repairs
 from fabricmgr.models.tenants import Operation
 from fabricmgr.models.words import counted
 from fabricmgr.ui.words import label, sentence, summary
@@ -20,8 +21,8 @@ class Concern:
     device: str | None = None
 
 
-def concerns(fleet: Fleet, audit: Audit, unfinished: Sequence[Operation]) -> list[Concern]:
-    found = [*_findings(audit, fleet), *_operations(unfinished), *_pauses(fleet)]
+def concerns(fleet: Fleet, audit: Audit, unfinished: Sequence[Operation], repairs: Repairs) -> list[Concern]:
+    found = [*_findings(audit, fleet), *_repairs(repairs), *_operations(unfinished), *_pauses(fleet)]
     found += (concern for device in fleet.devices for concern in _device(device))
     found += (concern for rack in fleet.racks for concern in _gpus(rack))
     return sorted(found, key=lambda concern: concern.tone != "bad")
@@ -47,6 +48,14 @@ def _operations(unfinished: Sequence[Operation]) -> Iterator[Concern]:
         tone, state = ("bad", "stuck") if each.state == "stuck" else ("warn", "waiting")
         detail = f"{summary(each)} failed, and {some(each.waiting_for) or 'a device'} has yet to be put back."
         yield Concern(tone, f"A rollback for {each.tenant} is {state}", detail, f"/operations/{each.id}")
+
+
+def _repairs(repairs: Repairs) -> Iterator[Concern]:
+    if repairs.status and repairs.status.halted:
+        yield Concern("bad", "Automatic repairs have stopped", "They wait until a person resumes them.", "/repairs")
+    if waiting := [each for each in repairs.items if each.waiting_code not in (None, "grace")]:
+        trays = some(f"{each.node} of {each.tenant}" for each in waiting)
+        yield Concern("warn", "Failed trays wait for repair", f"{trays}.", "/repairs")
 
 
 def _pauses(fleet: Fleet) -> Iterator[Concern]:

@@ -51,7 +51,7 @@ def test_the_tour_leaves_a_site_to_explore(tmp_path):
     own = {"FABRICMGR_DATA_DIR": str(tmp_path), "FABRICMGR_PAUSED": "true", "FABRICMGR_TOKEN_FILE": "/no/such/file"}
     with demo(**own) as process:
         said = read_until(process, "Ctrl-C")
-        assert (said.count("✓"), said.count("✗")) == (12, 0)
+        assert (said.count("✓"), said.count("✗")) == (15, 0)
         url, token = re.search(r"export FABRICMGR_URL=(\S+) FABRICMGR_TOKEN=(\S+)", said).groups()
         with Client(url, token) as client:
             assert sorted(rack.state for rack in client.racks()) == ["ready"] * 7 + ["unavailable"]
@@ -68,7 +68,7 @@ def test_the_tour_leaves_a_site_to_explore(tmp_path):
 
 def test_nothing_outlives_a_demo_that_is_killed():
     with demo() as process:
-        read_until(process, "2/4")
+        read_until(process, "2/5")
         children = psutil.Process(process.pid).children(recursive=True)
         assert len(alive(children)) >= 3
         process.send_signal(signal.SIGKILL)

@@ -13,6 +13,7 @@ from fabricmgr.cli.changes import PLAINLY, Abandon, How
 from fabricmgr.client import Client
 from fabricmgr.client.hostlist import fold, fold_gpus
 from fabricmgr.client.tenants import TenantFields
+from fabricmgr.domain.health import RepairPolicy
 from fabricmgr.models.tenants import Tenant
 from fabricmgr.models.words import counted
 
@@ -22,6 +23,8 @@ Policy = Annotated[
     Literal["site", "spanning", "always"] | None, Parameter(help="When it has a PKey. `site` follows the site.")
 ]
 GpuLimit = Annotated[str | None, Parameter(help="The most GPUs that it may hold, or `none`.")]
+Repair = Annotated[RepairPolicy | None, Parameter(help="With auto, a spare joins at once in place of a failed tray.")]
+RepairGrace = Annotated[int | None, Parameter(help="Seconds that a failed tray stays after its spare has joined.")]
 
 
 @tenant.command
@@ -33,10 +36,12 @@ def create(
     label: Label = (),
     pkey_policy: Policy = None,
     gpu_limit: GpuLimit = None,
+    repair: Repair = None,
+    repair_grace: RepairGrace = None,
     json: Json = False,
 ) -> None:
     """Create a tenant with no GPUs."""
-    fields = _fields(description, pkey_policy, gpu_limit)
+    fields = _fields(description, pkey_policy, gpu_limit) | _repair_fields(repair, repair_grace)
     fields["labels"] = _labels(label)
     with Client() as client:
         created = client.create_tenant(name, **fields)
@@ -81,10 +86,12 @@ def update(
     remove_label: Annotated[tuple[str, ...], Parameter(help="A key to drop.")] = (),
     pkey_policy: Policy = None,
     gpu_limit: GpuLimit = None,
+    repair: Repair = None,
+    repair_grace: RepairGrace = None,
     json: Json = False,
 ) -> None:
     """Change what is given, and keep the rest. A new PKey policy can make or remove a PKey."""
-    fields = _fields(description, pkey_policy, gpu_limit)
+    fields = _fields(description, pkey_policy, gpu_limit) | _repair_fields(repair, repair_grace)
     if not (fields or label or remove_label):
         raise Failed("Say what to change. See --help.")
     with Client() as client:
@@ -132,6 +139,15 @@ def _fields(description: str | None, pkey_policy: Policy, gpu_limit: str | None)
     return fields
 
 
+def _repair_fields(repair: Repair, grace_s: RepairGrace) -> TenantFields:
+    fields = TenantFields()
+    if repair:
+        fields["repair"] = repair
+    if grace_s is not None:
+        fields["repair_grace_s"] = grace_s
+    return fields
+
+
 def _labels(pairs: Iterable[str]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for pair in pairs:
@@ -154,6 +170,8 @@ def _show(found: Tenant, json: bool) -> None:
             "Labels": ", ".join(f"{key}={value}" for key, value in found.labels.items()),
             "GPUs": f"{found.gpu_count}  {fold_gpus(found.gpus)}".strip(),
             "GPU limit": found.gpu_limit,
+            "Repair": f"auto, with a grace of {found.repair_grace_s} s" if found.repair == "auto" else found.repair,
+            "Failed, and leaving": fold_gpus(found.retiring),
             "PKey policy": found.pkey_policy,
             "Created": found.created_at,
             "ETag": found.etag,

@@ -81,10 +81,10 @@ class Stage:
         except httpx.HTTPError as error:
             raise Failed(f"The simulator failed at `{call}`: {error}") from None
 
-    def manage(self, racks: int) -> list[str]:
+    def manage(self, racks: int, spare_trays: int = 0) -> list[str]:
         """Bring that many of the simulator's racks under management, and name them."""
         site = Site.model_validate(self.sim("site"))
-        site.racks = site.racks[:racks]
+        site.racks, site.spare_trays = site.racks[:racks], spare_trays
         self.apply(site)
         return [rack.name for rack in site.racks]
 

@@ -1,4 +1,4 @@
-"""Four steps on two racks. Each is checked against what the devices themselves hold."""
+"""Five steps on two racks. Each is checked against what the devices themselves hold."""
 
 import shlex
 import time
@@ -9,8 +9,9 @@ from rich.text import Text
 from fabricmgr.cli import changes, output
 from fabricmgr.cli.app import Failed
 from fabricmgr.cli.demo.holdings import Holdings
-from fabricmgr.cli.demo.stage import Stage
+from fabricmgr.cli.demo.stage import Stage, until
 from fabricmgr.client import ApiError
+from fabricmgr.models.health import told
 from fabricmgr.models.tenants import Operation
 
 Change = Callable[[str, tuple[str, ...]], Operation]
@@ -30,14 +31,14 @@ class Tour:
         self._client.create_tenant("blue", description="Pre-training")
         self._client.create_tenant("gold", description="Inference")
         self._stage.sim("configure", write_latency_s=0.1)
-        self._narrator.play(self._one_rack_each, self._span_racks, self._fail_midway, self._shrink)
+        self._narrator.play(self._one_rack_each, self._span_racks, self._fail_midway, self._shrink, self._repair)
         heading("Was anyone ever exposed?")
         check("The simulator looked after every write, and found no tenants mixed.", not self._stage.sim("violations"))
         check("fabricmgr's own audit says: isolated.", self._client.audit().verdict == "isolated")
 
     def _one_rack_each(self) -> None:
         heading(
-            "1/4  Two tenants, a tray each",
+            "1/5  Two tenants, a tray each",
             "Inside one rack, an NVLink partition is all the fence that a tenant needs.",
         )
         self._narrator.run("allocate", self._client.allocate, "gold", "r01-n01")
@@ -48,7 +49,7 @@ class Tour:
 
     def _span_racks(self) -> None:
         heading(
-            "2/4  Blue spans both racks", "Between racks, traffic takes InfiniBand, so Blue now needs a PKey as well."
+            "2/5  Blue spans both racks", "Between racks, traffic takes InfiniBand, so Blue now needs a PKey as well."
         )
         self._narrator.run("set", self._client.set_gpus, "blue", "r00-n01:0-2", "r01-n02:0-2")
         now = self._look()
@@ -61,7 +62,7 @@ class Tour:
 
     def _fail_midway(self) -> None:
         heading(
-            "3/4  Gold tries the same, and UFM refuses",
+            "3/5  Gold tries the same, and UFM refuses",
             "We tell UFM to refuse the next write. Half a change must not remain.",
         )
         before = self._holdings()
@@ -73,11 +74,33 @@ class Tour:
         check("Both racks and UFM are exactly as before.", now == before)
 
     def _shrink(self) -> None:
-        heading("4/4  Blue shrinks to one rack", "A fence that is no longer needed is taken down.")
+        heading("4/5  Blue shrinks to one rack", "A fence that is no longer needed is taken down.")
         self._narrator.run("release", self._client.release, "blue", "r01-n02:0-2")
         now = self._look()
         check("Blue keeps its 3 GPUs in rack00.", now.partitions() == [("blue", "r00-n01:0-2"), GOLD])
         check("Its PKey is gone.", now.subnet == self._at_first.subnet)
+
+    def _repair(self) -> None:
+        heading(
+            "5/5  A GPU fails under Gold, and nobody is awake",
+            "Each rack keeps a hot spare, and Gold has asked for automatic repair.",
+        )
+        self._stage.manage(racks=2, spare_trays=1)
+        prompt("tenant update gold --repair auto")
+        self._client.update_tenant("gold", repair="auto")
+        self._narrator.run("allocate", self._client.allocate, "gold", "r00-n12")
+        self._stage.sim("set_gpu_health", node="r00-n12", index=1, health="no_nvlink")
+        repair = until("a spare to join", lambda: next((each for each in self._client.repairs() if each.spare), None))
+        output.say(f"{repair.reason}, says the {repair.source}. {told(repair)}")
+        output.say()
+        now = self._look()
+        ports = {port["guid"] for gpu in self._stage.sim("hardware", node="r00-n18")["gpus"] for port in gpu["ports"]}
+        check("The spare is in Gold's NVLink partition.", ("gold", "r00-n[12,18]:0-3") in now.partitions())
+        check("Its four ports are in Gold's PKey.", len(ports) == 4 and ports <= dict(now.pkeys())["gold"])
+        check(
+            "The failed tray stays for a grace, cordoned.",
+            [c.node for c in self._client.maintenance().cordons] == ["r00-n12"],
+        )
 
     def _holdings(self) -> Holdings:
         return Holdings(self._stage.sim("state", device=self._devices))

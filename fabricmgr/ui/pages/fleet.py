@@ -7,6 +7,7 @@ from litestar.params import FromPath
 from pydantic import BaseModel
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.control.automation import repairs
 from fabricmgr.control.events import eventlog
 from fabricmgr.control.evidence import audit, incidents, overview
 from fabricmgr.control.operations import capacity, tenancy
@@ -45,7 +46,8 @@ async def fleet(request: Call) -> Response[str]:
     verdict = await audit.standing(plane.replica)
     stuck = await tenancy.history(plane.database, caller, Paging(20), OperationFilters(state="stuck"))
     waiting = await tenancy.history(plane.database, caller, Paging(20), OperationFilters(state="rolling_back"))
-    concerns = attention.concerns(found, verdict, stuck.items + waiting.items)
+    failed = await repairs.page(plane.database, caller, Paging(), open_=True)
+    concerns = attention.concerns(found, verdict, stuck.items + waiting.items, failed)
     tones = {concern.device: concern.tone for concern in reversed(concerns)}
     chosen = next((each for each in found.tenants if each.name.lower() == view.tenant.lower()), None)
     racks = [

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Json
 from fabricmgr.api.call import Call, needs
 from fabricmgr.control.operations import changes, tenancy
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.health import RepairPolicy
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Count, Text
 from fabricmgr.models.tenants import Tenant, TenantPatch
@@ -22,6 +23,8 @@ class Edit(BaseModel):
     gpu_limit: Count | None = None
     labels: str = ""
     pkey_policy: PKeyPolicy | None = None
+    repair: RepairPolicy | None = None
+    repair_grace_s: Count | None = None
     basis: Json[TenantPatch]  # the fields when the form was opened
 
 
@@ -62,6 +65,8 @@ def _edited(edit: Edit, now: TenantPatch) -> dict[str, Any]:
     """The fields to save. Raises `Faulty` for those that someone else has changed as well."""
     typed = edit.model_dump(exclude={"basis"}) | {"labels": _read_labels(edit.labels, edit.basis)}
     before, theirs = dict(edit.basis), dict(now)
+    # What the form does not have, or has no default for, stays as it was.
+    typed = before | typed | {field: before[field] for field in ("repair", "repair_grace_s") if typed[field] is None}
     edited = {
         field: value
         for field, value in forms.checked(TenantPatch, **typed)

@@ -1,11 +1,10 @@
 """No link leads to a dead end, whoever follows it and however bad the day."""
 
-from typing import get_args
 from urllib.parse import urldefrag
 
 import pytest
 
-from fabricmgr.domain.access import TENANT_ROLES, Role
+from fabricmgr.domain.access import TENANT_ROLES, Right
 from tests.ui.crawling import crawl, route_of, routes
 from tests.ui.troubled import trouble
 from tests.ui.visitor import words
@@ -18,7 +17,7 @@ async def test_every_link_of_every_role_leads_to_a_page(api, sim, visit):
     await trouble(api, sim)
     faults, reached = [], set()
     visitors = [
-        (role, name) for role in get_args(Role) for name in (("blue", "gold") if role in TENANT_ROLES else [None])
+        (role, name) for role in Right.READ_OWN.value for name in (("blue", "gold") if role in TENANT_ROLES else [None])
     ]
     for role, tenant in visitors:
         pages = await crawl(await visit(api, role, tenant))

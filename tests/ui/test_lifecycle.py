@@ -119,7 +119,7 @@ async def test_after_a_restore_each_tenant_takes_its_own_side(api, sim, visit):
     await sim.add_gpus("rack01", 1, ["r01-n02"])
     operator = await visit(api, "operator")
     shown = words(await operator.page("/recovery"))
-    assert "Only on the fabric r00-n02:0-3" in shown and "Later cordons and pauses may be lost" in shown
+    assert "Only on the fabric r00-n02:0-3" in shown and "Later cordons, pauses and windows may be lost" in shown
     assert "The partition 1 of rack01 is changed: it cuts off r01-n02" in shown  # what force would do
     assert (await operator.submit("/resume")).status_code == 409
     harmless = consent((await operator.submit("/recovery", side="fabric", tenant=["blue", "gold"])).text)

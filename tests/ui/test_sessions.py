@@ -76,6 +76,12 @@ async def test_sign_in_stays_on_this_site_and_failures_are_limited(api, visit):
     assert statuses == [401] * 5 + [429]
 
 
+async def test_a_role_with_no_page_is_told_so_and_not_signed_in(api, visit):
+    visitor, token = await visit(api), (await api.headers_for("monitor"))["Authorization"].split()[1]
+    reply = await visitor.post("/sign-in", data={"token": token})
+    assert reply.status_code == 403 and "has no page in the console" in reply.text and not visitor.cookies
+
+
 async def test_a_form_needs_its_own_sessions_csrf_token(api, visit):
     visitor, other = await visit(api, "admin"), await visit(api, "admin")
     for csrf in ("", other.csrf, "é"):

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fabricmgr.control.identity.tokens import ADMIN, digest
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.domain.access import Caller
+from fabricmgr.domain.access import Caller, Right
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.settings import Settings, reveal
@@ -24,6 +24,8 @@ def by_sso(caller: Caller) -> bool:
 
 async def start(replica: Replica, caller: Caller, until: datetime | None = None) -> str:
     """The secret for the cookie. `until` is the expiry of a token that is not one of ours."""
+    if not caller.may(Right.READ_OWN):
+        raise Rejected("forbidden", ForAnyone(f"The role {caller.role} has no page in the console. Use another token."))
     return await _issue(replica, "session", caller, SESSION_S, until)
 
 

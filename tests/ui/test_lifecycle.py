@@ -170,3 +170,16 @@ async def test_a_mistyped_url_gets_a_page_only_in_a_browser_and_outside_the_api(
         assert (await visitor.get(path)).json()["code"] == "not_found"
     for path in ("/api", "/api/v1/tenats"):
         assert (await visitor.get(path, headers=BROWSER)).json()["code"] == "not_found"
+
+
+async def test_whole_racks_are_planned_for_and_allocated(api, sim, visit):
+    ok(await api.allocate("gold", "r00-n01", "r01-n01", "r02-n01"))
+    operator = await visit(api, "operator")
+    assert "It cannot be done now" in await operator.page("/reservations/whole-racks?racks=3")
+    link = re.search(r'href="(/tenants/gold/replace[^"]+)"', await operator.page("/reservations/whole-racks"))[1]
+    form = filled(await operator.page(html.unescape(link)))
+    assert (await operator.agree("/tenants/gold/replace", **form))[1].status_code == 303
+    await eventually(lambda: api.items("/gpus", node=form["node"], state="unavailable"))
+    ok(await api.post("/uncordon", json={"gpus": [{"node": form["node"]}]}))
+    plan = await operator.submit("/changes/preview", tenant="blue", whole_racks="1")
+    assert filled(plan.text)["gpus"] == f"{form['node'][:3]}-n[01-18]"

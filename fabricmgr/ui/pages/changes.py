@@ -41,6 +41,7 @@ class Wish(BaseModel):
     gpus: str = ""
     count: int | None = Field(None, ge=1, le=1_000_000)
     segment: int | None = Field(None, ge=1, le=MAX_SEGMENT)
+    whole_racks: int | None = Field(None, ge=1, le=1_000_000)
     abandon: forms.Names = []
 
 
@@ -82,13 +83,13 @@ async def choose(request: Call) -> Response[str]:
 @post("/changes/preview", opt=needs(Right.RESIZE))
 async def preview(request: Call) -> Response[str]:
     plane, caller, wish = request.plane, request.caller, await forms.form(request, Wish)
-    if not wish.tenant or not (wish.gpus or wish.count):
+    if not wish.tenant or not (wish.gpus or wish.count or wish.whole_racks):
         return html(request, "parts/preview.html", wish=wish, plan=None)
     change = _change(request, wish)
     with beside("tenant", "not_found"):
         tenant = await tenancy.get(plane.replica, caller, wish.tenant)
     try:
-        with beside("gpus" if wish.gpus else "count", *_ABOUT_THE_CHOICE):
+        with beside("gpus" if wish.gpus else "count" if wish.count else "whole_racks", *_ABOUT_THE_CHOICE):
             plan = await plans.dry_run(request, change, tenant)
     except Faulty as refusal:
         if wish.gpus and refusal.code == "gpu_unavailable":
@@ -97,7 +98,8 @@ async def preview(request: Call) -> Response[str]:
     moved = await selection.moved(plane, plan, tenant)
     if caller.may(Right.OPERATE):
         # What runs is then exactly what was shown, even if a count would be placed elsewhere by now.
-        wish = wish.model_copy(update={"gpus": moved.added or moved.removed, "count": None, "segment": None})
+        amounts = dict.fromkeys(("count", "segment", "whole_racks"))
+        wish = wish.model_copy(update={"gpus": moved.added or moved.removed, **amounts})
     return html(request, "parts/preview.html", wish=wish, plan=plan, moved=moved, tenant=tenant, key=uuid4())
 
 
@@ -124,11 +126,13 @@ async def _without_the_unavailable(request: Call, change: Change, tenant: Tenant
 
 
 def _change(request: Call, wish: Wish) -> Change:
-    if not wish.tenant or bool(wish.gpus) == bool(wish.count):
-        raise Rejected("invalid_request", ForAnyone("Choose a tenant, and either name the GPUs or give a count."))
+    if not wish.tenant or bool(wish.gpus) + bool(wish.count) + bool(wish.whole_racks) != 1:
+        raise Rejected("invalid_request", ForAnyone("Choose a tenant, and either name the GPUs or give one number."))
     with beside("gpus"):
         named = selection.parse(wish.gpus) if wish.gpus else None
-    asked = forms.checked(Allocation, gpus=named, count=wish.count, segment=wish.count and wish.segment)
+    asked = forms.checked(
+        Allocation, gpus=named, count=wish.count, segment=wish.count and wish.segment, racks=wish.whole_racks
+    )
     if wish.kind == "allocate":
         return changes.allocate(request.caller, wish.tenant, asked)
     return changes.release(request.caller, wish.tenant, asked, wish.abandon)

@@ -12,6 +12,7 @@ from fabricmgr.client.hostlist import fold
 from fabricmgr.control.operations import capacity, reserving
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.reservations import AtEnd, Period
 from fabricmgr.models.base import Name
 from fabricmgr.models.reservations import NewReservation, Reservation, ReservationPatch
@@ -127,9 +128,13 @@ async def cancel_reservation(request: Call, id: Id) -> None:
 
 @get("/reservations/whole-racks", opt=needs(Right.READ_ALL))
 async def plan_whole_racks(request: Call) -> Response[str]:
-    asked, plan = await forms.filters(request, Goal), None
-    with forms.noting_faults(request), beside("racks", "no_capacity"):
+    asked = await forms.filters(request, Goal)
+    try:
         plan = await capacity.plan(request.plane.database, asked.racks)
+    except Rejected as refusal:
+        if refusal.code != "no_capacity":
+            raise
+        return await page(request, "whole_racks.html", asked=asked, plan=None, why=refusal.detail)
     return await page(request, "whole_racks.html", asked=asked, plan=plan)
 
 

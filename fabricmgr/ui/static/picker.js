@@ -131,8 +131,8 @@ function address(changes = []) {
 
 document.addEventListener("input", ({ target }) => {
   if (!target.closest("#wish")) return;
-  if (target.name === "gpus") fields().count.value = "";
-  if (target.name === "count") fields().gpus.value = "";
+  const ways = ["gpus", "count", "whole_racks"];
+  if (ways.includes(target.name)) for (const other of ways) if (other !== target.name) fields()[other].value = "";
   show();
   // Which GPUs can be released depends on the tenant, so one tenant's selection does not carry over to the next.
   if (target.name === "tenant" && fields().kind.value === "release") location.assign(address([["page", ""], ...(shownTenant ? [["gpus", ""]] : [])]));

@@ -18,13 +18,15 @@ type Qos struct {
 
 // TenantFields are those that a request can set.
 type TenantFields struct {
-	Description string            `json:"description" tfsdk:"description"`
-	Labels      map[string]string `json:"labels" tfsdk:"labels"`
-	PkeyPolicy  *string           `json:"pkey_policy" tfsdk:"pkey_policy"`
-	GpuLimit    *int64            `json:"gpu_limit" tfsdk:"gpu_limit"`
-	Services    []string          `json:"services" tfsdk:"services"`
-	Qos         *Qos              `json:"qos" tfsdk:"qos"`
-	Sharp       *bool             `json:"sharp" tfsdk:"sharp"`
+	Description  string            `json:"description" tfsdk:"description"`
+	Labels       map[string]string `json:"labels" tfsdk:"labels"`
+	PkeyPolicy   *string           `json:"pkey_policy" tfsdk:"pkey_policy"`
+	GpuLimit     *int64            `json:"gpu_limit" tfsdk:"gpu_limit"`
+	Services     []string          `json:"services" tfsdk:"services"`
+	Qos          *Qos              `json:"qos" tfsdk:"qos"`
+	Sharp        *bool             `json:"sharp" tfsdk:"sharp"`
+	Repair       string            `json:"repair" tfsdk:"repair"`
+	RepairGraceS int64             `json:"repair_grace_s" tfsdk:"repair_grace_s"`
 }
 
 // Tenant is a tenant with what it holds.

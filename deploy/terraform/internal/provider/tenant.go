@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/int64default"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/mapdefault"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/setdefault"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringdefault"
@@ -58,6 +59,12 @@ func (*tenantResource) Schema(_ context.Context, _ resource.SchemaRequest, resp 
 				"service_level": schema.Int64Attribute{Optional: true},
 			}},
 			"sharp": schema.BoolAttribute{Optional: true},
+			"repair": schema.StringAttribute{
+				Optional: true, Computed: true, Default: stringdefault.StaticString("manual"),
+				Validators:  []validator.String{stringvalidator.OneOf("manual", "auto")},
+				Description: "With auto, a spare joins at once in place of a failed tray.",
+			},
+			"repair_grace_s": schema.Int64Attribute{Optional: true, Computed: true, Default: int64default.StaticInt64(900)},
 		},
 	}
 }

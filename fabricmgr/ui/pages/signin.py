@@ -52,7 +52,6 @@ async def sign_in(request: Call) -> Response[str]:
     try:
         with request.gate.throttle.attempt(request.address):
             caller = await tokens.authenticate(request.plane.replica, asked.token)
-        caller.require(Right.READ_OWN)  # A monitor has no page.
         return await _welcome(request, await sessions.start(request.plane.replica, caller), asked.next)
     except Rejected as error:
         return _page(request, asked, error)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support import fabric
-from tests.support.api import Api, eventually, ok, problem
+from tests.support.api import Api, ok, problem
 from tests.support.reserving import day, reserve, until_reservation
 from tests.terraform.conftest import ROOT
 
@@ -96,7 +96,7 @@ async def test_an_automatic_repair_is_no_drift_for_a_count(tofu, api, sim):
     await tofu.apply(red("gpu_count = 8").replace("gpu_limit = 200", 'repair = "auto"'))
     failed = (await api.read("/tenants/red"))["gpus"][0]["node"]
     await sim.set_gpu_health(failed, 0, "no_nvlink")
-    await eventually(lambda: api.items("/repairs", state="retiring"))
+    await api.until_event("tray.replaced")
     assert list((await partitions(sim)).values()) == [12]
     await tofu.plan(changes=False)
     ok(await api.release("red", failed))

@@ -50,7 +50,7 @@ class Service:
 
 
 def run(settings: Settings, service: Service) -> None:
-    """Until SIGTERM or SIGINT, which let running operations end."""
+    """Serve until SIGTERM or SIGINT, and then let running operations end."""
     logs.configure(settings)
     # Each rack takes a socket, and the usual soft limit is below a large site's number of racks.
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -63,7 +63,7 @@ def run(settings: Settings, service: Service) -> None:
 
 
 def migrate(settings: Settings) -> bool:
-    """Whether there was anything to do."""
+    """Migrate the database. Returns whether there was anything to do."""
     with database_url(settings) as url:
         return asyncio.run(prepare(url, migrate=True))
 
@@ -115,7 +115,10 @@ async def _until_signalled(settings: Settings, url: str, service: Service) -> No
 
 
 def calm_the_collector() -> None:
-    """A full collection stalls every request, and the defaults would run one for each reading of a large subnet."""
+    """Collect garbage less often.
+
+    A full collection stalls every request, and the defaults would run one for each reading of a large subnet.
+    """
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
 

@@ -64,7 +64,7 @@ Networks = Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_words)]
 
 
 class Environment(BaseSettings):
-    """Each secret can also be given as `…_FILE`, the path of a file that holds it."""
+    """Settings from the environment. Each secret can also be given as `…_FILE`, the path of a file that holds it."""
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
 
@@ -171,7 +171,7 @@ class Settings(DeviceSecrets):
     @field_validator("admin_token", "metrics_token", "oidc_client_secret", mode="before")
     @classmethod
     def _without_its_line_end(cls, secret: object) -> object:
-        """A Kubernetes Secret that was made from a file keeps it, and nobody could then present the token."""
+        """Strip a secret's line end. A Kubernetes Secret made from a file keeps it, and no token would match."""
         return secret.strip() if isinstance(secret, str) else secret
 
     @model_validator(mode="after")
@@ -220,7 +220,7 @@ def reveal(secret: SecretStr | None) -> str | None:
 
 
 def trusting(ca_file: Path | None, variable: str) -> ssl.SSLContext:
-    """With no file, the system's authorities."""
+    """Make a TLS context that trusts this file's authorities or, with no file, the system's."""
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:

@@ -53,7 +53,7 @@ class Call(Request[Caller, None, State]):
         return self.user
 
     async def still_welcome(self) -> bool:
-        """For a stream, which must end when its token does."""
+        """Check the caller's token again, since a stream must end when its token does."""
         try:
             return await self.gate.admit(bearer(self), self.address) == self.caller
         except Rejected as error:
@@ -85,7 +85,7 @@ class Call(Request[Caller, None, State]):
 
 
 def address_of(connection: Connection) -> str:
-    """The server has already put the forwarded address here, if a trusted proxy sent one."""
+    """The caller's address. The server has already put the forwarded address here, if a trusted proxy sent one."""
     return connection.client.host if connection.client else ""
 
 
@@ -118,7 +118,7 @@ def check_url(connection: Connection) -> None:
 
 
 def check_query(connection: Connection, handler: BaseRouteHandler) -> None:
-    """A misspelt `dry_run` must not do the real thing."""
+    """Refuse unknown parameters. A misspelt `dry_run` must not do the real thing."""
     if unknown := [name[:80] for name in connection.query_params if name not in _query_names(handler)]:
         known = some(sorted(_query_names(handler)), 20) or "none"
         raise Rejected(

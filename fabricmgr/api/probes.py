@@ -13,7 +13,10 @@ async def alive() -> dict[str, str]:
 
 @get(["/readyz", "/api/v1/readyz"], opt=OPEN, include_in_schema=False)
 async def ready(request: Call) -> dict[str, str]:
-    """Devices have no say in this: one dead rack must not take the API away from the others."""
+    """Say whether this replica can serve.
+
+    Devices have no say in this: one dead rack must not take the API away from the others.
+    """
     await request.plane.database.ping()
     if not request.plane.replica.lease.term.good:
         raise Rejected("database_unavailable", "This server has not been able to renew its lease.")

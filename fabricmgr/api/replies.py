@@ -15,7 +15,7 @@ async def run(request: Call, change: Change, options: Options) -> Response[Opera
 
 
 def answer(request: Call, operation: Operation) -> Response[Operation]:
-    """200 means succeeded or planned, and nothing else."""
+    """Reply with an operation. 200 means succeeded or planned, and nothing else."""
     if operation.state == "running":
         return Response(operation, status_code=202, headers={"Location": f"/api/v1/operations/{operation.id}"})
     if operation.state in ("succeeded", "planned"):

@@ -135,7 +135,7 @@ class Delivery:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, with the old one's permissions."""
+    """Replace a file atomically. Readers see the old file or the new one, with the old one's permissions."""
     old = path.stat() if path.exists() else None
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:

@@ -77,7 +77,7 @@ def _joined(parts: Iterable[object]) -> Text:
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
-    """Models, and lists, iterators and mappings of them."""
+    """Print models, or lists, iterators and mappings of them, as JSON."""
     print(json.dumps(to_jsonable_python(value), indent=indent), flush=True)
 
 
@@ -117,7 +117,7 @@ def fields(facts: Mapping[str, object]) -> None:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Return only with the user's consent."""
+    """Ask the user, and raise unless they agree."""
     if yes:
         return
     if not sys.stdin.isatty():

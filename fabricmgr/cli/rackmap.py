@@ -55,7 +55,7 @@ def show(gpus: Sequence[Gpu], devices: Iterable[Rack]) -> None:
 
 
 def _marks(tenants: Sequence[str]) -> dict[str, Text]:
-    """Each tenant's initial where it is still to be had, so that the map reads without colour too."""
+    """Choose a letter for each tenant, its initial if that is free, so that the map reads without colour."""
     spare = dict.fromkeys(ascii_uppercase + ascii_lowercase + digits)
     marks = {}
     for name, colour in zip(tenants, cycle(_COLOURS)):

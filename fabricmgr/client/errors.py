@@ -5,7 +5,7 @@ from fabricmgr.models.tenants import Operation
 
 
 class ClientError(Exception):
-    """Its text names the cause and the way out."""
+    """The base of the client's errors. Its text names the cause and the way out."""
 
 
 class InvalidInput(ClientError, ValueError):

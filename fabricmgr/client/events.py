@@ -29,7 +29,7 @@ class Events(Connection):
         tenant_id: int | None = None,
         page_size: int = 100,
     ) -> Iterator[Event]:
-        """Newest first."""
+        """List events, newest first."""
         filters = {"tenant": tenant, "tenant_id": tenant_id, "device": device, "type": type, "severity": severity}
         return self._list(Event, "/events/history", **filters, since=since, until=until, limit=page_size)
 

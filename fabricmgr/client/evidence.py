@@ -46,7 +46,7 @@ class Evidence(Connection):
         until: datetime | None = None,
         page_size: int = 100,
     ) -> Iterator[Incident]:
-        """Newest first."""
+        """List incidents, newest first."""
         filters = {"tenant": tenant, "tenant_id": tenant_id, "device": device, "severity": severity, "open": open}
         return self._list(Incident, "/incidents", **filters, since=since, until=until, limit=page_size)
 

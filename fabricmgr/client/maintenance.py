@@ -62,7 +62,7 @@ class Upkeep(Operations):
         return self._call(Wiped, "POST", "/wiped", body=checked(Wipe, gpus=selected(gpus), started_at=started_at))
 
     def node(self, name: str, *, from_ufm: bool = False) -> Node:
-        """`from_ufm` gives it the ports that UFM now lists under its name."""
+        """Read a node. `from_ufm` gives it the ports that UFM now lists under its name."""
         return self._get(Node, route("nodes", name, *["draft"] * from_ufm))
 
     def put_node(

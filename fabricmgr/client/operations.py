@@ -41,7 +41,7 @@ class Operations(Connection):
         tenant_id: int | None = None,
         page_size: int = 100,
     ) -> Iterator[Operation]:
-        """Newest first."""
+        """List operations, newest first."""
         filters = {"tenant": tenant, "tenant_id": tenant_id, "state": state, "node": node}
         return self._list(Operation, "/operations", **filters, since=since, until=until, limit=page_size)
 

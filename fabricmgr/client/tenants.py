@@ -50,7 +50,10 @@ class Tenants(Operations):
     def delete_tenant(
         self, name: str, *, force: bool = False, abandon: Sequence[str] = (), **options: Unpack[ChangeOptions]
     ) -> Operation | None:
-        """`force` releases its GPUs first. None means that it was gone by the time of the first answer."""
+        """Delete a tenant.
+
+        `force` releases its GPUs first. None means that it was gone by the time of the first answer.
+        """
         response = self._submit("DELETE", route("tenants", name), None, {"force": force, "abandon": abandon}, options)
         return None if response.status_code == 204 else self._outcome(response, options)
 
@@ -78,7 +81,7 @@ class Tenants(Operations):
         abandon: Sequence[str] = (),
         **options: Unpack[ChangeOptions],
     ) -> Operation:
-        """`abandon` names racks that are down, to leave regardless."""
+        """Take GPUs back. `abandon` names racks that are down, to leave regardless."""
         body = checked(Resize, **given(gpus=selected(gpus), count=count, racks=racks))
         return self._change("POST", route("tenants", tenant, "release"), body, {"abandon": abandon}, **options)
 

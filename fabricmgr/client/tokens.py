@@ -19,7 +19,7 @@ class Tokens(Connection):
     def create_token(
         self, name: str, role: Role, *, tenant: str | None = None, expires_at: datetime | None = None
     ) -> IssuedToken:
-        """The reply holds the token this once."""
+        """Issue a token. Only this reply holds it."""
         body = checked(NewToken, name=name, role=role, tenant=tenant, expires_at=expires_at)
         return self._call(IssuedToken, "POST", "/tokens", body=body)
 

@@ -74,7 +74,7 @@ class Topology(Connection):
         return self._call(CablingReport, "POST", route("subnets", subnet, "cabling", "check"), body=plan)
 
     def _etag(self, response: httpx.Response) -> str:
-        """A page from a proxy must never replace a scheduler's file."""
+        """Return the reply's ETag, or raise: a proxy's page has none, and must never replace a scheduler's file."""
         if not (etag := response.headers.get("etag")) or "html" in response.headers.get("content-type", ""):
             raise Unreachable(f"The reply from {self.url} is not a topology. Check FABRICMGR_URL, and any proxy.")
         return str(etag)

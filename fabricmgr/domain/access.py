@@ -12,7 +12,7 @@ TENANT_ROLES = ("tenant", "tenant_admin")
 
 
 class Right(Enum):
-    """Each right's value is the roles that have it."""
+    """What a caller may do. Each right's value is the roles that have it."""
 
     READ_OWN = ("admin", "operator", "viewer", "tenant", "tenant_admin")
     READ_ALL = ("admin", "operator", "viewer")

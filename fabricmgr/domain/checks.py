@@ -7,7 +7,7 @@ from fabricmgr.domain.inventory import TenantRecord
 
 
 def visible(caller: Caller, name: str, tenant: TenantRecord | None) -> TenantRecord:
-    """To a tenant's token, another tenant is exactly like one that does not exist."""
+    """Return the tenant, or refuse. To a tenant's token, another tenant is exactly like one that does not exist."""
     if tenant is None or not caller.sees(tenant.id):
         raise Rejected(
             "not_found",

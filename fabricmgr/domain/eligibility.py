@@ -97,7 +97,7 @@ def check_whole_nodes(known: Iterable[Gpu], after: Collection[Gpu]) -> None:
 
 
 def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -> None:
-    """Every GPU that is about to enter a PKey needs ports that exactly one UFM knows."""
+    """Refuse a GPU that is about to enter a PKey, unless exactly one UFM knows each of its ports."""
     for gpu in after:
         if not gpu.ports:
             raise Rejected("no_ports", f"{gpu} has no `hcas` in the site document, so it cannot join a PKey.")

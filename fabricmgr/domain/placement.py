@@ -25,7 +25,7 @@ class BadCount(ValueError):
 
 
 class NoCapacity(Exception):
-    """The message says what would fit."""
+    """There is no room for the request. The message says what would fit."""
 
 
 class RackSpace(NamedTuple):

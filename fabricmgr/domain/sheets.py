@@ -27,7 +27,7 @@ _LINE = re.compile(rf"(?=(?s:.))([^\r\n]{{0,{MAX_ROW_CHARACTERS}}})(?:\r\n?|\n)?
 
 
 class SheetError(ValueError):
-    """The message is for the sheet's author."""
+    """A sheet cannot be read. The message is for its author."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +115,10 @@ def iter_sheet(text: str, columns: Sequence[Column]) -> Iterator[Row]:
 
 
 def whole_number(text: str) -> int | None:
-    """`7`, `07`, `7.0` or `7,00`. Three decimals would be a thousand in some countries, so they do not pass."""
+    """Read a whole number:
+
+    `7`, `07`, `7.0` or `7,00`. Three decimals would be a thousand in some countries, so they do not pass.
+    """
     match = re.fullmatch(r"([0-9]{1,9})(?:[.,]00?)?", text)
     return int(match[1]) if match else None
 

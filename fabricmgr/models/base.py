@@ -50,13 +50,13 @@ class Bounded(BaseModel):
 
 
 class Input(Bounded):
-    """An unknown field is an error: a misspelt `indices` must not grant a whole node."""
+    """What a request sends. An unknown field is an error: a misspelt `indices` must not grant a whole node."""
 
     model_config = ConfigDict(extra="forbid")
 
 
 class Output(BaseModel):
-    """Unknown fields are ignored, so that a client outlives the server it was written for."""
+    """What a reply holds. Unknown fields are ignored, so that a client outlives the server it was written for."""
 
 
 class Page(Output, Generic[T]):

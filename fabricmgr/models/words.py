@@ -20,7 +20,7 @@ def duration(ms: float | None) -> str:
 
 
 def took(operation: Operation) -> str:
-    """Empty unless it has run and ended."""
+    """Say how long a step took, or nothing if it has not ended."""
     if operation.ended_at is None or operation.state == "planned":
         return ""
     return duration((operation.ended_at - operation.created_at).total_seconds() * 1000)

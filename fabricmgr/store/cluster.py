@@ -37,7 +37,10 @@ PATIENCE_S = 300  # Recovery after a crash replays up to a checkpoint's worth of
 
 
 class Cluster:
-    """With no `data_dir`, the data is thrown away at the end. Without `durable`, a power cut may corrupt it."""
+    """A private PostgreSQL.
+
+    With no `data_dir`, the data is thrown away at the end. Without `durable`, a power cut may corrupt it.
+    """
 
     def __init__(self, data_dir: Path | None, *, durable: bool = True) -> None:
         self._data_dir = data_dir

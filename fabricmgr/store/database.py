@@ -65,7 +65,7 @@ class Queries:
         self._connection = connection
 
     async def run(self, sql: str, /, **parameters: object) -> int:
-        """The number of rows changed."""
+        """Run a statement, and return the number of rows changed."""
         count = (await self._connection.execute(*self.bind(sql, parameters))).rpartition(" ")[2]
         return int(count) if count.isdigit() else 0
 
@@ -143,7 +143,9 @@ class Database:
             raise DatabaseUnavailable(error) from error
 
     def transaction(self, *, by_index: bool = False) -> AbstractAsyncContextManager[Tx]:
-        """Never hold one across a device call. If it raises `DatabaseUnavailable`, it may yet have committed.
+        """Open a transaction.
+
+        Never hold one across a device call. If it raises `DatabaseUnavailable`, it may yet have committed.
 
         `by_index` is for one that touches few rows however large the site: each of its statements is planned once, with
         indexes, whatever the statistics said at the time.
@@ -151,7 +153,7 @@ class Database:
         return self._use(Tx, _BY_INDEX if by_index else "BEGIN")
 
     def statements(self) -> AbstractAsyncContextManager[Queries]:
-        """For statements that each stand alone, which saves two round trips."""
+        """Run statements that each commit alone, which saves the two round trips of a transaction."""
         return self._use(Queries, None)
 
     @asynccontextmanager

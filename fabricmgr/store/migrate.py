@@ -36,7 +36,7 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _pending(connection: Connection) -> bool:
-    """A revision that this release does not know is a newer release's, whose changes only add."""
+    """Whether a migration is due. A revision that is unknown here is a newer release's, which only adds."""
     scripts = ScriptDirectory.from_config(configuration(connection))
     current = _revision(connection)
     known = {script.revision for script in scripts.walk_revisions()}
@@ -57,7 +57,10 @@ async def is_behind(database: Database) -> bool:
 
 
 async def migrate(database: Database) -> bool:
-    """Whether there was anything to do. Of replicas that start together, one migrates and the others wait."""
+    """Migrate the database.
+
+    Whether there was anything to do. Of replicas that start together, one migrates and the others wait.
+    """
     async with connected(database) as connection:
         await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
         await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({Lock.MIGRATION}, 0)")

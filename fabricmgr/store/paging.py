@@ -20,7 +20,7 @@ class Paging:
 
     @property
     def fetch(self) -> int:
-        """One row more than is shown tells whether there is a next page."""
+        """How many rows to fetch: one more than is shown, which tells whether there is a next page."""
         return self.limit + 1
 
     @property

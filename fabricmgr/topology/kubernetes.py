@@ -58,7 +58,7 @@ def kai(topology: Topology, options: Options) -> str:
 
 
 def hyper_nodes(topology: Topology, options: Options) -> str:
-    """Tier 1 is NVLink, and the switch tiers follow."""
+    """Render Volcano's HyperNodes. Tier 1 is NVLink, and the switch tiers follow."""
     objects = []
     below = {host: ("Node", _node(host)) for host in topology.ordered}
     tier_of: dict[str, int] = {}
@@ -101,7 +101,10 @@ def labels_of(topology: Topology, host: Host) -> dict[str, str]:
 
 
 def _switch_groups(topology: Topology, tier: int) -> dict[str, list[Host]]:
-    """A partition has one parent, so a host not yet seen on the fabric follows the others of its block."""
+    """Find each host's switches.
+
+    A partition has one parent, so a host not yet seen on the fabric follows the others of its block.
+    """
     paths = {block: max((host.switches for host in hosts), key=len) for block, hosts in topology.blocks.items()}
     return group_by(topology.ordered, lambda host: next(iter(paths.get(host.block or "", host.switches)[tier:]), None))
 
@@ -137,7 +140,7 @@ def namespace_of(format_name: str, options: Options) -> str:
 
 
 def _list(items: list[Object]) -> str:
-    """One item to a line, which keeps a large list quick to write and easy to compare."""
+    """Render a Kubernetes List. One item to a line, which keeps a large list quick to write and easy to compare."""
     return '{"apiVersion": "v1", "kind": "List", "items": [\n' + ",\n".join(map(json.dumps, items)) + "\n]}\n"
 
 

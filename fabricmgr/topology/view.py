@@ -14,7 +14,7 @@ Key = TypeVar("Key")
 
 
 class BadOption(ValueError):
-    """No state of the fabric would make this request right."""
+    """An option is wrong, whatever the state of the fabric."""
 
 
 class Unrenderable(Exception):
@@ -45,7 +45,7 @@ class Topology:
 
     @cached_property
     def ordered(self) -> list[Host]:
-        """Neighbours on the fabric are neighbours here, whatever order the hosts came in."""
+        """Sort hosts so that neighbours on the fabric are neighbours in the list."""
         places = {(host.switches, host.rack) for host in self.hosts}
         by_distance = sorted(places, key=lambda place: [natural_order(part) for part in (*place[0][::-1], place[1])])
         rank = {place: number for number, place in enumerate(by_distance)}

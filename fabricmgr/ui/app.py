@@ -27,5 +27,8 @@ def handlers() -> list[ControllerRouterHandler]:
 
 
 def catch_strays(app: Litestar) -> None:
-    """A URL that matches no route reaches no router, so only the application itself can give a browser a page."""
+    """Give a browser a page for an unknown URL.
+
+    A URL that matches no route reaches no router, so only the application itself can give a browser a page.
+    """
     app.exception_handlers[NotFoundException] = errors.not_found

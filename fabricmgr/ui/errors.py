@@ -42,7 +42,7 @@ def respond(connection: Request[Any, Any, Any], error: Exception) -> Response[st
 
 
 def not_found(connection: Request[Any, Any, Any], error: Exception) -> Response[Any]:
-    """For a URL that no route takes. Programs, and anything under /api, keep the API's answer."""
+    """Answer a URL that no route takes. Programs, and anything under /api, keep the API's answer."""
     request = cast(Call, connection)
     if f"{request.url.path}/".startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
         return problems.respond(request, error)

@@ -28,7 +28,7 @@ class Regions:
 
     @property
     def layout(self) -> str:
-        """Differs when regions have come or gone, which takes a whole new page."""
+        """A digest of which regions a page has. When it differs, the browser takes a whole new page."""
         return _digest(" ".join(self._found))
 
     def changes(self, held: set[str]) -> str:

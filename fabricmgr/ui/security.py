@@ -52,13 +52,16 @@ def csrf_token(request: Call) -> str:
 
 
 def cookie(request: Call, name: str, value: str, lifetime_s: int) -> Cookie:
-    """Lax, so that a link from a chat or an alert opens signed in."""
+    """Make a cookie. It is SameSite=Lax, so that a link from a chat or an alert opens signed in."""
     secure = request.url.scheme == "https"
     return Cookie(name, value=value, max_age=lifetime_s, httponly=True, samesite="lax", secure=secure)
 
 
 def _from_here(request: Call) -> bool:
-    """The sign-in form has no session to tie a CSRF token to. Over plain HTTP, browsers send only `Origin`."""
+    """Whether a request came from our own page.
+
+    The sign-in form has no session to tie a CSRF token to. Over plain HTTP, browsers send only `Origin`.
+    """
     if site := request.headers.get("sec-fetch-site"):
         return site == "same-origin"
     origin = request.headers.get("origin")

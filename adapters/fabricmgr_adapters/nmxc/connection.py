@@ -61,7 +61,10 @@ class Session:
 
     @property
     def lost(self) -> bool:
-        """gRPC would reconnect in silence, without Hello, and a write would then fail in a way that proves nothing."""
+        """Drop the channel.
+
+        gRPC would reconnect in silence, without Hello, and a write would then fail in a way that proves nothing.
+        """
         return self.hello.done() and self.channel.get_state() is not grpc.ChannelConnectivity.READY
 
 

@@ -65,7 +65,7 @@ class NmxController:
         return Listing(found, reply.server_header.domain_uuid or None, trusted)
 
     async def survey(self) -> RackSurvey:
-        """A heartbeat is the controller's state, and a tray ails with its GPUs, so a calm rack takes one call."""
+        """Read the rack's hardware. A calm rack takes one call: heartbeats give its state, and GPUs their trays'."""
         due_in_full = next(self._surveys) % _IN_FULL_EVERY == 0
         calm, self._calm = self._calm and not due_in_full, None
         surveyed, self._surveyed = self._surveyed, b""
@@ -182,7 +182,7 @@ class NmxController:
         await self._connection.write(method, request, pb.UpdatePartitionResponse, deadline, self._domain_uuid)
 
     async def _uids(self, members: Set[Member]) -> list[int]:
-        """Read afresh, since a tray may have been swapped since the last survey."""
+        """Look up the UIDs of these GPUs. Read afresh, since a tray may have been swapped since the last survey."""
         reply, _ = await self._connection.read(*reads.GPUS)
         uids = {wire.member(gpu.loc.location, gpu.gpu_id): gpu.gpu_uid for gpu in reply.gpu_info_list}
         if missing := sorted(gpu for gpu in members if not uids.get(gpu)):
@@ -202,7 +202,9 @@ def _locate(listed: pb.GetPartitionInfoListResponse, gpus: pb.GetGpuInfoListResp
 
 
 def _address(partition: Partition) -> dict[str, Any]:
-    """The name keeps a write from landing on another partition that has taken over the id.
+    """Name a partition for a write.
+
+    The name keeps a write from landing on another partition that has taken over the id.
 
     A partition of UIDs goes by its id alone, so that it is written to exactly as NVIDIA's own controller does it.
     """

@@ -27,7 +27,10 @@ class SimulatorError(Exception):
 
 
 class Simulator:
-    """Keyword arguments are the flags of fabricmgr-sim. It holds nothing of an event loop, so any loop may use it."""
+    """Run a simulator in a process of its own.
+
+    Keyword arguments are the flags of fabricmgr-sim. It holds nothing of an event loop, so any loop may use it.
+    """
 
     site: Json
     site_file: Path
@@ -144,7 +147,7 @@ class Simulator:
         code: int | str | None = None,
         delay_s: float | None = None,
     ) -> "FaultHandle":
-        """No device means any device, and no count means until cleared."""
+        """Plant a fault. No device means any device, and no count means until cleared."""
         fault = await self.call(
             "fault", device=device, kind=kind, call=call, skip=skip, count=count, code=code, delay_s=delay_s
         )
@@ -177,7 +180,7 @@ class Simulator:
         await self.call("hang", device=device)
 
     async def up(self, device: Devices = None, *, empty_s: float = 0) -> None:
-        """Ends both `down` and `hang`."""
+        """Bring a device back from `down` or `hang`."""
         await self.call("up", device=device, empty_s=empty_s)
 
     async def restart(self, device: Devices = None, *, empty_s: float = 0) -> None:
@@ -227,7 +230,7 @@ class Simulator:
         await self.call("set_tray", node=node, present=present)
 
     async def swap_tray(self, node: str) -> Json:
-        """Returns the node's new entry for the site document."""
+        """Give a tray new GPUs and ports. Returns the node's new entry for the site document."""
         return await self._object("swap_tray", node=node)
 
     async def set_port(self, port: str, *, up: bool) -> None:
@@ -298,7 +301,7 @@ class FaultHandle:
 
 
 def _command(options: dict[str, object]) -> tuple[list[str], dict[str, str]]:
-    """Only the options decide: the owner's own settings are left out. Secrets stay off the command line."""
+    """Build the command line from the options alone, without the caller's settings or any secret."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FABRICMGR_")}
     flags = []
     for name, value in options.items():

@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def _problems(error: ValidationError) -> str:
-    """Pydantic's own text repeats its input, which may hold a password."""
+    """Describe invalid options. Pydantic's own text repeats its input, which may hold a password."""
     return "; ".join(
         "".join(f"--{field}: ".replace("_", "-") for field in item["loc"][:1])
         + item["msg"].removeprefix("Value error, ")

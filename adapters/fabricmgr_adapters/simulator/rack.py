@@ -40,7 +40,7 @@ class Partition:
     routed: bool = True
 
     def is_stale(self, gpu: Gpu) -> bool:
-        """A tray was swapped under a partition that names UIDs."""
+        """Whether a tray was swapped under a partition that names UIDs."""
         return self.kind == "uid" and self.members[gpu] != gpu.uid
 
 
@@ -153,7 +153,7 @@ class Rack(Device):
         return {"partitions": partitions}
 
     def prepare(self, change: Change) -> tuple[Write, Sequence[Reference], Callable[[Sequence[Reference]], int]]:
-        """The arguments of `write` and `edit`."""
+        """Turn a call into the arguments of `write` and `edit`."""
         named = self.find(change.id, change.name)
         write = Write(
             self.name,

@@ -12,7 +12,7 @@ def write_site(path: Path, site: dict[str, Any]) -> None:
 
 
 def write_whole(path: Path, text: str, mode: int) -> None:
-    """Whoever sees the file sees all of it."""
+    """Write a file atomically, so that no reader sees a part of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -118,7 +118,7 @@ class Subnet(Device):
         return self.table.as_of(self.behaviour.read_lag_s)
 
     def can_talk(self, one: Port, other: Port) -> bool:
-        """By the ports' own tables, which trail UFM's record by a sweep."""
+        """Whether two ports can reach each other, by their own tables. Those trail UFM's record by a sweep."""
         default = Member(0, membership="full" if self.behaviour.default_membership == "full" else "limited")
         for number, pkey in self.table.as_of(self.behaviour.sweep_s).items():
             pair = [pkey.members.get(port.guid, default if number == DEFAULT_PKEY else None) for port in (one, other)]
@@ -149,7 +149,7 @@ class Subnet(Device):
         }
 
     def prepare(self, change: Change) -> tuple[Write, Sequence[Member], Callable[[Sequence[Member]], None]]:
-        """The arguments of `write` and `edit`."""
+        """Turn a call into the arguments of `write` and `edit`."""
         existing = self.table.rows.get(change.pkey)
         write = Write(
             self.name,

@@ -8,7 +8,7 @@ Row = TypeVar("Row")
 
 
 class Table(Generic[Row]):
-    """Rows are never changed in place."""
+    """A device's partitions. Rows are never changed in place."""
 
     def __init__(self) -> None:
         self.rows: dict[int, Row] = {}

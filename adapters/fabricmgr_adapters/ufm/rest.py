@@ -158,7 +158,10 @@ def is_json(response: httpx.Response) -> bool:
 
 
 def _root_cause(error: BaseException) -> str:
-    """httpx often says nothing, or only that all attempts failed; the error that it wraps says why."""
+    """Find why a call failed.
+
+    httpx often says nothing, or only that all attempts failed; the error that it wraps says why.
+    """
     text = str(error)
     cause: BaseException | None = error
     while cause:

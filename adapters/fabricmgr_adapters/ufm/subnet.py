@@ -150,7 +150,7 @@ class Ufm:
         await self._rest.close()
 
     def _parse_ports(self, body: bytes) -> Sequence[PortReading]:
-        """Skips a reply that it has just seen, and gives the same object for as long as the ports are equal."""
+        """Parse UFM's list of ports. A reply that has not changed is skipped, and gives the same object."""
         digest, (last_digest, last) = hashlib.sha256(body).digest(), self._ports
         if digest == last_digest:
             return last

@@ -15,7 +15,7 @@ _TYPES = {"create": "TENANT_CREATE", "delete": "TENANT_DELETE", "release": "GPU_
 
 
 async def visible_tenants(request: Call, name: str | None = None) -> list[Tenant]:
-    """ONES has no pages."""
+    """Every tenant that the caller may see, in one list, since ONES has no pages."""
     page = await tenancy.page(request.plane.replica, request.caller, Paging(), name)
     found = page.items
     while page.next:

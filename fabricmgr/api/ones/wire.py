@@ -17,7 +17,7 @@ class Fault(Exception):
 
 
 def success(message: str, data: object = None) -> Json:
-    """A client returns `data` whenever the key is there, so an empty one is left out."""
+    """Build a reply. A client returns `data` whenever the key is there, so an empty one is left out."""
     return {"status": "success", "message": message} | ({} if data is None else {"data": data})
 
 

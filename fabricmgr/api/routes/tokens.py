@@ -18,7 +18,7 @@ TAGS = ["tokens"]
 
 @post("/tokens", opt=needs(Right.ADMINISTER), tags=TAGS)
 async def create_token(request: Call, data: JSONBody[NewToken]) -> IssuedToken:
-    """The reply shows the token this once."""
+    """Issue a token. Only this reply shows it."""
     return await tokens.issue(request.plane.database, request.caller, data)
 
 

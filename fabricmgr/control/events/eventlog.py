@@ -38,7 +38,7 @@ class Gap(Rejected):
 
 
 async def page(database: Database, caller: Caller, paging: Paging, filters: EventFilters) -> Page[Event]:
-    """Newest first."""
+    """List events, newest first."""
     async with database.statements() as db:
         found = await events.read(db, paging.fetch, filters, before=paging.position, seen_by=caller.tenant_id)
     shown = found[: paging.limit]

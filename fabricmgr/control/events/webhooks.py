@@ -45,7 +45,7 @@ class Receiver:
 
     @property
     def label(self) -> str:
-        """For logs and metrics. The rest of a URL can hold a credential."""
+        """Name the receiver for logs and metrics. The rest of its URL can hold a credential."""
         return f"{httpx.URL(self.url).host}#{self._digest[:6]}"
 
     @property
@@ -70,7 +70,7 @@ def receivers(settings: Settings) -> list[Receiver]:
 
 
 def _is_url(text: str) -> bool:
-    """Pydantic forgives a missing slash, as a browser does. httpx, which will dial it, does not."""
+    """Check a URL as httpx will dial it. Pydantic forgives a missing slash, and httpx does not."""
     try:
         return bool(HttpUrl(text) and httpx.URL(text).host)
     except (ValueError, httpx.InvalidURL):
@@ -94,7 +94,7 @@ class Gone(Exception):
 
 
 class Courier:
-    """One for each receiver, so that none waits for another."""
+    """Delivers events to one receiver, so that no receiver waits for another."""
 
     def __init__(self, replica: Replica, receiver: Receiver) -> None:
         self._replica = replica
@@ -102,7 +102,7 @@ class Courier:
         self._tls = trusting(replica.settings.webhook_ca_file, "WEBHOOK_CA_FILE")
 
     async def register(self) -> None:
-        """A new receiver gets what happens from now on."""
+        """Start a new receiver at the end of the log."""
         async with self._replica.database.statements() as db:
             await cursors.start(db, self._receiver.cursor)
 

@@ -17,7 +17,7 @@ async def check(
     node: str | None = None,
     event_type: str | None = None,
 ) -> None:
-    """What has left the site passes, for the sake of its history."""
+    """Refuse a filter that names nothing. What has left the site passes, since it has a history."""
     if event_type is not None and (why := eventtypes.why_unknown(event_type)):
         raise Rejected("invalid_request", ForAnyone(f"type: {why}"))
     # A tenant's token must not learn which names exist.

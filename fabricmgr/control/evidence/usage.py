@@ -18,7 +18,7 @@ async def report(
     until: datetime | None = None,
     tenant: str | None = None,
 ) -> Usage:
-    """From the start of `until`'s month unless told otherwise, and never beyond now."""
+    """Sum usage over a period, which by default starts with `until`'s month. It never goes beyond now."""
     if since and until and since >= until:
         raise Rejected("invalid_request", ForAnyone("`since` must come before `until`."))
     now = datetime.now(UTC)

@@ -27,7 +27,7 @@ WRITES = ("create", "create_named", "add", "remove", "delete", "set_qos", "mend"
 
 
 def heartbeat_s(devices: int) -> float:
-    """A silent controller is noticed sooner on a small site. On a large one, heartbeats would be most of our work."""
+    """Choose the heartbeat: quick on a small site, and slower on a large one, where it would be most of our work."""
     return min(max(5, devices // 30), 45)
 
 

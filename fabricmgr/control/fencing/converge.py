@@ -68,7 +68,7 @@ class Converger:
     async def converge(
         self, target: Target, deadline: float, *, insist: bool, give_up: Callable[[], bool] = lambda: False
     ) -> None:
-        """Returns once a reading matches the target, and raises a `DeviceError` or `Lapsed` if none does in time.
+        """Write until a reading matches the target. Raises a `DeviceError` or `Lapsed` if none does in time.
 
         A write whose outcome is unknown ends the attempt, unless we `insist`, as on the way back to what is committed.
         """

@@ -21,7 +21,7 @@ _MOST_ADDRESSES = 50_000
 
 
 class Throttle:
-    """Each process counts for itself, in memory, so a good sign-in costs nothing."""
+    """Limits failed sign-ins. Each process counts for itself, in memory, so a good sign-in costs nothing."""
 
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._limit = per_minute
@@ -59,7 +59,7 @@ class Throttle:
 
 
 def origin_of(address: str) -> str:
-    """One IPv6 host can use every address of its /64."""
+    """What failures are counted against: an address, or its /64, since one IPv6 host can use all of that."""
     try:
         parsed = ipaddress.IPv6Address(address)
     except ValueError:
@@ -80,7 +80,7 @@ class Gate:
         self.oidc = Provider(replica) if replica.settings.oidc_issuer else None
 
     async def admit(self, token: str, address: str) -> Caller:
-        """Takes one of our tokens, or a JWT from the identity provider."""
+        """Identify a caller by one of our tokens, or by a JWT from the identity provider."""
         with self.throttle.attempt(address):
             if self.oidc and token.startswith("eyJ") and token.count(".") == 2:
                 return (await self.oidc.bearer(token)).caller

@@ -135,7 +135,7 @@ class Provider:
             return str(httpx.URL(_offered(endpoint)).copy_merge_params(query))
 
     async def exchange(self, flow: Flow, code: str, state: str) -> SignedIn:
-        """`code` and `state` are what the provider sent the browser back with."""
+        """Finish a sign-in, with the `code` and `state` that the provider sent the browser back with."""
         if not secrets.compare_digest(state.encode(errors="replace"), flow.state.encode(errors="replace")):
             raise Rejected("unauthenticated", ForAnyone("This sign-in was not started in this browser. Start again."))
         tokens = await self._redeem(flow, code)
@@ -209,7 +209,10 @@ class Provider:
         return claims
 
     async def _current(self, *, anew: bool = False) -> _Published:
-        """One request at a time asks the provider. The others wait for it only if they cannot do without."""
+        """Fetch the provider's settings and keys if they are old.
+
+        One request at a time asks the provider. The others wait for it only if they cannot do without.
+        """
         if anew or self._age_s() > (KEYS_USABLE_S if self._asking.locked() else KEYS_FRESH_S):
             async with self._asking:
                 if time.monotonic() - self._asked_at >= REFETCH_AFTER_S:
@@ -260,7 +263,10 @@ class Provider:
 
 
 def _usable_keys(published: Mapping[str, Any]) -> KeySet:
-    """RFC 7517 has a key that cannot be read passed over. `import_key_set` gives up at an unknown curve."""
+    """Import the provider's keys.
+
+    RFC 7517 has a key that cannot be read passed over. `import_key_set` gives up at an unknown curve.
+    """
     keys = []
     for key in published["keys"]:
         with suppress(JoseError, LookupError, ValueError):

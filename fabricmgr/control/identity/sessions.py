@@ -23,7 +23,7 @@ def by_sso(caller: Caller) -> bool:
 
 
 async def start(replica: Replica, caller: Caller, until: datetime | None = None) -> str:
-    """The secret for the cookie. `until` is the expiry of a token that is not one of ours."""
+    """Start a session, and return its cookie's secret. `until` is when a provider's token expires."""
     if not caller.may(Right.READ_OWN):
         raise Rejected("forbidden", ForAnyone(f"The role {caller.role} has no page in the console. Use another token."))
     return await _issue(replica, "session", caller, SESSION_S, until)

@@ -26,12 +26,12 @@ ADMIN = Caller("admin", "admin", "admin")
 
 
 def digest(secret: str) -> bytes:
-    """Tokens are long and random, so a fast hash is enough."""
+    """Hash a token for storage. Tokens are long and random, so a fast hash is enough."""
     return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
 
 
 def matches(secret: str, setting: SecretStr | None) -> bool:
-    """Nothing matches a token that is not set."""
+    """Compare tokens in constant time. Nothing matches a token that is not set."""
     expected = reveal(setting)
     return secrets.compare_digest(digest(secret), digest(expected)) if expected else False
 
@@ -46,7 +46,7 @@ async def authenticate(replica: Replica, secret: str) -> Caller:
 
 
 async def first_admin_token(replica: Replica) -> str | None:
-    """Make one if there is no other way in. It is not stored, so this is the only time that it can be shown."""
+    """Make an admin token if there is no other way in. Only its hash is stored, so it is shown just once."""
     if replica.settings.admin_token:
         return None
     async with replica.database.transaction() as tx:

@@ -25,7 +25,7 @@ from fabricmgr.store.site import maintenance, site
 
 
 async def decide(fencing: Fencing, caller: Caller, decision: Decision, *, dry_run: bool = False) -> Decided:
-    """It carries on if the caller hangs up."""
+    """Take a side for these tenants. It carries on if the caller hangs up."""
     return await asyncio.shield(fencing.replica.work.start(_decide(fencing, caller, decision, dry_run)))
 
 

@@ -20,7 +20,7 @@ from fabricmgr.store.site import site
 
 
 async def resume(fencing: Fencing, caller: Caller, request: Resume, *, dry_run: bool = False) -> Resumed:
-    """It carries on if the caller hangs up."""
+    """Resume the site after a recovery. It carries on if the caller hangs up."""
     replica = fencing.replica
     affected: list[Affected] = []
     pauses.check_resumable(replica)

@@ -12,7 +12,7 @@ _TOGETHER = 12
 
 
 def backoff_s(failures: int, longest_s: float) -> float:
-    """Jittered, so that devices which failed together do not come back together."""
+    """How long to wait before a retry, with jitter, so that devices which failed together come back apart."""
     return min(longest_s, 0.25 * 2.0 ** min(failures, 20)) * random.uniform(0.5, 1)
 
 
@@ -22,7 +22,10 @@ def in_step(wait_s: float) -> float:
 
 
 class Pacer:
-    """It watches how busy we are, and not how many devices are being waited for: one that hangs must delay no other."""
+    """Spaces out work while this process is busy.
+
+    It watches how busy we are, and not how many devices are being waited for: one that hangs must delay no other.
+    """
 
     def __init__(self, reading_slots: asyncio.Semaphore) -> None:
         self._reading_slots = reading_slots

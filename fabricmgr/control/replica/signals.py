@@ -37,12 +37,12 @@ class Signals:
         return len(self._alarms.get(topic, ()))
 
     def ring(self, topic: str) -> None:
-        """In this process only; `replicas.notify` reaches them all."""
+        """Wake the waiters in this process. `replicas.notify` reaches those in every replica."""
         for alarm in self._alarms.get(topic, ()):
             alarm.set()
 
     async def listen(self) -> None:
-        """Until the connection is lost."""
+        """Pass PostgreSQL's notifications on to the waiters, until the connection is lost."""
         connection = await self._database.connect()
         lost = asyncio.Event()
         try:

@@ -192,7 +192,10 @@ class Mapper:
                 return
 
     async def _refresh(self) -> bool:
-        """Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand."""
+        """Read the links again.
+
+        Fencing does not need the links, so a UFM that will not list them is still ready, and the last ones stand.
+        """
         readers, subnet = self._readers, self._subnet
         try:
             links = await readers.subnet_manager(subnet).links()
@@ -211,7 +214,7 @@ class Mapper:
 
 
 async def upload(database: Database, subnet_name: str, text: str, actor: str | None = None) -> SwitchFabric:
-    """The file stands until UFM reports a change."""
+    """Take a subnet's links from a capture. They stand until UFM reports a change."""
     subnet = await _subnet(database, subnet_name)
     try:
         links = await to_thread(read_ibnetdiscover, text)

@@ -90,7 +90,7 @@ class _Chart:
 
 
 async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
-    """The site as applied, or a document that has not been."""
+    """Check the devices of the site as applied, or of a document that has not been."""
     site = document or (await stored.get(replica.database))[0]
     stored.check_drivers(site)
     async with replica.database.statements() as db:
@@ -329,7 +329,10 @@ def _keys(chart: _Chart, manager: _Manager, verdicts: Mapping[str, bool | None])
 
 
 def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _Chart]) -> None:
-    """Filed under each port's rack, since nothing says which subnet an unlisted port should be on."""
+    """Check that UFM lists each port.
+
+    Filed under each port's rack, since nothing says which subnet an unlisted port should be on.
+    """
     listed = defaultdict(list)
     for survey in subnets.values():
         for port in survey.ports:

@@ -56,7 +56,10 @@ async def put(
     dry_run: bool = False,
     if_match: str | None = None,
 ) -> NodeResult:
-    """`rack` places a new node, or moves one. It stops at the first operation that does not succeed."""
+    """Add or change one node.
+
+    `rack` places a new node, or moves one. It stops at the first operation that does not succeed.
+    """
     document, etag = await documents.get(fencing.database)
     check_fresh(if_match, etag, "The site")
     home, old = _find(document, node.name) or (None, None)

@@ -173,7 +173,7 @@ def _fill_ports(nodes: Sequence[Node], hosts: Hosts, seats: Mapping[str, Seat]) 
 
 
 async def _hosts(settings: Settings, site: Site, warnings: list[str]) -> Hosts:
-    """Nothing, unless every subnet answers: half of a GPU's ports would pass for all of them."""
+    """Each host's ports, if every subnet answers. Otherwise half of a GPU's ports would pass for all."""
     surveys = []
     for subnet in site.subnets:
         try:

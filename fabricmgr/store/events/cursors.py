@@ -9,7 +9,7 @@ from fabricmgr.store.database import Queries
 
 
 async def start(db: Queries, name: str) -> None:
-    """At the end of the log, unless it exists."""
+    """Create a cursor at the end of the log, unless it exists."""
     await db.run(
         """INSERT INTO cursors (name, position) SELECT :name, coalesce(max(position), 0) FROM events
         ON CONFLICT DO NOTHING""",
@@ -29,7 +29,7 @@ async def take(db: Queries, name: str, replica: UUID) -> int | None:
 
 
 async def advance(db: Queries, name: str, replica: UUID, position: int) -> bool:
-    """False once it has been taken over."""
+    """Move a cursor on. False if another replica has taken it over."""
     sql = "UPDATE cursors SET position = :position WHERE name = :name AND replica_id = :replica"
     return await db.run(sql, name=name, replica=replica, position=position) == 1
 

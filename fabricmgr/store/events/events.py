@@ -110,7 +110,7 @@ async def pruned_through(db: Queries) -> int:
 
 
 async def prune(db: Queries, retention_days: float) -> None:
-    """Only from the start of the log, so that one number tells what is gone, and a bounded batch at a time.
+    """Delete a bounded batch of old events, from the start of the log, so that one number tells what is gone.
 
     The newest event stays, to mark where the log has got to. So does any that the metrics have yet to count.
     """

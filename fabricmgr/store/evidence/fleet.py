@@ -60,7 +60,7 @@ async def subnets(db: Queries, paging: Paging) -> Page[Subnet]:
 
 
 async def gpus(db: Queries, paging: Paging, filters: GpuFilters, tenant_id: int | None) -> Page[Gpu]:
-    """In the order in which their nodes entered the site."""
+    """List GPUs, in the order in which their nodes entered the site."""
     values = asdict(filters) | {"tenant_id": tenant_id, "cursor": paging.position}
     where = matching(
         {

@@ -9,7 +9,7 @@ from fabricmgr.store.database import Queries
 async def between(
     db: Queries, since: datetime, until: datetime, tenant_id: int | None, name: str | None
 ) -> list[TenantUsage]:
-    """A tenant has an operation's GPUs from its end until the end of its next.
+    """Sum GPU-hours over a period. A tenant has an operation's GPUs from its end until the end of its next.
 
     Each end is by the clock of the replica that ran it, so only `position` says which came first.
     """

@@ -23,7 +23,7 @@ async def insert(
     lifetime_s: float,
     until: datetime | None,
 ) -> bool:
-    """False if the caller's token has just been revoked."""
+    """Store a session. False if the caller's token has just been revoked."""
     await db.run("DELETE FROM sessions WHERE expires_at < now()")
     source, _, number = caller.key.partition(":")
     return bool(
@@ -53,7 +53,7 @@ async def holder(db: Queries, digest: bytes, seal: bytes) -> Caller | None:
 
 
 async def take_link(db: Queries, digest: bytes, seal: bytes) -> tuple[Caller, datetime] | None:
-    """Whose it was, and when it would have expired."""
+    """Use up a sign-in link. Returns whose it was, and when it would have expired."""
     found = "DELETE FROM sessions WHERE digest = :digest AND kind = 'link' RETURNING *"
     row = await db.row(f"WITH found AS ({found}) {_HOLDER}", digest=digest, seal=seal)
     return (_caller(row), row["expires_at"]) if row else None

@@ -66,7 +66,7 @@ def with_ports(row: Row) -> Row:
 
 
 async def racks_of(db: Queries, nodes: Collection[str]) -> Mapping[str, int]:
-    """By lower-case node name."""
+    """The rack of each of these nodes, by the node's name in lower case."""
     sql = "SELECT lower(name) AS node, rack_id FROM nodes WHERE lower(name) = ANY(:nodes)"
     return {row["node"]: row["rack_id"] for row in await db.rows(sql, nodes=[node.lower() for node in nodes])}
 

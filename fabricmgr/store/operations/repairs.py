@@ -264,7 +264,7 @@ async def page(
     node: str | None = None,
     open_: bool | None = None,
 ) -> Page[Repair]:
-    """Newest first."""
+    """List repairs, newest first."""
     filters = {"own": tenant_id, "tenant": tenant, "node": node, "open": open_, "cursor": paging.position}
     where = matching(
         {

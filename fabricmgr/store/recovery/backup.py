@@ -61,7 +61,10 @@ async def backup(url: str, file: Path) -> None:
 
 
 async def restore(url: str, file: Path, actor: str, *, replace: bool = False) -> None:
-    """The data and the pause arrive in one transaction, so no server can ever find the one without the other."""
+    """Put a backup back.
+
+    The data and the pause arrive in one transaction, so no server can ever find the one without the other.
+    """
     state = await _state(url)
     if state.servers:
         raise BackupError("A fabricmgr server is using this database. Stop them all first.")
@@ -133,7 +136,7 @@ async def _run(program: str, url: str | None, *arguments: str) -> None:
 
 
 def without_password(url: str) -> tuple[str, str | None]:
-    """Anyone on the host can read a command line."""
+    """Take the password out of a URL, since anyone on the host can read a command line."""
     parts = urlsplit(url)
     user, at, hosts = parts.netloc.rpartition("@")
     name, _, password = user.partition(":")

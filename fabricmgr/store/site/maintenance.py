@@ -130,7 +130,7 @@ async def released_since(db: Queries, nodes: Collection[str], moment: datetime) 
 
 
 async def mark_wiped(db: Queries, tenant_id: int, gpu_ids: Collection[int]) -> Sequence[int]:
-    """Returns those that were waiting."""
+    """Record that GPUs were wiped. Returns those that were waiting for it."""
     return await db.values(
         """UPDATE allocations SET awaiting_wipe = false
         WHERE tenant_id = :tenant AND gpu_id = ANY(:ids) AND awaiting_wipe RETURNING gpu_id""",

@@ -40,7 +40,7 @@ async def in_use(db: Queries, node: str, indices: Collection[int]) -> bool:
 
 
 async def set_ports(tx: Tx, node: str, ports: Mapping[int, Sequence[Port]]) -> None:
-    """Each subnet gets a new revision, so that its reconciler looks for the new ports."""
+    """Store a node's ports. Each subnet gets a new revision, so that its reconciler looks for the new ports."""
     await tx.run("UPDATE site SET revision = revision + 1")  # and the row is ours until the end
     await tx.run("UPDATE devices SET revision = revision + 1 WHERE kind = 'subnet'")
     await tx.run(

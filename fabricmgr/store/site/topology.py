@@ -34,7 +34,10 @@ async def tenant_hosts(db: Queries, tenant_id: int) -> list[HostRecord]:
 
 
 async def site_hosts(db: Queries) -> list[HostRecord]:
-    """A split tray goes with most of its GPUs. Foreign members are not stored, so only a rack's sole one is known."""
+    """List every node with its partition.
+
+    A split tray goes with most of its GPUs. Foreign members are not stored, so only a rack's sole one is known.
+    """
     return await db.all(
         HostRecord,
         f"""
@@ -75,7 +78,7 @@ async def node_ports(db: Queries) -> str:
 
 
 async def set_paths(db: Queries, paths: Mapping[int, Sequence[str]]) -> int:
-    """How many nodes have moved, leaving out those that are seen for the first time."""
+    """Store each node's switches. How many nodes have moved, leaving out those that are seen for the first time."""
     moved = await db.value(
         """WITH changed AS (
             UPDATE nodes n SET switches = p.switches

@@ -43,7 +43,10 @@ async def draft_page(request: Call) -> Response[str]:
 
 @post("/site/discover", opt=ADMIN)
 async def discover(request: Call) -> Response[str]:
-    """The addresses join the present site, since a draft that left it out would remove it."""
+    """Draft a site from addresses.
+
+    The addresses join the present site, since a draft that left it out would remove it.
+    """
     asked, (present, _) = await forms.form(request, Addresses), await documents.get(request.plane.database)
     taken = {each.name.lower() for each in (*present.racks, *present.subnets)}
     rack_names = (f"rack{number:02}" for number in count())

@@ -89,7 +89,10 @@ def _label_lines(fields: TenantPatch) -> dict[str, tuple[str, str]]:
 
 
 def _read_labels(text: str, basis: TenantPatch) -> dict[str, str]:
-    """A line that was left alone keeps its label exactly, though the API allows line breaks, and `=` in a key."""
+    """Parse the labels.
+
+    A line that was left alone keeps its label exactly, though the API allows line breaks, and `=` in a key.
+    """
     shown, labels = _label_lines(basis), {}
     for line in filter(None, map(str.strip, text.splitlines())):
         key, equals, value = map(str.strip, line.partition("="))

@@ -115,9 +115,9 @@ def iter_sheet(text: str, columns: Sequence[Column]) -> Iterator[Row]:
 
 
 def whole_number(text: str) -> int | None:
-    """Read a whole number:
+    """Read a whole number, such as `7`, `07`, `7.0` or `7,00`.
 
-    `7`, `07`, `7.0` or `7,00`. Three decimals would be a thousand in some countries, so they do not pass.
+    Three decimals would be a thousand in some countries, so they do not pass.
     """
     match = re.fullmatch(r"([0-9]{1,9})(?:[.,]00?)?", text)
     return int(match[1]) if match else None

@@ -61,7 +61,7 @@ class Session:
 
     @property
     def lost(self) -> bool:
-        """Drop the channel.
+        """Whether the connection has dropped, so that a new one is needed.
 
         gRPC would reconnect in silence, without Hello, and a write would then fail in a way that proves nothing.
         """

@@ -78,7 +78,7 @@ async def node_ports(db: Queries) -> str:
 
 
 async def set_paths(db: Queries, paths: Mapping[int, Sequence[str]]) -> int:
-    """Store each node's switches. How many nodes have moved, leaving out those that are seen for the first time."""
+    """Store each node's switches. Returns how many have moved, not counting those seen for the first time."""
     moved = await db.value(
         """WITH changed AS (
             UPDATE nodes n SET switches = p.switches

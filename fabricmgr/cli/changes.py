@@ -102,6 +102,8 @@ def show(operation: Operation) -> None:
 
 
 def _describe(step: Step) -> str:
+    if step.parked:
+        return f"park {step.parked} again" if step.phase == "rollback" else f"unpark {step.parked}"
     fence, member = ("partition", "GPU") if isinstance(step.partition, int) else ("PKey", "port")
     what, members = f"{fence} {step.partition}", counted(step.members, member)
     if step.phase == "rollback":

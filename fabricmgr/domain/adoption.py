@@ -9,6 +9,7 @@ from fabricmgr.domain.devices import Member, Partition
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Holding, Host, PKeyPolicy, Service, Slot, split_nodes
 from fabricmgr.domain.kinds import PKEY, SERVICE
+from fabricmgr.domain.parking import forgotten_tray
 from fabricmgr.domain.planner import desired, fence_name, needs_pkey, service_members
 
 TRIAL_PREFIX = "fabricmgr_qualify_"  # begins the name of a trial partition, and of no tenant's
@@ -29,6 +30,11 @@ class Sighting:
     @property
     def is_pkey(self) -> bool:
         return self.device.partitions is PKEY and not self.service
+
+    @property
+    def parked(self) -> str | None:
+        """The free tray that it parks, if that is what it is for."""
+        return (self.fence.parked or None) if self.fence else forgotten_tray(self.device, self.partition)
 
     @property
     def is_default(self) -> bool:

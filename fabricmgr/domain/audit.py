@@ -114,9 +114,17 @@ class Comparison:
         name = self.device.spell(fence.number)
 
         def finding(code: str, severity: Severity, detail: str, others: Iterable[TenantRef] = ()) -> Finding:
-            tenants, members = {fence.owner, *others}, {"intended": fence.members, "observed": observed}
+            tenants, members = {*fence.owners, *others}, {"intended": fence.members, "observed": observed}
             return Finding.about(tenants, code, severity, self.device.name, detail, fence.number, **members)
 
+        if fence.parked:  # Only a tenant's GPU in it is a breach, and it is no drift while it is made or deleted.
+            if caught := (observed - fence.tolerated) & owners.keys():
+                detail = f"The {name}, which parks {fence.parked}, has {self._count(caught)} of tenants."
+                yield finding("extra_member", "breach", detail, _tenants(caught, owners))
+            elif not fence.unsettled_until:
+                code = "missing_member" if observed < fence.members else "leftover_member"
+                yield finding(code, "warning", f"The {name}, which parks {fence.parked}, is not as it should be.")
+            return
         if set(fence.unseen) - (observed ^ fence.members):
             yield finding(
                 "write_unseen", "unverified", f"It accepted a change to the {name} that it does not list yet."

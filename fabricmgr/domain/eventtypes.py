@@ -16,6 +16,7 @@ FAMILIES = {
     "notice": "cancelled ended scheduled started",
     "node": "flapping healthy steady unhealthy",
     "operation": "rolled_back rolling_back started stuck succeeded",
+    "parking": "parked unparked",
     "partition": "health",
     "port": "down up",
     "recovery": "compared decided failover forced needed restored",

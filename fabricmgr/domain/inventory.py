@@ -86,6 +86,7 @@ class DeviceRecord:
     services: Sequence[Service] = ()
     sharp: bool | None = None  # for a subnet's new PKeys
     sets_sharp: bool = False
+    parks: bool = False  # It is a managed rack, and the site parks its free trays.
 
     @property
     def partitions(self) -> PartitionKind:
@@ -223,11 +224,11 @@ class TenantRecord:
 
 @dataclass(frozen=True, slots=True)
 class Fence:
-    """Our record of one of a tenant's partitions, or of its share of a service."""
+    """Our record of one of a tenant's partitions, of its share of a service, or of a parked tray's partition."""
 
     id: int
     device_id: int
-    tenant_id: int
+    tenant_id: int | None  # None for a parked tray
     tenant: str
     number: int
     name: str
@@ -252,14 +253,16 @@ class Fence:
     retuning: bool = False  # A write may have changed its QoS or SHARP, and that has not settled.
     group: str = ""
     service: str = ""
+    parked: str = ""  # the name of the free tray that it parks
 
     @property
     def slot(self) -> Slot:
         return Slot(self.device_id, self.group, self.service)
 
     @property
-    def owner(self) -> TenantRef:
-        return TenantRef(self.tenant, self.tenant_id, self.tenant_deleted)
+    def owners(self) -> list[TenantRef]:
+        """Its tenant, if it has one."""
+        return [] if self.tenant_id is None else [TenantRef(self.tenant, self.tenant_id, self.tenant_deleted)]
 
     @property
     def due(self) -> bool:

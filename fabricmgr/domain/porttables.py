@@ -104,7 +104,8 @@ class _Judge:
 
     def _may_hold(self, port: Member, key: int, *, full: bool) -> bool:
         if fence := self._fences.get(key):
-            return port in fence.tolerated and self._ports.owners.get(port, fence.owner).id == fence.tenant_id
+            owner = self._ports.owners.get(port)
+            return port in fence.tolerated and (owner is None or owner.id == fence.tenant_id)
         if port not in self._ports.known:
             return True  # The subnet manager's port, storage and the like are the operator's business.
         anyones = key == DEFAULT_PKEY or (key in self._subnet.shared_pkeys and key not in self._kept)
@@ -149,7 +150,7 @@ class _Judge:
             detail = f"A tenant's ports hold the default PKey as full members, and can reach every port. {_CHECK}"
             yield Finding.about(tenants, "default_pkey_full", "breach", name, detail, observed=ports)
         if fence := self._fences.get(key):
-            tenants.add(fence.owner)
+            tenants.update(fence.owners)
         what = "are full members of the default PKey" if key == DEFAULT_PKEY else "hold a PKey that they should not"
         detail = f"By their own tables, some ports {what}. That joins no two tenants, and they are not sold. {_CHECK}"
         yield self._differs(tenants, "warning", detail, key, observed=ports)
@@ -167,7 +168,7 @@ class _Judge:
 
     def _shortfall(self, lacking: Set[Member]) -> Iterator[Finding]:
         if lacking:
-            tenants = (fence.owner for fence in self._fences.values() if not fence.members.isdisjoint(lacking))
+            tenants = (who for f in self._fences.values() if not f.members.isdisjoint(lacking) for who in f.owners)
             detail = f"By their own tables, some ports are not full members of their PKey at index 0. {_CHECK}"
             yield self._differs(tenants, "warning", detail, None, intended=lacking)
 
@@ -177,7 +178,7 @@ class _Judge:
             settled = share.members.difference(self._ports.moving.get(share.number, ())) & tables.keys()
             if lacking := {port for port in settled if share.number not in tables[port].keys}:
                 detail = f"By their own tables, some ports are not in the service {share.service}. {_CHECK}"
-                yield self._differs([share.owner], "warning", detail, share.number, intended=lacking)
+                yield self._differs(share.owners, "warning", detail, share.number, intended=lacking)
 
     def _blind_spots(self) -> Iterator[Finding]:
         """A tenant's port that has a link and was not read may hold any key. One that is down carries nothing."""

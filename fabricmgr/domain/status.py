@@ -86,6 +86,12 @@ def of_foreign_partition(reading: Reading, number: int) -> Status | None:
     return None if found == "verified" else found
 
 
+def of_parked_tray(reading: Reading, number: int, *, settled: bool, failed: bool) -> Status:
+    """Only `verified` says that the tray has NVLink."""
+    otherwise: Status = "drifted" if failed else "verified" if settled else "changing"
+    return _judge(reading, (each for each in reading.findings if each.partition in (None, number)), otherwise)
+
+
 def of_tenant(shares: Iterable[tuple[Reading, Share]]) -> Status | None:
     """The worst status among its shares. None if it has none."""
     return _worst(of_partition(reading, share) for reading, share in shares)

@@ -60,9 +60,17 @@ class Tray(Output):
     cordon: str | None
 
 
+class ParkedTray(Output):
+    node: str
+    partition: int
+    status: str = Field(description=f"{STATUS} Only `verified` says that it has NVLink.")
+    error: str | None
+
+
 class RackDetail(Rack):
     nodes: list[Tray]
     partitions: list[DevicePartition]
+    parked: list[ParkedTray] = Field([], description="Free trays that have a partition of their own.")
 
 
 class Gpu(Output):
@@ -86,6 +94,7 @@ class Gpu(Output):
     held_for: str | None = Field(description="The tenant whose change keeps a held GPU out of the pool.")
     awaiting_wipe: bool
     cordon: str | None
+    parked: bool = Field(False, description="Its tray is free, and was read back in a partition of its own.")
     group: str | None = None
 
 

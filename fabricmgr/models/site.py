@@ -153,6 +153,9 @@ class Site(Input):
     pkey_policy: PKeyPolicy = "spanning"
     share_nodes: bool = True
     require_wipe: bool = Field(False, description="Hold released GPUs until host automation confirms a wipe.")
+    park_idle_trays: bool = Field(
+        False, description="Give each free tray an NVLink partition of its own.", exclude_if=lambda parks: not parks
+    )
     spare_trays: Count = Field(
         0, description="Healthy trays in each rack that only a repair may take.", exclude_if=_is_empty
     )

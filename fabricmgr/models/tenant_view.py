@@ -165,7 +165,7 @@ def operation(caller: Caller, whole: Operation) -> Operation:
         "id kind tenant tenant_id state created_at ended_at added removed moved hosts_added hosts_removed waiting_for",
         actor=told.actor,
         warnings=told.warnings,
-        steps=[_step(each) for each in whole.steps],
+        steps=[_step(each) for each in whole.steps if not each.parked],
         error=whole.error and _failure(whole.error),
     )
 

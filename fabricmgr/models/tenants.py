@@ -191,6 +191,7 @@ class Step(Output):
     error: str | None = None
     group: str | None = None
     service: str | None = None
+    parked: str | None = Field(None, description="The free tray whose own partition this is.")
 
 
 class Failure(Output):

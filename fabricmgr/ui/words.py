@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from fabricmgr.client.hostlist import fold_gpus, of_window
+from fabricmgr.client.hostlist import fold, fold_gpus, of_window
 from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.models.tenants import Operation, Step, TenantPartition
 from fabricmgr.models.words import counted, duration, gpu_count, took
@@ -81,6 +81,8 @@ def standing(partition: DevicePartition | TenantPartition) -> str:
 
 
 def action(step: Step) -> str:
+    if step.parked:
+        return f"Park {step.parked} again" if step.phase == "rollback" else f"Unpark {step.parked}"
     fence, member = ("PKey", "port") if step.kind == "subnet" else ("NVLink partition", "GPU")
     fence, members = f"{fence} {step.partition}", counted(step.members, member)
     if step.phase == "rollback":
@@ -102,4 +104,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"standing": standing, "ticks": ticks, "hostlist": fold_gpus, "hardware": of_window}
+} | {"standing": standing, "ticks": ticks, "hostlist": fold_gpus, "hardware": of_window, "fold": fold}

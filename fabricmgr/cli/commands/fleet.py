@@ -182,6 +182,10 @@ def _show_rack(rack: RackDetail, its_gpus: Sequence[Gpu]) -> None:
         output.table(
             ("partition", "name", "tenant", "gpus", "health", "status"), [_partition_row(p) for p in rack.partitions]
         )
+    if rack.parked:
+        output.say()
+        rows = [(each.partition, each.node, output.state(each.status), each.error) for each in rack.parked]
+        output.table(("partition", "parked tray", "status", "error"), rows)
 
 
 def _partition_row(partition: DevicePartition) -> Sequence[object]:

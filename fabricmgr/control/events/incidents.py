@@ -118,11 +118,14 @@ async def note_strangers(
     `by` is given if the strangers have been removed. The reconciler's next reading ends the incident.
     """
     owners = {member: tenant.id for member, tenant in (await allocations.owners(tx, device, strangers)).items()}
-    # A GPU in another of its tenant's groups is no breach.
+    # A GPU in another of its tenant's groups is no breach, nor is a free one beside a parked tray.
     if not (members := frozenset(each for each in strangers if owners.get(each) != fence.tenant_id)):
         return []
     detail = f"The {device.spell(fence.number)} had {counted(len(members), 'member')} too many."
-    key, exposed = Key("extra_member", "breach", fence.number), frozenset({fence.tenant_id, *owners.values()})
+    key, exposed = (
+        Key("extra_member", "breach", fence.number),
+        frozenset(filter(None, (fence.tenant_id, *owners.values()))),
+    )
     symptom, book = Symptom(key, detail, exposed, members, members | fence.members), await Incidents.of(tx, device)
     await book.note(symptom, book.watch.observed_at, **data)
     await incidents.credit(tx, device.id, by, partition=fence.number)

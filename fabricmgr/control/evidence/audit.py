@@ -113,7 +113,7 @@ async def _findings(readers: Readers, device: DeviceRecord) -> tuple[Sequence[Fi
         pending = {number: fence for number, fence in pending.items() if number not in judged}
     for number, fence in pending.items():
         detail = f"The {device.spell(number)} kept changing while it was read. Audit again."
-        findings.append(Finding.about([fence.owner], "changing", "unverified", device.name, detail, number))
+        findings.append(Finding.about(fence.owners, "changing", "unverified", device.name, detail, number))
     return findings, inspection.comparison
 
 

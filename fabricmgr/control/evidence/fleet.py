@@ -11,10 +11,12 @@ from fabricmgr.domain.status import Reading, Share
 from fabricmgr.models import tenant_view
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import GpuFilters
-from fabricmgr.models.fleet import Device, DevicePartition, Gpu, Rack, RackDetail, Subnet
+from fabricmgr.models.fleet import Device, DevicePartition, Gpu, ParkedTray, Rack, RackDetail, Subnet
 from fabricmgr.settings import Settings
+from fabricmgr.store.database import Queries
 from fabricmgr.store.evidence import fleet
 from fabricmgr.store.evidence.status import readings, shares_on
+from fabricmgr.store.fencing import parking
 from fabricmgr.store.paging import Paging
 
 D = TypeVar("D", bound=Device)
@@ -42,6 +44,18 @@ def _judge_partitions(partitions: Iterable[DevicePartition], reading: Reading, s
         each.status, each.health = found, status.partition_health(reading, number, found, each.health)
 
 
+async def _parked(db: Queries, last: Mapping[str, Reading]) -> list[ParkedTray]:
+    return [
+        ParkedTray(
+            node=each.node,
+            partition=each.number,
+            status=status.of_parked_tray(last[each.rack], each.number, settled=each.settled, failed=bool(each.error)),
+            error=each.error,
+        )
+        for each in await parking.on_racks(db, last.keys())
+    ]
+
+
 async def racks(replica: Replica, paging: Paging) -> Page[Rack]:
     async with replica.database.statements() as db:
         found = await fleet.racks(db, paging)
@@ -54,6 +68,7 @@ async def rack(replica: Replica, name: str) -> RackDetail:
         if (found := await fleet.rack(db, name)) is None:
             raise Rejected("not_found", f"The site has no rack called {name}.")
         last, shares = await readings(db, replica.settings.stale_after_s, [name]), await shares_on(db, name)
+        found.parked = await _parked(db, last)
     if reading := last.get(found.name):
         _judge_partitions(found.partitions, reading, shares)
         for tray in found.nodes:
@@ -72,7 +87,9 @@ async def gpus(replica: Replica, caller: Caller, paging: Paging, filters: GpuFil
     async with replica.database.statements() as db:
         found = await fleet.gpus(db, paging, filters, caller.tenant_id)
         last = await readings(db, replica.settings.stale_after_s, {each.rack for each in found.items})
+        parked = {each.node for each in await _parked(db, last) if each.status == "verified"}
     for gpu in found.items:
+        gpu.parked = gpu.node in parked
         if reading := last.get(gpu.rack):
             gpu.health, gpu.observed_at = status.hardware_health(reading, gpu.health), reading.at
     if caller.tenant:

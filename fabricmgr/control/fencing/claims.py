@@ -34,7 +34,7 @@ from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import allocations, operations, tenants
 from fabricmgr.store.replica import replicas
-from fabricmgr.store.site import devices, maintenance
+from fabricmgr.store.site import devices, maintenance, site
 
 T = TypeVar("T")
 
@@ -107,8 +107,11 @@ class Claim:
         except DatabaseUnavailable:
             raise Temporary("the database is unavailable") from None
 
-    async def close(self, tx: Tx, tenant_id: int) -> bool:
-        """Lock the tenant and give the claim up. False if it had been lost to a takeover."""
+    async def close(self, tx: Tx, tenant_id: int | None) -> bool:
+        """Lock the tenant, if there is one, and give the claim up. False if it had been lost to a takeover."""
+        if tenant_id is None:
+            await site.keep(tx)
+            return await replicas.close_claims(tx, [self.id]) == 1
         return await tenants.lock_and_close_claim(tx, tenant_id, self.id)
 
     async def persistently(self, work: Callable[[Tx], Awaitable[T]]) -> T:
@@ -168,12 +171,18 @@ class Fencing:
 
 
 async def settle(
-    tx: Tx, tenant_id: int, outcomes: Sequence[Outcome], *, rollback_waits: bool = True, steps: Sequence[Step] = ()
+    tx: Tx,
+    tenant_id: int | None,
+    outcomes: Sequence[Outcome],
+    *,
+    rollback_waits: bool = True,
+    steps: Sequence[Step] = (),
 ) -> list[NewEvent]:
     """Record how partitions were left. That ends holds, completes rollbacks and wakes reconcilers."""
     if outcomes:
         await partitions.record(tx, outcomes)
-    await allocations.let_go(tx, tenant_id, [outcome.id for outcome in outcomes if outcome.settled])
+    if tenant_id is not None:  # A parked tray holds nothing.
+        await allocations.let_go(tx, tenant_id, [outcome.id for outcome in outcomes if outcome.settled])
     await replicas.notify(tx, [device_topic(each.device_id) for each in outcomes if each.error or not each.settled])
     clean = [outcome.id for outcome in outcomes if outcome.clean]
     if not (rollback_waits and clean):

@@ -19,6 +19,7 @@ def new_step(device: DeviceRecord, fence: Fence, phase: Phase, start: Set[Member
         members=len(start ^ end),
         group=fence.group or None,
         service=fence.service or None,
+        parked=fence.parked or None,
     )
 
 

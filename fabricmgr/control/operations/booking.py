@@ -37,7 +37,7 @@ async def book(tx: Tx, plan: Plan, claim: Claim | None, *, rest_s: float) -> Map
         retuning = fence.retuning or slot in plan.tunings
         fences[slot] = replace(fence, possible_members=possible, retired=False, retuning=retuning)
     if claim:
-        await claim.take(tx, fences.values())
+        await claim.take(tx, [*fences.values(), *plan.unparking])
     elif fences:
         await partitions.claim(tx, None, fences.values(), 0)
 

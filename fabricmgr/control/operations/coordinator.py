@@ -126,7 +126,7 @@ async def _reserve(
         if options.dry_run:  # it has passed every check that the real thing must pass, the database's own included
             await tx.rollback()
             return operation
-        claimed = [fence.id for fence in fences.values()]
+        claimed = [fence.id for fence in (*fences.values(), *plan.unparking)]
         if not await operations.insert(tx, operation, origin, len(plan.after), claim.id if writes else None, claimed):
             raise idempotency.conflict()
         return saga if writes else await saga.conclude(tx)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from fabricmgr.control.operations import hosting, placement, repairing, replacement, reserved, rewiring
+from fabricmgr.control.operations import hosting, placement, repairing, replacement, reserved, rewiring, unparking
 from fabricmgr.control.operations.changes import ON_DEVICES, Change, NewPorts
 from fabricmgr.control.operations.hosting import HostChange
 from fabricmgr.control.replica.process import Replica
@@ -40,6 +40,7 @@ class Plan:
     hosts: HostChange
     patched: TenantRecord  # the tenant as the change leaves it
     tunings: Mapping[Slot, Tuning]  # of the PKeys whose settings change
+    unparking: Sequence[Fence]  # the parked trays' partitions that are deleted first
     has_repairs: bool = False  # whether the tenant has any that have not ended
 
     def memberships(self, slot: Slot) -> list[Membership]:
@@ -140,6 +141,7 @@ async def plan(
         raise Contended(
             "device_unavailable", f"{tenant.name}'s share of {some(sorted(mending))} is being repaired. Retry."
         )
+    unparked = await unparking.plan(tx, records, joining, targets.keys() - fences.keys()) if site.has_parking else ()
 
     warnings = [
         *advice,
@@ -159,7 +161,7 @@ async def plan(
             for rack in sorted(deferred & written)
         ),
     ]
-    extras = moved, hosts, patched, tunings
+    extras = moved, hosts, patched, tunings, unparked
     return Plan(
         change,
         tenant,

@@ -1,6 +1,7 @@
 """One operation, from its reservation to its end.
 
     reserve   one transaction: take the GPUs, claim the partitions, record that writes may land
+    unpark    only where free trays are parked: delete the partitions of those that are in the way
     add       all devices at once, up to before | after
     move      only for GPUs that change their group: out of the old partitions, and then into the new
     remove    all devices at once, down to after
@@ -15,6 +16,7 @@ finish the rollback.
 """
 
 import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -40,22 +42,28 @@ from fabricmgr.models.tenants import Failure, Operation, Phase, Step
 from fabricmgr.store.database import DatabaseUnavailable, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
+from fabricmgr.store.fencing.partitions import Outcome
 from fabricmgr.store.operations import operations
 
 log = structlog.get_logger()
 _PROGRESS_S = 0.3
+_TRAYS_AT_ONCE = 6  # on one rack, so that a slow controller has a whole deadline for each few
 
 
 class Stage(Enum):
+    UNPARK = auto()
     ADD = auto()
     MOVE_OUT = auto()
     MOVE_IN = auto()
     REMOVE = auto()
     MOVE_BACK = auto()  # Moved GPUs leave their new partitions, so that the rollback can put them in the old.
     ROLLBACK = auto()
+    REPARK = auto()
 
 
+_OF_TENANT = (Stage.ADD, Stage.MOVE_OUT, Stage.MOVE_IN, Stage.REMOVE)
 _FORWARD: dict[Stage, Phase] = {
+    Stage.UNPARK: "remove",
     Stage.ADD: "add",
     Stage.MOVE_OUT: "remove",
     Stage.MOVE_IN: "add",
@@ -77,6 +85,15 @@ class PartitionChange:
     goals: dict[Stage, frozenset[Member]] = field(default_factory=dict)
     reached: frozenset[Member] | None = None  # what it was last read back as, with no write since
     error: str | None = None
+
+    @property
+    def parked(self) -> bool:
+        return bool(self.converger.fence.parked)
+
+    @property
+    def is_astray(self) -> bool:
+        """Whether it was written to, and has not been read back as it was."""
+        return self.converger.tried and self.reached != self.before
 
     def plan(self, stage: Stage, start: frozenset[Member], goal: frozenset[Member]) -> Step:
         phase = _FORWARD.get(stage, "rollback")
@@ -101,7 +118,7 @@ class Saga:
     ) -> None:
         self.operation = operation
         self._replica, self._plan, self._claim = replica, plan, claim
-        self._changes = [self._change(fence) for fence in fences.values()]
+        self._changes = [*map(self._change, fences.values()), *map(self._unparking, plan.unparking)]
         operation.steps = [each.steps[stage] for stage in _FORWARD for each in self._changes if stage in each.steps]
 
     def _change(self, fence: Fence) -> PartitionChange:
@@ -111,11 +128,17 @@ class Saga:
             converger, fence.members, plan.targets[slot], plan.memberships(slot), moving, plan.tunings.get(slot)
         )
         start = change.before
-        for stage, goal in zip(_FORWARD, stages(change.before, change.after, moving), strict=True):
+        for stage, goal in zip(_OF_TENANT, stages(change.before, change.after, moving), strict=True):
             if goal != start or (stage is Stage.ADD and change.tuning):
                 step = change.plan(stage, start, goal)
                 step.state = "deferred" if slot.device_id in plan.deferred else step.state
             start = goal
+        return change
+
+    def _unparking(self, fence: Fence) -> PartitionChange:
+        converger, nothing = self._claim.converger(self._plan.devices[fence.device_id], fence), frozenset[Member]()
+        change = PartitionChange(converger, fence.members, nothing, (), nothing, None)
+        change.plan(Stage.UNPARK, fence.possible_members, nothing)
         return change
 
     async def run(self) -> Operation:
@@ -130,6 +153,8 @@ class Saga:
                 await self._step(Stage.MOVE_BACK)
                 self._plan_rollback()
                 await self._step(Stage.ROLLBACK)
+                self._plan_reparking()
+                await self._step(Stage.REPARK)
         finally:
             ended.set()
         # If the database stays away, the claim is given up and the operation is undone like any orphan.
@@ -141,7 +166,11 @@ class Saga:
         changes = [
             change for change in self._changes if stage in change.steps and change.steps[stage].state == "pending"
         ]
-        if not changes or (self.operation.error and stage in _FORWARD):
+        for wave in _waves(changes):
+            await self._converge_all(wave, stage)
+
+    async def _converge_all(self, changes: Sequence[PartitionChange], stage: Stage) -> None:
+        if self.operation.error and stage in _FORWARD:
             return
         # A device that has nothing to do yet must not wait, unused, for a slow one.
         self._claim.give_back_turns(keeping=[change.converger.device.id for change in changes])
@@ -186,10 +215,17 @@ class Saga:
         for change in self._changes:
             if Stage.MOVE_BACK in change.steps and change.reached == change.before:
                 continue
-            if change.converger.tried and change.converger.device.id not in blocked:
+            if change.converger.tried and change.converger.device.id not in blocked and not change.parked:
                 self._plan_undoing(change, Stage.ROLLBACK, change.before)
             if change.converger.tried:  # Its settings may have changed, even where its members have not.
                 change.reached = None
+
+    def _plan_reparking(self) -> None:
+        # Where the tenant's partition may still have the GPUs, their trays are left to the reconciler.
+        blocked = {each.converger.device.id for each in self._changes if each.is_astray and not each.parked}
+        for change in self._changes:
+            if change.parked and change.converger.tried and change.converger.device.id not in blocked:
+                self._plan_undoing(change, Stage.REPARK, change.before)
 
     def _plan_undoing(self, change: PartitionChange, stage: Stage, goal: frozenset[Member]) -> None:
         furthest = change.reached if change.reached is not None else change.after
@@ -205,12 +241,15 @@ class Saga:
     async def conclude(self, tx: Tx) -> Operation:
         """Commit, or record the rollback as far as it got."""
         operation, plan, failed = self.operation, self._plan, self.operation.error is not None
-        outcomes, waiting = [], []
+        outcomes: list[Outcome] = []
+        of_parked: list[Outcome] = []
+        waiting = []
         for change in self._changes:
             members = change.before if failed else change.after
             clean = change.reached == members
-            outcomes.append(change.converger.outcome(members, clean=clean, error=change.error))
-            if failed and change.converger.tried and not clean:
+            outcome = change.converger.outcome(members, clean=clean, error=change.error)
+            (of_parked if change.parked else outcomes).append(outcome)
+            if failed and change.is_astray:
                 waiting.append(change.converger)
         for step in operation.steps:
             step.state = "skipped" if step.state == "pending" else step.state
@@ -222,6 +261,8 @@ class Saga:
         news += await settle(
             tx, plan.tenant.id, outcomes, rollback_waits=any(f.rollback_waits for f in plan.fences.values())
         )
+        if of_parked:
+            news += await settle(tx, None, of_parked, rollback_waits=any(f.rollback_waits for f in plan.unparking))
         news = [*await self._breaches(tx), events.about(operation), *news]
         await operations.end(tx, operation, [converger.fence.id for converger in waiting], news)
         return operation
@@ -248,6 +289,16 @@ class Saga:
                     async with self._replica.database.statements() as db:
                         await operations.set_steps(db, self._claim.id, self.operation.steps)
                     published = states
+
+
+def _waves(changes: Sequence[PartitionChange]) -> list[list[PartitionChange]]:
+    """Divide a stage's changes into those that run together. A tenant's own all do."""
+    waves: dict[int, list[PartitionChange]] = defaultdict(list)
+    trays: Counter[int] = Counter()
+    for change in changes:
+        waves[trays[change.converger.device.id] // _TRAYS_AT_ONCE].append(change)
+        trays[change.converger.device.id] += change.parked
+    return list(waves.values())
 
 
 def _expected(error: Exception) -> bool:

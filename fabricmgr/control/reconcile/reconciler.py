@@ -17,7 +17,7 @@ import structlog
 from fabricmgr.control.evidence.readings import Inspection, inspect
 from fabricmgr.control.fencing.claims import Fencing
 from fabricmgr.control.fencing.drivers import has_witness
-from fabricmgr.control.reconcile import repair
+from fabricmgr.control.reconcile import parking, repair
 from fabricmgr.control.reconcile.recording import Reporter, Superseded
 from fabricmgr.control.reconcile.tablewatch import TableWatch, Watched
 from fabricmgr.control.replica.lease import Lapsed
@@ -36,6 +36,7 @@ log = structlog.get_logger()
 _GATHER_S = 0.1  # events come in bursts
 _ECHO_S = 0.4  # one just after our own write is likely its echo, and a pass before the commit would need another
 _LOOK_AGAIN_S = 0.5
+_PARKED_AT_ONCE = 3  # An operation that needs one of these trays has to wait, and gets in between two batches.
 _LONGEST_REST_S = {"rack": 0.25, "subnet": 1}
 
 
@@ -149,6 +150,9 @@ class Reconciler:
         if self._tables and writable:
             self._tables.mend_if_due(watched, device)
         self._observed[device.id], self._failures = inspection.read_at, 0
+        # This comes before the repairs, which must not park a tray that a recovery has given to a tenant.
+        if writable and inspection.trusted and await parking.review(self._replica, comparison):
+            alarm.set()
         again_in_s = min(self._start_repairs(inspection, alarm, writable=writable), watched.again_in_s)
         return again_in_s if inspection.trusted else min(again_in_s, self._replica.settings.warmup_s)
 
@@ -182,6 +186,8 @@ class Reconciler:
                 trouble.running = True
                 self._replica.work.start(self._attempt(key, trouble, work, alarm))
 
+        parked = [fence.id for fence, _ in (*comparison.ours, *comparison.changed) if fence.parked]
+        room_to_park = 0 if any(self._is_running(key) for key in parked) else _PARKED_AT_ONCE
         for fence, seen in comparison.ours:
             members = seen.members if seen else frozenset()
             waits_for_room = members <= fence.members and not misplaced.isdisjoint(fence.members - external)
@@ -190,8 +196,12 @@ class Reconciler:
                 waits.append(_LOOK_AGAIN_S)
                 continue
             writes = diff(Target(fence.members, never_add), seen, shared=device.kind_of(fence.slot).shared)
-            if writable if fence.unseen or writes else fence.due or fence.rollback_waits or fence.error:
+            to_park = bool(fence.parked and fence.members and not seen)
+            if to_park and not room_to_park:
+                unresolved.add(fence.id)
+            elif writable if fence.unseen or writes else fence.due or fence.rollback_waits or fence.error:
                 start(fence.id, partial(self._repair, fence, members, never_add, external - members))
+                room_to_park -= to_park and self._is_running(fence.id)
             elif fence.settles_in_s and not fence.due:
                 waits.append(fence.settles_in_s)
         for service in device.services if writable else ():
@@ -199,6 +209,9 @@ class Reconciler:
                 start(-service.number, partial(self._remove_strays, device, service, strays))  # no record has this id
         self._troubles = {key: each for key, each in self._troubles.items() if key in unresolved or each.running}
         return min(waits, default=self._replica.settings.resync_s)
+
+    def _is_running(self, key: int) -> bool:
+        return key in self._troubles and self._troubles[key].running
 
     async def _repair(
         self, fence: Fence, seen: frozenset[Member], never_add: Set[Member], blocked: Set[Member], trouble: _Trouble

@@ -20,7 +20,7 @@ from fabricmgr.domain.planner import Target
 from fabricmgr.store.database import Database, Tx
 from fabricmgr.store.events import events, incidents
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing import parking, partitions
 from fabricmgr.store.operations import operations, tenants
 from fabricmgr.store.recovery import doubt
 from fabricmgr.store.site import devices
@@ -91,7 +91,10 @@ async def _claim(database: Database, job: Job, claim: Claim) -> tuple[Converger,
     """Also returns the members that must stay out, since a PKey would join them to a GPU that someone else runs on."""
     with suppress(Contended):
         async with database.transaction(by_index=True) as tx:
-            await tenants.lock_id(tx, job.fence.tenant_id)
+            if job.fence.tenant_id is None:
+                await parking.lock(tx, job.fence.device_id)
+            else:
+                await tenants.lock_id(tx, job.fence.tenant_id)
             fence, device = await partitions.get(tx, job.fence.id), await devices.get(tx, job.fence.device_id)
             if fence and device and not fence.claimed:
                 await claim.take(tx, [fence])
@@ -101,6 +104,10 @@ async def _claim(database: Database, job: Job, claim: Claim) -> tuple[Converger,
 
 def _repaired(converger: Converger, job: Job) -> NewEvent:
     device, fence = converger.device, converger.fence
+    if fence.parked:
+        what = "parked" if fence.members else "unparked"
+        detail = f"{fence.parked} is {what}: {device.spell(fence.number)}."
+        return NewEvent(f"parking.{what}", detail, device=device.name, data={"node": fence.parked})
     return NewEvent(
         "repair.done",
         f"The {device.spell(fence.number)} is {'as committed' if fence.members else 'removed'}.",

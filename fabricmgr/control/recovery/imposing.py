@@ -11,13 +11,14 @@ from fabricmgr.control.recovery.sides import Pair, SiteSides, TenantSides
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import eligibility
+from fabricmgr.domain.adoption import Sighting
 from fabricmgr.domain.devices import DeviceError, Member
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import Fence
 from fabricmgr.domain.planner import Target
 from fabricmgr.store.database import Database, Tx
 from fabricmgr.store.events import events
-from fabricmgr.store.fencing import partitions
+from fabricmgr.store.fencing import parking, partitions
 from fabricmgr.store.site import adoption as records
 from fabricmgr.store.site import maintenance, site
 
@@ -33,8 +34,17 @@ class Job:
 async def claim_all(
     replica: Replica, tx: Tx, claim: Claim, found: SiteSides, tenants: Sequence[TenantSides]
 ) -> list[Job]:
-    """Claim every partition of these tenants."""
-    return await _claim(replica, tx, claim, found, tenants, lambda _: True)
+    """Claim every partition of these tenants, and of the parked trays that are to be theirs again."""
+    parked = {each: sides for sides in tenants for each in found.parked_on(sides)}
+    unparked = [(fence, sides) for each, sides in parked.items() if (fence := await _unpark(tx, each))]
+    return await _claim(replica, tx, claim, found, tenants, lambda _: True, unparked)
+
+
+async def _unpark(tx: Tx, sighting: Sighting) -> Fence | None:
+    node, partition = sighting.parked or "", sighting.partition
+    record = sighting.fence.id if sighting.fence else await parking.condemn(tx, sighting.device.id, node, partition)
+    await parking.unpark(tx, [record])
+    return await partitions.get(tx, record)
 
 
 async def claim_removals(
@@ -74,12 +84,14 @@ async def _claim(
     found: SiteSides,
     tenants: Sequence[TenantSides],
     wanted: Callable[[Pair], bool],
+    more: Sequence[tuple[Fence, TenantSides]] = (),
 ) -> list[Job]:
     fences = [
         (fence, sides)
         for sides in tenants
         for fence in await _records(tx, found, sides, list(filter(wanted, found.pairs(sides))))
     ]
+    fences += more
     if not fences:
         return []
     if busy := sorted({sides.name for fence, sides in fences if fence.claimed}):

@@ -58,7 +58,7 @@ class TenantSides:
 
     def tenant_ids(self) -> set[int]:
         """The tenant's own id, and those of deleted namesakes whose partitions are still there."""
-        return {each.fence.tenant_id for each in self.group if each.fence} | (
+        return {owner.id for each in self.group if each.fence for owner in each.fence.owners} | (
             {self.tenant.id} if self.tenant else set()
         )
 
@@ -80,8 +80,14 @@ class SiteSides:
     """Compare each tenant in the database with what the fabric holds for it."""
 
     def __init__(
-        self, scene: Scene, living: Sequence[TenantRecord], fences: Sequence[Fence], names: Mapping[int, str]
+        self,
+        scene: Scene,
+        living: Sequence[TenantRecord],
+        fences: Sequence[Fence],
+        names: Mapping[int, str],
+        parked: Sequence[Sighting],
     ) -> None:
+        self._parked = parked
         self.scene, self.fabric = scene, scene.fabric
         self.tenants = {tenant.name.lower(): TenantSides(tenant.name, tenant) for tenant in living}
         for gpu in scene.gpus:
@@ -91,7 +97,7 @@ class SiteSides:
             if host.committed and host.holder:
                 self.tenants[host.holder.lower()].hosts.append(host)
         for fence in fences:
-            if fence.members:
+            if fence.members and fence.tenant_id:
                 self.tenants[names[fence.tenant_id].lower()].fences.append(fence)
         self._shares = {(f.tenant_id, f.device_id, f.service) for f in fences if f.service and not f.retired}
         self.owners = self._attribute(living, names)
@@ -105,7 +111,7 @@ class SiteSides:
             by_stem[stem_of_tenant(tenant.name)].append(tenant.name)
         owners = {}
         for each in self.fabric.sightings:
-            if each.fence:
+            if each.fence and each.fence.tenant_id:
                 owners[each] = names[each.fence.tenant_id]
             # One with nothing of this site's in it may well be another installation's, on a subnet that we share.
             elif (name := stem(each.partition.name)) and self.fabric.holdings_in([each]):
@@ -207,6 +213,11 @@ class SiteSides:
         """Others' partitions that hold what the database gives this tenant."""
         return [each for each in self.fabric.around(sides.holdings) if each not in sides.group]
 
+    def parked_on(self, sides: TenantSides) -> list[Sighting]:
+        """The parked trays' partitions that hold what the database gives this tenant."""
+        places = {place for gpu in sides.gpus for place in gpu.places()}
+        return [each for each in self._parked if not places.isdisjoint(each.places())]
+
     def unseen(self, sides: TenantSides) -> list[str]:
         return list(self.fabric.unseen([*sides.holdings, *self.fabric.holdings_in(sides.group)]))
 
@@ -214,4 +225,4 @@ class SiteSides:
 async def compare(tx: Tx, reading: Reading) -> SiteSides:
     scene = await Scene.of(tx, reading, and_allocated=True)
     fences = [fence for device in reading.devices for fence in await partitions.on_device(tx, device.id, [])]
-    return SiteSides(scene, await living(tx), fences, await records.tenant_names(tx))
+    return SiteSides(scene, await living(tx), fences, await records.tenant_names(tx), reading.parked)

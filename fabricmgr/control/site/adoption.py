@@ -36,6 +36,7 @@ class Reading:
     sightings: Sequence[Sighting]
     unreadable: Mapping[int, str]
     services: Mapping[Service, Partition]
+    parked: Sequence[Sighting]  # These are no tenant's and give way to any, so they are not among the sightings.
     group_names: Mapping[Sighting, str] = field(default_factory=dict)  # those that an operator has chosen
 
     def failures(self) -> list[Unreadable]:
@@ -111,7 +112,8 @@ async def read(readers: Readers, racks: Collection[str] | None = None, *, only: 
         return ours + [Sighting(found.device, partition) for partition in found.foreign]
 
     sightings = [sighting for each in await asyncio.gather(*map(one, chosen)) for sighting in each]
-    return Reading(records, sightings, unreadable, services)
+    parked = [each for each in sightings if each.parked]
+    return Reading(records, [each for each in sightings if not each.parked], unreadable, services, parked)
 
 
 async def preview(readers: Readers) -> Candidates:
@@ -242,6 +244,11 @@ def _names_for(group: Sequence[Sighting]) -> Iterator[str]:
 
 
 def _absent(reading: Reading, ref: PartitionRef) -> Sighting:
+    for each in reading.parked:
+        if (each.device.name.lower(), each.partition.number) == (ref.device.lower(), ref.id):
+            raise Rejected(
+                "not_adoptable", f"The {each} only parks the free tray {each.parked}. Allocate that instead."
+            )
     for failure in reading.failures():
         if failure.device.lower() == ref.device.lower():
             raise Rejected("device_unavailable", f"{failure.device} cannot be read: {failure.error}")

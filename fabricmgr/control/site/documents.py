@@ -13,7 +13,7 @@ from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.operations import booking, changes, placement, planning
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.replica.process import Replica
-from fabricmgr.control.replica.signals import DEVICES, EVENTS
+from fabricmgr.control.replica.signals import DEVICES, EVENTS, device_topic
 from fabricmgr.control.replica.tasks import nap
 from fabricmgr.control.site import health, offerings, ports
 from fabricmgr.domain.access import Caller
@@ -30,7 +30,7 @@ from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.evidence import lookups
 from fabricmgr.store.fencing import partitions, portfaults
 from fabricmgr.store.fencing.partitions import Outcome
-from fabricmgr.store.operations import allocations, operations, reservations, tenants
+from fabricmgr.store.operations import allocations, operations, reservations, space, tenants
 from fabricmgr.store.reconcile import hardware
 from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import devices, marks, site, windows
@@ -234,6 +234,7 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     new = diff.new
     # New ports are only found by reading the subnets again, which a new revision brings about.
     reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes or offerings.new_guids(diff)]
+    await _release_parked(tx, diff.removed_devices)
     await site.delete_devices(tx, diff.removed_devices)
     ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])
     await site.set_document(tx, new.site)
@@ -254,6 +255,8 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     ]
     await hardware.forget_identity(tx, [ids[name] for name in moved])
     await _release_departed(tx, [row for row in ours if row.device not in diff.kept])
+    if "park_idle_trays" in diff.settings:
+        await replicas.notify(tx, [device_topic(each.id) for each in await devices.everything(tx)])
     if "pkey_policy" in diff.settings:
         await _follow_policy(replica, tx, actor)
 
@@ -266,6 +269,13 @@ async def _release_departed(tx: Tx, departed: Sequence[site.OurPartition]) -> No
     for tenant_id, partition_ids in by_tenant.items():
         await allocations.let_go(tx, tenant_id, partition_ids)
         await events.append(tx, [*map(events.about, await operations.stop_waiting(tx, tenant_id, partition_ids))])
+
+
+async def _release_parked(tx: Tx, departing: Collection[str]) -> None:
+    """End the rollbacks that were waiting to park a tray of a rack that is leaving the site."""
+    if departing and (parked := await partitions.parked_on(tx, await space.rack_ids(tx, departing))):
+        ended = await operations.stop_waiting(tx, None, [fence.id for fence in parked])
+        await events.append(tx, [*map(events.about, ended)])
 
 
 async def _follow_policy(replica: Replica, tx: Tx, actor: str) -> None:

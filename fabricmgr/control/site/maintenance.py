@@ -69,11 +69,15 @@ async def _set_cordon(replica: Replica, caller: Caller, request: Uncordon, reaso
         if reason is None:
             _check_liftable([each for each in await maintenance.cordons(tx) if _names(request, each)], "cordon")
         homes = await allocations.racks_of(tx, [each.node for each in request.gpus])
-        await maintenance.wait_for_reconcilers(tx, {*homes.values(), *(rack.id for rack in racks)})
+        concerned = {*homes.values(), *(rack.id for rack in racks)}
+        await maintenance.wait_for_reconcilers(tx, concerned)
         await maintenance.cordon_racks(tx, [rack.id for rack in racks], reason)
         await maintenance.cordon_nodes(tx, [each.node for each in request.gpus if not each.indices], reason)
         await maintenance.cordon_gpus(tx, [gpu.id for gpu in gpus], reason)
         await events.append(tx, [events.about_cordon(caller.name, request, reason)])
+        await replicas.notify(
+            tx, [device_topic(each) for each in concerned]
+        )  # A cordon can decide whether a tray is parked.
         if reason is None and (trays := [each.node for each in request.gpus if not each.indices]):
             await health.take_back(tx, caller, trays, replica.settings.steady_s)
     return await overview(replica)

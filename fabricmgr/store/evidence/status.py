@@ -25,7 +25,8 @@ _OF_TENANTS = """SELECT tenant_id, device_id FROM partitions
             ON service_node_id = g.node_id WHERE tenant_id = ANY(:ids) AND committed AND p.up IS NOT NULL) used
         WHERE d.kind = 'subnet' AND coalesce(used.subnet_id = d.id, true)"""
 _ON_DEVICE = """SELECT DISTINCT tenant_id, device_id FROM partitions
-    WHERE retired_at IS NULL AND device_id = (SELECT id FROM devices WHERE lower(name) = lower(:device))"""
+    WHERE retired_at IS NULL AND parked = ''
+        AND device_id = (SELECT id FROM devices WHERE lower(name) = lower(:device))"""
 
 
 async def readings(db: Queries, stale_after_s: float, devices: Collection[str] | None = None) -> dict[str, Reading]:

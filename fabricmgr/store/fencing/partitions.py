@@ -11,14 +11,17 @@ from fabricmgr.domain.inventory import Fence, Slot, Tuning
 from fabricmgr.store.database import Queries, Row, Tx, as_json
 
 # The column `footprint` holds `Fence.possible_members`.
-_FENCE = """SELECT p.id, p.device_id, p.tenant_id, (SELECT name FROM tenants WHERE id = p.tenant_id) AS tenant,
-    (SELECT deleted_at IS NOT NULL FROM tenants WHERE id = p.tenant_id) AS tenant_deleted,
+_FENCE = """SELECT p.id, p.device_id, p.tenant_id, p.parked,
+    coalesce((SELECT name FROM tenants WHERE id = p.tenant_id), '') AS tenant,
+    (SELECT deleted_at IS NOT NULL FROM tenants WHERE id = p.tenant_id) IS TRUE AS tenant_deleted,
     p.number, p.name, p.unnamed, p.multicast_limit, array_to_string(p.members, E'\\n') AS members,
     array_to_string(nullif(p.footprint, p.members), E'\\n') AS possible_members, p.unsettled_until,
     CAST(extract(epoch FROM p.unsettled_until - clock_timestamp()) AS float8) AS settles_in_s,
     p.retired_at IS NOT NULL AS retired, p.claim_id IS NOT NULL AS claimed,
     EXISTS (SELECT FROM operations o WHERE o.tenant_id = p.tenant_id AND o.state IN ('rolling_back', 'stuck')
-        AND p.id = ANY(o.waiting_on)) AS rollback_waits,
+        AND p.id = ANY(o.waiting_on))
+    OR (p.parked <> '' AND EXISTS (SELECT FROM operations o
+        WHERE o.state IN ('rolling_back', 'stuck') AND p.id = ANY(o.waiting_on))) AS rollback_waits,
     CAST(extract(epoch FROM clock_timestamp() - p.changed_at) AS float8) AS age_s, p.health, p.error,
     p.unseen,
     p.by_uid, p.qos, p.sharp, p.retuning, p.group_name AS "group", p.service"""
@@ -66,6 +69,14 @@ async def on_device(db: Queries, device_id: int, numbers_seen: Collection[int]) 
         numbers=list(numbers_seen),
     )
     return [_fence(row) for row in rows]
+
+
+async def parked_on(db: Queries, rack_ids: Collection[int]) -> list[Fence]:
+    """The live records of these racks' parked trays, oldest first."""
+    sql = (
+        f"{_FENCE} FROM partitions p WHERE device_id = ANY(:racks) AND retired_at IS NULL AND parked <> '' ORDER BY id"
+    )
+    return [_fence(row) for row in await db.rows(sql, racks=list(rack_ids))]
 
 
 async def spoken_for(db: Queries, guids: Collection[Member], except_by: int | None = None) -> Sequence[Member]:

@@ -20,7 +20,7 @@ _RESTED = """pkeys k JOIN tenants t ON t.id = k.tenant_id, span, LATERAL (
 
 
 class Vacancy(NamedTuple):
-    """A number that is free on a rack, beside the rack's size and what is booked there."""
+    """A number that is free on a rack, beside the rack's size and what is booked there. Parked trays do not count."""
 
     id: int
     number: int | None
@@ -53,7 +53,7 @@ async def rack_vacancies(tx: Tx, rack_ids: Collection[int]) -> Mapping[int, Vaca
             ) AS number
         FROM devices d,
             LATERAL (SELECT count(*) AS partitions, coalesce(sum(multicast_limit), 0) AS multicast
-                FROM partitions WHERE device_id = d.id AND retired_at IS NULL) ours,
+                FROM partitions WHERE device_id = d.id AND retired_at IS NULL AND parked = '') ours,
             LATERAL (SELECT count(*) AS partitions, coalesce(sum(multicast_limit), 0) AS multicast,
                     coalesce(array_agg(id), '{}') AS numbers
                 FROM jsonb_to_recordset(d.foreign_partitions) f(id int, multicast_limit int)) theirs

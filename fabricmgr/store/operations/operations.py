@@ -34,6 +34,10 @@ def _operation(row: Row) -> Operation:
     return OperationRecord(**row)
 
 
+def _whose(tenant_id: int | None) -> str:
+    return matching({"tenant": "tenant_id = :tenant"}, tenant=tenant_id)
+
+
 async def insert(
     db: Queries, operation: Operation, origin: Origin, gpus_after: int, claim: UUID | None, partitions: Collection[int]
 ) -> bool:
@@ -92,14 +96,19 @@ async def disown_orphans(db: Queries, error: Failure) -> list[Operation]:
     return [_operation(row) for row in rows]
 
 
-async def stop_waiting(tx: Tx, tenant_id: int, clean: Collection[int], steps: Sequence[Step] = ()) -> list[Operation]:
-    """Tell the tenant's rollbacks that these partitions read clean. Returns those that are thereby complete."""
+async def stop_waiting(
+    tx: Tx, tenant_id: int | None, clean: Collection[int], steps: Sequence[Step] = ()
+) -> list[Operation]:
+    """Tell the tenant's rollbacks that these partitions read clean. Returns those that are thereby complete.
+
+    Parked trays have no tenant, and any tenant's rollback may wait for one.
+    """
     rows = await tx.rows(
         f"""UPDATE operations o SET steps = steps || :steps,
             waiting_on = ARRAY(SELECT unnest(waiting_on) EXCEPT SELECT unnest(CAST(:clean AS bigint[]))),
             state = CASE WHEN waiting_on <@ :clean THEN 'rolled_back' ELSE 'rolling_back' END,
             ended_at = CASE WHEN waiting_on <@ :clean THEN now() END
-        WHERE tenant_id = :tenant AND state IN ('rolling_back', 'stuck') AND waiting_on && :clean
+        WHERE {_whose(tenant_id)} AND state IN ('rolling_back', 'stuck') AND waiting_on && :clean
         RETURNING {_COLUMNS}""",
         tenant=tenant_id,
         clean=list(clean),
@@ -108,10 +117,11 @@ async def stop_waiting(tx: Tx, tenant_id: int, clean: Collection[int], steps: Se
     return [_operation(row) for row in rows if row["state"] == "rolled_back"]
 
 
-async def set_stuck(db: Queries, tenant_id: int, partition_id: int, step: Step) -> list[Operation]:
+async def set_stuck(db: Queries, tenant_id: int | None, partition_id: int, step: Step) -> list[Operation]:
     rows = await db.rows(
         f"""UPDATE operations o SET state = 'stuck', steps = steps || :steps
-        WHERE tenant_id = :tenant AND state = 'rolling_back' AND :partition = ANY(waiting_on) RETURNING {_COLUMNS}""",
+        WHERE {_whose(tenant_id)} AND state = 'rolling_back' AND :partition = ANY(waiting_on)
+        RETURNING {_COLUMNS}""",
         tenant=tenant_id,
         partition=partition_id,
         steps=as_json([step]),

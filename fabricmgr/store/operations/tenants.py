@@ -71,6 +71,7 @@ class Policies(NamedTuple):
     has_repairs: bool
     keeps_spares: bool
     has_windows: bool
+    has_parking: bool
 
 
 async def policies(db: Queries, tenant_id: int) -> Policies:
@@ -82,7 +83,8 @@ async def policies(db: Queries, tenant_id: int) -> Policies:
             EXISTS (SELECT FROM hosts WHERE tenant_id = :tenant) AS has_hosts,
             EXISTS (SELECT FROM repairs WHERE tenant_id = :tenant AND ended_at IS NULL) AS has_repairs,
             EXISTS (SELECT FROM devices WHERE spare_trays > 0) OR EXISTS (SELECT FROM spares) AS keeps_spares,
-            EXISTS (SELECT FROM maintenance_windows WHERE state IN ('scheduled', 'active')) AS has_windows
+            EXISTS (SELECT FROM maintenance_windows WHERE state IN ('scheduled', 'active')) AS has_windows,
+            park_idle_trays OR EXISTS (SELECT FROM partitions WHERE retired_at IS NULL AND parked <> '') AS has_parking
         FROM site""",
         tenant=tenant_id,
     )

@@ -56,8 +56,9 @@ async def open_claim(tx: Tx, claim: UUID, replica: UUID, device_id: int | None =
     return await tx.run(sql, claim=claim, replica=replica, device=device_id) == 1
 
 
-async def close_claims(db: Queries, claims: Collection[UUID]) -> None:
-    await db.run("DELETE FROM claims WHERE id = ANY(:claims)", claims=list(claims))
+async def close_claims(db: Queries, claims: Collection[UUID]) -> int:
+    """Returns how many were still open."""
+    return await db.run("DELETE FROM claims WHERE id = ANY(:claims)", claims=list(claims))
 
 
 async def claims_of(db: Queries, replica: UUID) -> Sequence[UUID]:

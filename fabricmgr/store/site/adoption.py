@@ -103,6 +103,14 @@ async def give(
         await tx.run("DELETE FROM pkeys WHERE tenant_id = :tenant OR number = :number", **keys)
         name = pkey.lasting_name or fence_name(tenant.name)
         await tx.run("INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, :name)", **keys, name=name)
+    # A parked tray's partition may have been deleted, and its number given to one of these.
+    await tx.run(
+        """UPDATE partitions SET members = '{}', retired_at = now(), unsettled_until = now()
+        WHERE parked <> '' AND retired_at IS NULL
+            AND (device_id, number) IN (SELECT * FROM unnest(CAST(:devices AS int[]), CAST(:numbers AS int[])))""",
+        devices=[each.device.id for each in group],
+        numbers=[each.partition.number for each in group],
+    )
     await tx.run(
         """INSERT INTO partitions (device_id, tenant_id, number, name, unnamed, adopted, multicast_limit,
             by_uid, qos, sharp, group_name, service, members, footprint, verified_at)

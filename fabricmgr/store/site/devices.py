@@ -18,7 +18,11 @@ from fabricmgr.store.operations.allocations import MEMBERS
 from fabricmgr.store.recovery.doubt import why_paused
 
 PAUSED = why_paused("d")
-_DERIVED = {"paused": PAUSED, "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)"}
+_DERIVED = {
+    "paused": PAUSED,
+    "parks": "d.kind = 'rack' AND d.mode = 'manage' AND (SELECT park_idle_trays FROM site)",
+    "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)",
+}
 _COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name}" for each in fields(DeviceRecord))
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"
 _AS_OWNER = """SELECT state, polled FROM devices

@@ -36,12 +36,14 @@ async def etag(db: Queries) -> str:
 
 async def set_document(db: Queries, site: Site) -> None:
     await db.run(
-        """UPDATE site SET revision = revision + 1, document = :document, pkey_policy = :pkey_policy,
+        """UPDATE site SET revision = revision + 1, document = :document,
+            park_idle_trays = :park_idle_trays, pkey_policy = :pkey_policy,
             share_nodes = :share_nodes, require_wipe = :require_wipe, repairs_per_hour = :repairs_per_hour,
             tenant_reports_per_day = :tenant_reports_per_day""",
         document=site.model_dump_json(exclude_none=True),
         pkey_policy=site.pkey_policy,
         share_nodes=site.share_nodes,
+        park_idle_trays=site.park_idle_trays,
         require_wipe=site.require_wipe,
         repairs_per_hour=site.repairs_per_hour,
         tenant_reports_per_day=site.tenant_reports_per_day,

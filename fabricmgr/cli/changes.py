@@ -9,7 +9,7 @@ from fabricmgr.cli import output
 from fabricmgr.cli.app import PLAINLY, Abandon, How
 from fabricmgr.cli.output import state, text
 from fabricmgr.client import ApiError, Unreachable
-from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.client.hostlist import fold, fold_gpus
 from fabricmgr.client.operations import ChangeOptions
 from fabricmgr.models.tenants import Operation, Step
 from fabricmgr.models.words import counted, duration, gpu_count, took
@@ -73,7 +73,13 @@ def show(operation: Operation) -> None:
     """What it changes, and each device's part on a timeline."""
     title, time = text(f"{operation.kind} {operation.tenant}", "bold"), took(operation)
     output.say(title, ": ", state(operation.state), time and f" in {time}")
-    for sign, gpus in ((Text("  + ", "green"), operation.added), (Text("  - ", "red"), operation.removed)):
+    for sign, gpus, hosts in (
+        (Text("  + ", "green"), operation.added, operation.hosts_added),
+        (Text("  - ", "red"), operation.removed, operation.hosts_removed),
+        (Text("  ~ ", "yellow"), operation.moved, ()),
+    ):
+        if hosts:
+            output.say(sign, fold(hosts), text(f"  ({counted(len(hosts), 'host')})", "dim"))
         if gpus:
             output.say(sign, fold_gpus(gpus), text(f"  ({counted(gpu_count(gpus), 'GPU')})", "dim"))
     if operation.state == "planned":
@@ -106,8 +112,12 @@ def _describe(step: Step) -> str:
         return f"park {step.parked} again" if step.phase == "rollback" else f"unpark {step.parked}"
     fence, member = ("partition", "GPU") if isinstance(step.partition, int) else ("PKey", "port")
     what, members = f"{fence} {step.partition}", counted(step.members, member)
+    if step.group or step.service:
+        what += f" ({step.group or step.service})"
     if step.phase == "rollback":
         return f"roll back {what}"
+    if step.effect == "change" and not step.members:
+        return f"change the settings of {what}"
     if step.effect == "change":
         return f"add {members} to {what}" if step.phase == "add" else f"remove {members} from {what}"
     return f"create {what} with {members}" if step.effect == "create" else f"delete {what}"

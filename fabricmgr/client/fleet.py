@@ -1,9 +1,9 @@
-"""Racks, subnets, GPUs and the audit."""
+"""Racks, subnets, GPUs, hosts and the audit."""
 
 from collections.abc import Iterator
 
 from fabricmgr.client.base import Connection, route
-from fabricmgr.models.fleet import Audit, Gpu, Rack, RackDetail, Subnet
+from fabricmgr.models.fleet import Audit, Gpu, Host, Rack, RackDetail, Subnet
 
 
 class Fleet(Connection):
@@ -20,6 +20,10 @@ class Fleet(Connection):
         self, *, rack: str | None = None, node: str | None = None, tenant: str | None = None, state: str | None = None
     ) -> Iterator[Gpu]:
         return self._list(Gpu, "/gpus", rack=rack, node=node, tenant=tenant, state=state)
+
+    def hosts(self, *, tenant: str | None = None) -> Iterator[Host]:
+        """The nodes without GPUs."""
+        return self._list(Host, "/hosts", tenant=tenant)
 
     def audit(self, tenant: str | None = None) -> Audit:
         """Read the devices now, and judge whether tenants are isolated."""

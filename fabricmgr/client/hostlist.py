@@ -62,6 +62,14 @@ def selectors(hostlists: Iterable[str]) -> list[Selector]:
     return list(chosen.values())
 
 
+def names(hostlists: str | Iterable[str]) -> list[str]:
+    """The names of nodes that have no GPUs to choose among."""
+    found = selectors([hostlists] if isinstance(hostlists, str) else hostlists)
+    if split := next((each for each in found if each.indices), None):
+        raise InvalidInput(f"{split.node} is named as a host, which has no GPUs. Leave out the colon and what follows.")
+    return [each.node for each in found]
+
+
 def fold(names: Iterable[str]) -> str:
     return ",".join(_in_order(names))
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Unpack
 
+from fabricmgr.client import hostlist
 from fabricmgr.client.base import checked, route
 from fabricmgr.client.operations import ChangeOptions, Operations
-from fabricmgr.client.tenants import Gpus, selected
+from fabricmgr.client.tenants import Gpus, Hosts, selected
 from fabricmgr.models.adoption import Resumed
 from fabricmgr.models.maintenance import (
     Cordon,
@@ -58,8 +59,10 @@ class Upkeep(Operations):
         body = checked(Replacement, node=node, spare=spare, **({} if reason is None else {"reason": reason}))
         return self._change("POST", route("tenants", tenant, "replace"), body, {"abandon": abandon}, **options)
 
-    def confirm_wipe(self, gpus: Gpus, *, started_at: datetime | None = None) -> Wiped:
-        return self._call(Wiped, "POST", "/wiped", body=checked(Wipe, gpus=selected(gpus), started_at=started_at))
+    def confirm_wipe(self, gpus: Gpus = (), *, hosts: Hosts = (), started_at: datetime | None = None) -> Wiped:
+        named = {"hosts": hostlist.names(hosts)} if hosts else {}
+        body = checked(Wipe, gpus=selected(gpus), started_at=started_at, **named)
+        return self._call(Wiped, "POST", "/wiped", body=body)
 
     def node(self, name: str, *, from_ufm: bool = False) -> Node:
         """Read a node. `from_ufm` gives it the ports that UFM now lists under its name."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from fabricmgr.client.base import Connection, checked
-from fabricmgr.models.adoption import Adoption, Candidates
+from fabricmgr.models.adoption import Adoption, Candidates, PartitionRef
 from fabricmgr.models.onboarding import Diagnosis, Draft, SheetImport
 from fabricmgr.models.site import Site
 
@@ -23,11 +23,17 @@ class Onboarding(Connection):
     def adoptable(self) -> Candidates:
         return self._get(Candidates, "/adoption")
 
-    def adopt(self, tenants: Mapping[str, Iterable[tuple[str, int | str]]], *, dry_run: bool = False) -> Candidates:
-        """`adopt({"blue": [("rack00", 3), ("rack01", 1), ("compute", "0x20")]})`"""
-        listed = [
-            {"name": name, "partitions": [{"device": device, "id": number} for device, number in partitions]}
-            for name, partitions in tenants.items()
-        ]
+    def adopt(
+        self, tenants: Mapping[str, Iterable[PartitionRef | tuple[str, int | str]]], *, dry_run: bool = False
+    ) -> Candidates:
+        """`adopt({"blue": [("rack00", 3), ("rack01", 1), ("compute", "0x20")]})`
+
+        A `PartitionRef` can also name the group that its partition becomes.
+        """
+        listed = [{"name": name, "partitions": list(map(_ref, partitions))} for name, partitions in tenants.items()]
         body = checked(Adoption, tenants=listed)
         return self._call(Candidates, "POST", "/adoption", body=body, params={"dry_run": dry_run})
+
+
+def _ref(partition: PartitionRef | tuple[str, int | str]) -> object:
+    return partition if isinstance(partition, PartitionRef) else {"device": partition[0], "id": partition[1]}

@@ -18,9 +18,11 @@ from fabricmgr.models.tenants import (
     Selector,
     Tenant,
     TenantPatch,
+    TenantQos,
 )
 
 Gpus: TypeAlias = str | Iterable[str | Selector | NodeGpus]
+Hosts: TypeAlias = str | Sequence[str]  # hostlists of nodes without GPUs
 
 
 class TenantFields(TypedDict, total=False):
@@ -30,6 +32,9 @@ class TenantFields(TypedDict, total=False):
     gpu_limit: int | None
     repair: RepairPolicy
     repair_grace_s: int
+    services: Sequence[str]
+    qos: TenantQos | Mapping[str, float] | None
+    sharp: bool | None
 
 
 class Tenants(Operations):
@@ -65,10 +70,16 @@ class Tenants(Operations):
         count: int | None = None,
         segment: int | None = None,
         racks: int | None = None,
+        group: str | None = None,
+        hosts: Hosts | None = None,
         **options: Unpack[ChangeOptions],
     ) -> Operation:
-        """Add the GPUs named, whole `racks`, or `count` of the server's choice with `segment` trays in each rack."""
-        body = checked(Allocation, **given(gpus=selected(gpus), count=count, segment=segment, racks=racks))
+        """Add the GPUs named, whole `racks`, or `count` of the server's choice with `segment` trays in each rack.
+
+        They go in `group`, and any of them that the tenant has already move there. An empty name means no group.
+        """
+        asked = given(gpus=selected(gpus), count=count, segment=segment, racks=racks, group=group, hosts=_named(hosts))
+        body = checked(Allocation, **asked)
         return self._change("POST", route("tenants", tenant, "allocate"), body, **options)
 
     def release(
@@ -78,18 +89,36 @@ class Tenants(Operations):
         *,
         count: int | None = None,
         racks: int | None = None,
+        group: str | None = None,
+        hosts: Hosts | None = None,
         abandon: Sequence[str] = (),
         **options: Unpack[ChangeOptions],
     ) -> Operation:
-        """Take GPUs back. `abandon` names racks that are down, to leave regardless."""
-        body = checked(Resize, **given(gpus=selected(gpus), count=count, racks=racks))
+        """Take GPUs or hosts back, or `count` of a `group`. `abandon` names racks that are down, to leave anyway."""
+        body = checked(Resize, **given(gpus=selected(gpus), count=count, racks=racks, group=group, hosts=_named(hosts)))
         return self._change("POST", route("tenants", tenant, "release"), body, {"abandon": abandon}, **options)
 
     def set_gpus(
-        self, tenant: str, gpus: Gpus, *, abandon: Sequence[str] = (), **options: Unpack[ChangeOptions]
+        self,
+        tenant: str,
+        gpus: Gpus,
+        *,
+        groups: Mapping[str, Gpus] | None = None,
+        hosts: Hosts | None = None,
+        abandon: Sequence[str] = (),
+        **options: Unpack[ChangeOptions],
     ) -> Operation:
-        """Leave the tenant with exactly these. An empty list releases everything; an empty string is an error."""
-        body = checked(GpuSet, gpus=selected(gpus))
+        """Leave the tenant with exactly these. An empty list releases everything; an empty string is an error.
+
+        `groups` holds more GPUs, by the group that they are to be in. Without `hosts`, those are left alone.
+        """
+        grouped = [
+            checked(Selector, **each.model_dump(exclude_unset=True) | {"group": name})
+            for name, members in (groups or {}).items()
+            for each in selected(members) or ()
+        ]
+        named = selected(gpus)
+        body = checked(GpuSet, gpus=None if named is None else named + grouped, **given(hosts=_named(hosts)))
         return self._change("PUT", route("tenants", tenant, "gpus"), body, {"abandon": abandon}, **options)
 
 
@@ -100,6 +129,10 @@ def selected(gpus: Gpus | None) -> list[Selector] | None:
     return hostlist.selectors(part for part in parts if isinstance(part, str)) + [
         checked(Selector, **part.model_dump(exclude_unset=True)) for part in parts if not isinstance(part, str)
     ]
+
+
+def _named(hosts: Hosts | None) -> list[str] | None:
+    return None if hosts is None else hostlist.names(hosts)
 
 
 def given(**fields: Any) -> dict[str, Any]:

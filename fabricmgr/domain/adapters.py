@@ -6,7 +6,7 @@ adapter, and only some of them tell that order.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 
 from fabricmgr.domain.devices import PortReading
 from fabricmgr.domain.errors import some
@@ -26,10 +26,11 @@ class Unclear(ValueError):
 class Hosts:
     """Each subnet's ports, by the host name in their descriptions. A host can call itself anything: these are hints."""
 
-    def __init__(self, subnets: Iterable[Sequence[PortReading]]) -> None:
+    def __init__(self, subnets: Iterable[Sequence[PortReading]], without: Set[str] = frozenset()) -> None:
+        """`without` holds the ports that are known to be for services, and so serve no GPU."""
         self._ports: dict[str, dict[int, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
         for subnet, ports in enumerate(subnets):
-            for port in ports:
+            for port in (port for port in ports if port.guid not in without):
                 host, _, adapter = " ".join(port.description.split()).partition(" ")
                 self._ports[_short(host)][subnet].append((adapter, port.guid))
 

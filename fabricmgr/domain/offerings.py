@@ -6,7 +6,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.devices import Member
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.inventory import DeviceRecord, Fence, Gpu, Holding, Host, Service, Slot, TenantRecord, Tuning
+from fabricmgr.domain.inventory import (
+    DeviceRecord,
+    Fence,
+    Gpu,
+    GpuState,
+    Holding,
+    Host,
+    Service,
+    Slot,
+    TenantRecord,
+    Tuning,
+)
 from fabricmgr.domain.kinds import SERVICE
 from fabricmgr.domain.planner import Layout, on_whole_nodes
 
@@ -72,7 +83,16 @@ def host_obstacle(host: Host) -> str | None:
     """Why a host that no tenant has cannot be given."""
     if any(port.external for port in (*host.ports, *host.service_ports)):
         return "foreign_pkey"
+    if any(port.subnet_id is None or port.up is None or port.listed_by > 1 for port in host.ports):
+        return "port_unknown"
     return host.table_fault
+
+
+def host_state(host: Host) -> GpuState:
+    if host.holder_id:
+        return "allocated" if host.committed else "held"
+    obstacle = host_obstacle(host)
+    return "external" if obstacle == "foreign_pkey" else "unavailable" if obstacle else "free"
 
 
 def check_hosts(tenant: TenantRecord, joining: Iterable[Host]) -> None:
@@ -81,9 +101,11 @@ def check_hosts(tenant: TenantRecord, joining: Iterable[Host]) -> None:
             if host.awaiting_wipe:
                 return f"has not been wiped since {host.holder} had it"
             return f"belongs to {host.holder}" if host.committed else f"is held for a change to {host.holder}"
-        if (obstacle := host_obstacle(host)) == "foreign_pkey":
+        if host_obstacle(host) == "foreign_pkey":
             return "has a port in a PKey that is not ours (list it under `shared_pkeys` if it belongs there)"
-        return obstacle and "has a port whose own table may hold a PKey that it should not (see `fabricmgr audit`)"
+        if host.table_fault:
+            return "has a port whose own table may hold a PKey that it should not (see `fabricmgr audit`)"
+        return None
 
     for host in joining:
         if fault := why(host):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fabricmgr.domain import gpu_uids
 from fabricmgr.domain.adapters import Hosts as Hosts
@@ -10,7 +11,7 @@ from fabricmgr.domain.adapters import Unclear as Unclear
 from fabricmgr.domain.devices import GpuReading, RackSurvey
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.gpu_uids import HostGpus
-from fabricmgr.domain.sheets import Column, Row, parse_guid, read_sheet
+from fabricmgr.domain.sheets import Column, Row, parse_guid, read_sheet, whole_number
 
 TRAY_GPUS = 4
 HGX_GPUS = 8
@@ -27,6 +28,9 @@ _COLUMNS = (
     ),
     *gpu_uids.UID_COLUMNS,
     gpu_uids.BUS_COLUMN,
+    Column("gpus", ("gpu count", "number of gpus"), required=False),  # 0 marks a host without GPUs
+    Column("host ports", ("host guids",), required=False),
+    Column("service ports", ("service guids", "storage ports", "storage guids"), required=False),
 )
 _COLUMNS_WITH_UIDS = [replace(column, required=column.name == "host") for column in _COLUMNS]
 _UID_HEADER = re.compile(r"(?:(?<![a-z])|gpu[0-9]?)uids?(?![a-z])|fabric.?guid", re.IGNORECASE)
@@ -41,24 +45,50 @@ class Seat:
     tray: int | None
     hcas: list[list[str]]  # empty if the sheet leaves them to UFM
     pci_order: Sequence[int] = ()  # its GPUs as they lie on the PCI bus, if the sheet tells
+    service_ports: Sequence[str] = ()
 
 
-def read_seats(text: str) -> list[Seat]:
-    """Read a sheet of tray numbers. Raises `SheetError`."""
-    return [_numbered_seat(row) for row in read_sheet(text, _COLUMNS)]
+@dataclass(frozen=True, slots=True)
+class PlainHost:
+    """A host without GPUs. A list is empty where the sheet leaves those ports as they are, or to UFM."""
+
+    row: Row
+    ports: list[str]
+    service_ports: list[str]
 
 
-def read_hosts_gpus(text: str) -> list[HostGpus] | None:
-    """Read each host's GPU UIDs, or return None if the text is not about those. Raises `SheetError`."""
+class Sheet(NamedTuple):
+    seats: list[Seat]  # the hosts whose tray the sheet gives
+    by_uid: list[HostGpus]  # those whose tray the controllers must find
+    plain: list[PlainHost]
+
+
+def read(text: str) -> Sheet:
+    """Read a sheet of tray numbers, or one of GPU UIDs. Raises `SheetError`."""
+    rows_with_uids = _rows_with_uids(text)
+    rows = read_sheet(text, _COLUMNS) if rows_with_uids is None else rows_with_uids
+    with_gpus = [row for row in rows if not _is_plain(row)]
+    plain = [PlainHost(row, _guids(row, "host ports"), _guids(row, "service ports")) for row in filter(_is_plain, rows)]
+    if rows_with_uids is None:
+        return Sheet(list(map(_numbered_seat, with_gpus)), [], plain)
+    return Sheet([], gpu_uids.by_host(with_gpus), plain)
+
+
+def _is_plain(row: Row) -> bool:
+    return whole_number(row["gpus"]) == 0
+
+
+def _rows_with_uids(text: str) -> list[Row] | None:
+    """The rows that give each host's GPU UIDs, or None if the text is not about those."""
     if (rows := gpu_uids.listing_rows(text)) is not None:
-        return gpu_uids.by_host(rows)
+        return rows
     if not _UID_HEADER.search(text):
         return None
     rows = read_sheet(text, _COLUMNS_WITH_UIDS)
     # A sheet of tray numbers may have a column of inventory tags that is also called UID.
     by_number = any(row["rack"] and row["tray"] for row in rows) and not gpu_uids.has_uids(rows)
     has_column = any(column.name in row.cells for row in rows for column in gpu_uids.UID_COLUMNS)
-    return gpu_uids.by_host(rows) if has_column and not by_number else None
+    return rows if has_column and not by_number else None
 
 
 def find_seats(hosts: Sequence[HostGpus], surveys: Mapping[str, RackSurvey]) -> tuple[list[Seat], list[str]]:
@@ -99,11 +129,14 @@ def _found_seat(row: Row, host: HostGpus, rack: str, gpus: Sequence[GpuReading])
     addresses = sorted((address, gpu.index) for gpu in gpus if (address := host.uids[gpu.uid or ""]))
     hcas = next(filter(None, map(_hcas, host.rows)), [])
     placed = Row(row.line, {"rack": rack, "host": host.name, "tray": str(tray)})
-    return Seat(placed, chassis, tray, hcas, [index for _, index in addresses])
+    service_ports = next(filter(None, (_guids(each, "service ports") for each in host.rows)), [])
+    return Seat(placed, chassis, tray, hcas, [index for _, index in addresses], service_ports)
 
 
 def _numbered_seat(row: Row) -> Seat:
-    return Seat(row, _number(row, "chassis"), _number(row, "tray"), _hcas(row))
+    return Seat(
+        row, _number(row, "chassis"), _number(row, "tray"), _hcas(row), service_ports=_guids(row, "service ports")
+    )
 
 
 def _number(row: Row, column: str) -> int | None:
@@ -118,6 +151,8 @@ def _hcas(row: Row) -> list[list[str]]:
 
 
 def _guids(row: Row, column: str) -> list[str]:
+    if not row[column]:
+        return []
     try:
         return [parse_guid(each.strip()) for each in re.split(r"[;/|]|,? (?=0[xX])|,(?=0[xX])", row[column])]
     except ValueError as problem:

@@ -7,7 +7,7 @@ from pydantic import Field, StrictInt, model_validator
 from fabricmgr.domain.devices import DEFAULT_PARTITION
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import PKeyPolicy
-from fabricmgr.models.base import Input, Name, Output, PKey
+from fabricmgr.models.base import Input, Name, Output, PKey, validated
 from fabricmgr.models.maintenance import Maintenance, RecoveryCause
 from fabricmgr.models.tenants import Group, NodeGpus
 
@@ -16,6 +16,13 @@ class PartitionRef(Input):
     device: Name
     id: Annotated[StrictInt, Field(ge=0, le=32767)] | PKey = Field(description="A partition's number, or a PKey.")
     group: Group = None
+
+
+def read_ref(text: str) -> PartitionRef:
+    """Read a partition, with the group that it is to become if it names one, as in `rack00:3=train`."""
+    place, equals, group = text.partition("=")
+    device, number = read_partition(place)
+    return validated(PartitionRef, {"device": device, "id": number} | ({"group": group} if equals else {}))
 
 
 def read_partition(text: str) -> tuple[str, int | str]:
@@ -54,6 +61,10 @@ class SeenPartition(Output):
     name: str | None
     size: int
     group: str | None = Field(None, description="The group that an NVLink partition becomes.")
+
+    def __str__(self) -> str:
+        """Spell it as `read_ref` reads it."""
+        return f"{self.device}:{self.id}" + (f"={self.group}" if self.group else "")
 
 
 class Candidate(Output):

@@ -36,7 +36,7 @@ class AuditedPort(Output):
 
 
 class ReportedMember(Output):
-    gpu: str = Field(description="Such as n1:0.")
+    gpu: str = Field(description="Such as n1:0. A host's port, or a service port, has its node's name.")
     uid: str | None
     member: str = Field(description="What the device calls it: a GPU's location, or a port's GUID.")
     present: bool = Field(description="Whether the reading shows it in the tenant's partition.")
@@ -45,6 +45,8 @@ class ReportedMember(Output):
 
 
 class ReportedDevice(Output):
+    """One of the tenant's partitions. A device is listed again for each group and service that it has."""
+
     device: str
     kind: DeviceKind
     read_at: datetime | None = Field(description="Null if it could not be read.")
@@ -55,6 +57,8 @@ class ReportedDevice(Output):
     rests_on: Literal["record", "tables"] = Field(
         "record", description="The device's own account, or the ports' tables as a witness reads them."
     )
+    group: str | None = None
+    service: str | None = None
 
 
 class IsolationReport(Output):
@@ -67,6 +71,7 @@ class IsolationReport(Output):
     devices: list[ReportedDevice]
     findings: list[Finding]
     limits: list[str] = Field(description="What the verdict does not cover.")
+    hosts: list[str] = []
 
 
 class TenantUsage(Output):

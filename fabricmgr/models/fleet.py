@@ -107,7 +107,7 @@ class Host(Output):
     ports_down: list[str]
     tenant: str | None
     state: str = Field(description="free, allocated, held, external or unavailable.")
-    obstacle: str | None = Field(None, description="foreign_pkey, port_table_differs or port_unread.")
+    obstacle: str | None = Field(None, description="foreign_pkey, port_unknown, port_table_differs or port_unread.")
     held_for: str | None = None
     awaiting_wipe: bool = False
 

@@ -62,10 +62,17 @@ class Replacement(Input):
 
 
 class Wipe(Input):
-    gpus: list[Selector] = Field(min_length=1)
+    gpus: list[Selector] = []
+    hosts: list[HostName] = Field([], max_length=10_000, description="Nodes without GPUs.")
     started_at: Moment | None = Field(
         None, description="When the wipe began. It is refused if the node has been released again since."
     )
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.gpus and not self.hosts:
+            raise ValueError("give `gpus` or `hosts`")
+        return self
 
 
 class Cordoned(Output):
@@ -91,10 +98,12 @@ class Maintenance(Output):
     settles_at: datetime | None = Field(description="Until when an unanswered write to a paused device may land.")
     cordons: list[Cordoned]
     awaiting_wipe: list[NodeGpus]
+    hosts_awaiting_wipe: list[str] = []
 
 
 class Wiped(Output):
     gpus: list[NodeGpus] = Field(description="Those that were waiting for this.")
+    hosts: list[str] = []
 
 
 class NodeResult(Output):

@@ -15,7 +15,7 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.health import TENANT
 from fabricmgr.domain.reservations import THEN
-from fabricmgr.models.fleet import Event, Gpu
+from fabricmgr.models.fleet import Event, Gpu, Host
 from fabricmgr.models.health import NodeHealth, Repair
 from fabricmgr.models.health import told as told_of_repair
 from fabricmgr.models.incidents import ending
@@ -152,6 +152,10 @@ def node_health(whole: NodeHealth) -> NodeHealth:
     own = [each for each in whole.sources if each.source == TENANT]
     fields = "node rack healthy observed_at"
     return only(whole, NodeHealth, fields, flapping=False, steady_at=None, spare=False, sources=own, history=[])
+
+
+def host(whole: Host) -> Host:
+    return only(whole, Host, "name ports service_ports ports_down tenant state awaiting_wipe", held_for=None)
 
 
 def operation(caller: Caller, whole: Operation) -> Operation:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fabricmgr.models.tenants import NodeGpus, Operation
+from fabricmgr.models.tenants import NodeGpus, Operation, Tenant
 
 
 def counted(count: int, noun: str) -> str:
@@ -11,6 +11,20 @@ def counted(count: int, noun: str) -> str:
 
 def gpu_count(nodes: Iterable[NodeGpus]) -> int:
     return sum(len(node.indices) for node in nodes)
+
+
+def gpus_and_hosts(gpus: int, hosts: int) -> str:
+    """Such as "8 GPUs and 1 host". Empty if there is neither."""
+    return " and ".join(counted(count, noun) for count, noun in ((gpus, "GPU"), (hosts, "host")) if count)
+
+
+def holdings(tenant: Tenant) -> str:
+    return gpus_and_hosts(tenant.gpu_count, len(tenant.hosts))
+
+
+def spelt(partition: int | str | None, purpose: str | None) -> int | str | None:
+    """A partition's number, followed by the group or service that it is for."""
+    return f"{partition} ({purpose})" if purpose and partition is not None else partition
 
 
 def duration(ms: float | None) -> str:

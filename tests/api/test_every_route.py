@@ -27,6 +27,7 @@ MAY_CALL = {
         GET /events
         GET /events/history
         GET /gpus
+        GET /hosts
         GET /incidents
         GET /operations
         GET /operations/{id}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabricmgr.domain.onboarding import read_hosts_gpus
+from fabricmgr.domain import onboarding
 from fabricmgr.domain.sheets import SheetError
 from fabricmgr.models.site import Site
 from fabricmgr_adapters.simulator import Simulator
@@ -35,7 +35,7 @@ async def uids(sim, node):
     ],
 )
 def test_every_way_of_collecting_them_reads_the_same(text):
-    assert {host.name: list(host.uids) for host in read_hosts_gpus(text)} == {"n1": [ONE, TWO], "n2": []}
+    assert {host.name: list(host.uids) for host in onboarding.read(text).by_uid} == {"n1": [ONE, TWO], "n2": []}
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,11 @@ def test_every_way_of_collecting_them_reads_the_same(text):
 )
 def test_what_is_no_uid_is_refused_by_line(text, words):
     with pytest.raises(SheetError, match=words):
-        read_hosts_gpus(text)
+        onboarding.read(text)
 
 
 def test_a_tray_sheet_may_have_inventory_tags_called_uid():
-    assert read_hosts_gpus("rack,tray,host,UID\nrack00,0,n1,A-1042") is None
+    assert [seat.tray for seat in onboarding.read("rack,tray,host,UID\nrack00,0,n1,A-1042").seats] == [0]
 
 
 async def test_addresses_and_nvidia_smi_give_the_whole_document(serve):

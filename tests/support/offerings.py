@@ -2,7 +2,9 @@
 
 import copy
 
-from tests.support.api import gpus
+import pytest
+
+from tests.support.api import gpus, ok
 
 STORAGE = "0x7000"
 
@@ -66,3 +68,16 @@ def grouped(**groups):
 async def assert_clean(api):
     found = await api.read("/audit")
     assert (found["verdict"], found["findings"]) == ("isolated", [])
+
+
+@pytest.fixture
+async def cloud(serve, sim):
+    """A server whose site has storage on the compute subnet and two hosts. Both tenants use the storage."""
+    site, servers = with_offerings(sim.site)
+    await sim.configure("compute", ufm_version="6.24.0-1")
+    await sim.create_pkey("compute", STORAGE, guids=servers, name="storage", membership="full", ip_over_ib=False)
+    api = await (await serve()).set_up(site, tenants=())
+    for name in ("blue", "gold"):
+        ok(await api.post("/tenants", json={"name": name, "services": ["storage"]}))
+    api.site, api.servers = site, dict.fromkeys(servers, "full")
+    return api

@@ -1,4 +1,4 @@
-"""Racks, subnets, GPUs and the audit."""
+"""Racks, subnets, GPUs, hosts and the audit."""
 
 from typing import Annotated
 
@@ -8,12 +8,12 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 from fabricmgr.api.call import Call, needs
 from fabricmgr.api.params import Paged
 from fabricmgr.api.visits import INSPECTS
-from fabricmgr.control.evidence import audit, filters, fleet
+from fabricmgr.control.evidence import audit, filters, fleet, hosts
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.inventory import GpuState
 from fabricmgr.models.base import Page
 from fabricmgr.models.filters import GpuFilters
-from fabricmgr.models.fleet import Audit, Gpu, Rack, RackDetail, Subnet
+from fabricmgr.models.fleet import Audit, Gpu, Host, Rack, RackDetail, Subnet
 
 TAGS = ["fleet"]
 
@@ -45,6 +45,13 @@ async def list_gpus(
 ) -> Page[Gpu]:
     await filters.check(request.plane.database, request.caller, tenant=tenant, device=rack, node=node)
     return await fleet.gpus(request.plane.replica, request.caller, paging, GpuFilters(rack, node, tenant, gpu_state))
+
+
+@get("/hosts", opt=needs(Right.READ_OWN), tags=TAGS)
+async def list_hosts(request: Call, paging: Paged, tenant: FromQuery[str | None] = None) -> Page[Host]:
+    """The nodes without GPUs, such as login nodes."""
+    await filters.check(request.plane.database, request.caller, tenant=tenant)
+    return await hosts.page(request.plane.database, request.caller, paging, tenant)
 
 
 @get("/audit", opt=needs(Right.READ_OWN) | INSPECTS, tags=TAGS)

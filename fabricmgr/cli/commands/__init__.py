@@ -14,7 +14,7 @@ WORDS = {
     "allocation": ("allocate", "release", "set"),
     "cabling": ("cabling",),
     "evidence": ("report", "usage"),
-    "fleet": ("audit", "gpus", "racks", "subnets"),
+    "fleet": ("audit", "gpus", "hosts", "racks", "subnets"),
     "health": ("health", "repairs"),
     "history": ("events", "operations"),
     "incidents": ("incidents",),

@@ -11,7 +11,7 @@ from fabricmgr.cli.app import TENANTS, Failed, Json, app
 from fabricmgr.cli.commands.fleet import audit_status
 from fabricmgr.cli.commands.history import TenantId
 from fabricmgr.client import Client
-from fabricmgr.models.words import counted
+from fabricmgr.models.words import gpus_and_hosts, spelt
 
 
 @app.command(group=TENANTS)
@@ -38,9 +38,16 @@ def report(
     if json:
         output.print_json(found)
     else:
-        output.say(f"{found.tenant}, with {counted(found.gpu_count, 'GPU')}: ", output.state(found.verdict))
+        has = gpus_and_hosts(found.gpu_count, len(found.hosts)) or "0 GPUs"
+        output.say(f"{found.tenant}, with {has}: ", output.state(found.verdict))
         rows = [
-            (each.device, each.partition, sum(m.present for m in each.members), each.strangers, each.read_at)
+            (
+                each.device,
+                spelt(each.partition, each.group or each.service),
+                sum(m.present for m in each.members),
+                each.strangers,
+                each.read_at,
+            )
             for each in found.devices
         ]
         output.table(("device", "fence", "own members", "others", "read at"), rows, empty="It is on no device.")
@@ -49,9 +56,8 @@ def report(
         ]:
             output.say()
             output.table(("gpu", "port", "seen in its table", "read at"), seen)
-        for each in found.devices:
-            if each.kind == "subnet" and each.rests_on == "record":
-                output.note(f"On {each.device} this rests on UFM's record, and no port's own table was read.")
+        for name in sorted({d.device for d in found.devices if d.kind == "subnet" and d.rests_on == "record"}):
+            output.note(f"On {name} this rests on UFM's record, and no port's own table was read.")
         for finding in found.findings:
             output.say(output.state(finding.severity), f" {finding.device}: ", finding.detail)
     return audit_status(found.verdict)

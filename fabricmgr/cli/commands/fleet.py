@@ -1,4 +1,4 @@
-"""Racks, subnets, GPUs and the audit."""
+"""Racks, subnets, GPUs, hosts and the audit."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,7 +9,7 @@ from fabricmgr.cli import output, rackmap
 from fabricmgr.cli.app import FABRIC, Json, app
 from fabricmgr.client import Client
 from fabricmgr.domain.inventory import GpuState
-from fabricmgr.models.fleet import Device, DevicePartition, Gpu, Rack, RackDetail
+from fabricmgr.models.fleet import Device, DevicePartition, Gpu, Host, Rack, RackDetail
 from fabricmgr.models.words import counted
 
 
@@ -93,6 +93,21 @@ def gpus(
 
 
 @app.command(group=FABRIC)
+def hosts(*, tenant: str | None = None, json: Json = False) -> None:
+    """List the nodes without GPUs, such as login nodes, with who holds each."""
+    with Client() as client:
+        found = list(client.hosts(tenant=tenant))
+    if json:
+        output.print_json(found)
+        return
+    output.table(
+        ("host", "state", "tenant", "ports", "notes"),
+        [(h.name, output.state(h.state), h.tenant, " ".join(h.ports), _remarks(h)) for h in found],
+        empty=f"{tenant} has no host." if tenant else "There are no hosts. List them as `hosts` in the site document.",
+    )
+
+
+@app.command(group=FABRIC)
 def audit(
     *,
     tenant: Annotated[str | None, Parameter(help="Only this tenant's fences.")] = None,
@@ -141,12 +156,14 @@ def _notes(device: Device) -> str:
     return "; ".join(note.rstrip(".") for note in notes if note)
 
 
-def _remarks(gpu: Gpu) -> str:
+def _remarks(each: Gpu | Host) -> str:
     remarks = [
-        gpu.held_for and f"held for {gpu.held_for}",
-        gpu.awaiting_wipe and "awaiting its wipe",
-        gpu.cordon and f"cordoned: {gpu.cordon}",
-        *(f"port {guid} is down" for guid in gpu.ports_down),
+        isinstance(each, Gpu) and each.group and f"in the group {each.group}",
+        isinstance(each, Host) and each.obstacle and each.obstacle.replace("_", " "),
+        each.held_for and f"held for {each.held_for}",
+        each.awaiting_wipe and "awaiting its wipe",
+        isinstance(each, Gpu) and each.cordon and f"cordoned: {each.cordon}",
+        *(f"port {guid} is down" for guid in each.ports_down),
     ]
     return "; ".join(remark for remark in remarks if remark)
 

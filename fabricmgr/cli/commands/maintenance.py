@@ -7,10 +7,10 @@ from cyclopts import App, Group, Parameter
 from fabricmgr.cli import changes, output, times
 from fabricmgr.cli.app import DryRun, Failed, Json, Yes, app
 from fabricmgr.cli.changes import PLAINLY, Abandon, How
-from fabricmgr.cli.commands.allocation import Hostlist
+from fabricmgr.cli.commands.allocation import Hostlist, Hosts
 from fabricmgr.client import Client
 from fabricmgr.client.base import checked
-from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.client.hostlist import fold, fold_gpus
 from fabricmgr.models.maintenance import RESTORED, Maintenance
 from fabricmgr.models.site import Node
 
@@ -106,16 +106,18 @@ def replace(
 @app.command(group=MAINTENANCE)
 def wiped(
     *gpus: Hostlist,
+    hosts: Hosts = (),
     started: Annotated[str | None, Parameter(help="When the wipe began: refused if released again since.")] = None,
     json: Json = False,
 ) -> None:
-    """Confirm that released GPUs were reset and wiped, which returns them to the pool."""
+    """Confirm that released GPUs or hosts were reset and wiped, which returns them to the pool."""
     with Client() as client:
-        result = client.confirm_wipe(gpus, started_at=times.past(started))
+        result = client.confirm_wipe(gpus, hosts=hosts, started_at=times.past(started))
     if json:
         output.print_json(result)
     else:
-        output.say(f"Wiped: {fold_gpus(result.gpus)}" if result.gpus else "None of those was waiting for a wipe.")
+        done = f"{fold_gpus(result.gpus)} {fold(result.hosts)}".strip()
+        output.say(f"Wiped: {done}" if done else "None of those was waiting for a wipe.")
 
 
 @node.command(name="show")
@@ -127,6 +129,7 @@ def show_node(name: str, /, *, json: Json = False) -> None:
         output.print_json(found)
     else:
         ports = {f"GPU {index}": " ".join(guids) for index, guids in enumerate(found.hcas)}
+        ports |= {"service ports": " ".join(found.service_ports)} if found.service_ports else {}
         output.fields({"name": found.name, "chassis": found.chassis, "tray": found.tray, **ports})
 
 
@@ -171,7 +174,8 @@ def _show(found: Maintenance, json: bool) -> None:
     for each in found.cordons:
         what = (each.node or each.rack) + ("" if each.index is None else f":{each.index}")
         rows.append((what, "cordoned", each.reason))
-    rows += [(fold_gpus(found.awaiting_wipe), "held", "waiting for a wipe")] if found.awaiting_wipe else []
+    unwiped = fold_gpus(found.awaiting_wipe), fold(found.hosts_awaiting_wipe)
+    rows += [(what, "held", "waiting for a wipe") for what in unwiped if what]
     output.table(("what", "state", "reason"), rows, empty="Nothing is paused, cordoned or waiting for a wipe.")
     if found.settles_at:
         output.warn(f"A write that got no answer may still land until {output.text(found.settles_at)}.")

@@ -11,11 +11,11 @@ from fabricmgr.cli import files, output
 from fabricmgr.cli.app import FABRIC, DryRun, Failed, Json, Yes, app, site
 from fabricmgr.client import Client
 from fabricmgr.client.base import checked
-from fabricmgr.client.hostlist import fold_gpus
+from fabricmgr.client.hostlist import fold, fold_gpus
 from fabricmgr.domain.errors import some
 from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models import sitefile
-from fabricmgr.models.adoption import Candidates, read_partition
+from fabricmgr.models.adoption import Candidate, Candidates, read_ref
 from fabricmgr.models.onboarding import Check, Draft
 from fabricmgr.models.site import Site
 from fabricmgr.models.words import counted
@@ -100,7 +100,7 @@ def doctor(
 def adopt(
     tenant: Annotated[str | None, Parameter(help="The new tenant's name.")] = None,
     /,
-    *partitions: Annotated[str, Parameter(help="Its partitions and PKey: rack00:3 rack01:1 compute:0x20")],
+    *partitions: Annotated[str, Parameter(help="Its partitions and PKey: rack00:3 rack00:4=GROUP compute:0x20")],
     all: Annotated[bool, Parameter(help="Adopt everything in the preview that has no obstacle.")] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -110,11 +110,11 @@ def adopt(
     if bool(tenant) != bool(partitions) or (tenant and all):
         raise Failed("Give a tenant's name and its partitions, such as `blue rack00:3 compute:0x20`, or --all.")
     with Client() as client:
-        named = {tenant: map(read_partition, partitions)} if tenant else None
+        named = {tenant: list(map(read_ref, partitions))} if tenant else None
         found = client.adopt(named, dry_run=dry_run) if named else client.adoptable()
         if not json:
             _show(found)
-        ready = {t.name: [(p.device, p.id) for p in t.partitions] for t in found.tenants if not t.obstacles}
+        ready = {t.name: [read_ref(str(p)) for p in t.partitions] for t in found.tenants if not t.obstacles}
         blocked = [each.name for each in found.tenants if each.obstacles]
         if all and ready and not dry_run:
             output.confirm(f"Adopt {counted(len(ready), 'tenant')}?", yes=yes)
@@ -148,10 +148,7 @@ def _show_checks(alike: Sequence[Check]) -> None:
 
 def _show(found: Candidates) -> None:
     candidates, defaults = found.apart_from_defaults()
-    rows = [
-        (each.name, " ".join(f"{p.device}:{p.id}" for p in each.partitions), fold_gpus(each.gpus), each.pkey_policy)
-        for each in candidates
-    ]
+    rows = [(each.name, " ".join(map(str, each.partitions)), _holdings(each), each.pkey_policy) for each in candidates]
     where = " on the devices that could be read" if found.unreadable else ""
     empty = f"There is no {'other ' if defaults else ''}foreign partition{where}."
     if defaults:
@@ -164,6 +161,11 @@ def _show(found: Candidates) -> None:
         output.warn(f"{some(names)} cannot be adopted: {obstacle}.")
     for error, devices in _by_text((each.error, each.device) for each in found.unreadable).items():
         output.warn(f"{some(devices)} cannot be read: {error}")
+
+
+def _holdings(found: Candidate) -> str:
+    hosts, services = fold(found.hosts), ", ".join(found.services)
+    return "; ".join(filter(None, (fold_gpus(found.gpus), hosts and f"hosts {hosts}", services and f"uses {services}")))
 
 
 def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ from fabricmgr.client.hostlist import fold, fold_gpus
 from fabricmgr.client.tenants import TenantFields
 from fabricmgr.domain.health import RepairPolicy
 from fabricmgr.models.tenants import Tenant
-from fabricmgr.models.words import counted
+from fabricmgr.models.words import holdings, spelt
 
 Description = Annotated[str | None, Parameter(help="What it is for.")]
 Label = Annotated[tuple[str, ...], Parameter(help="KEY=VALUE. Repeat it for more.")]
@@ -25,6 +25,11 @@ Policy = Annotated[
 GpuLimit = Annotated[str | None, Parameter(help="The most GPUs that it may hold, or `none`.")]
 Repair = Annotated[RepairPolicy | None, Parameter(help="With auto, a spare joins at once in place of a failed tray.")]
 RepairGrace = Annotated[int | None, Parameter(help="Seconds that a failed tray stays after its spare has joined.")]
+Services = Annotated[str | None, Parameter(help="All the services that its ports join, with commas, or `none`.")]
+Qos = Annotated[
+    str | None, Parameter(help="For its PKey, such as mtu_kib=4,rate_gbps=200,service_level=1. `subnet` follows that.")
+]
+Sharp = Annotated[Literal["on", "off", "subnet"] | None, Parameter(help="SHARP for its PKey, from UFM 6.24.")]
 
 
 @tenant.command
@@ -38,11 +43,15 @@ def create(
     gpu_limit: GpuLimit = None,
     repair: Repair = None,
     repair_grace: RepairGrace = None,
+    services: Services = None,
+    qos: Qos = None,
+    sharp: Sharp = None,
     json: Json = False,
 ) -> None:
     """Create a tenant with no GPUs."""
-    fields = _fields(description, pkey_policy, gpu_limit) | _repair_fields(repair, repair_grace)
-    fields["labels"] = _labels(label)
+    fields = _fields(description, pkey_policy, gpu_limit) | _fabric_fields(services, qos, sharp)
+    fields |= _repair_fields(repair, repair_grace)
+    fields["labels"] = _pairs("--label", label)
     with Client() as client:
         created = client.create_tenant(name, **fields)
     if json:
@@ -88,10 +97,14 @@ def update(
     gpu_limit: GpuLimit = None,
     repair: Repair = None,
     repair_grace: RepairGrace = None,
+    services: Services = None,
+    qos: Qos = None,
+    sharp: Sharp = None,
     json: Json = False,
 ) -> None:
-    """Change what is given, and keep the rest. A new PKey policy can make or remove a PKey."""
-    fields = _fields(description, pkey_policy, gpu_limit) | _repair_fields(repair, repair_grace)
+    """Change what is given, and keep the rest. The PKey policy, services, QoS and SHARP change the fabric at once."""
+    fields = _fields(description, pkey_policy, gpu_limit) | _fabric_fields(services, qos, sharp)
+    fields |= _repair_fields(repair, repair_grace)
     if not (fields or label or remove_label):
         raise Failed("Say what to change. See --help.")
     with Client() as client:
@@ -99,7 +112,7 @@ def update(
         if label or remove_label:
             now = client.tenant(name)
             kept = {key: value for key, value in now.labels.items() if key not in remove_label}
-            fields["labels"], etag = kept | _labels(label), now.etag
+            fields["labels"], etag = kept | _pairs("--label", label), now.etag
         _show(client.update_tenant(name, if_match=etag, **fields), json)
 
 
@@ -108,15 +121,15 @@ def delete(
     name: str,
     /,
     *,
-    force: Annotated[bool, Parameter(help="Release its GPUs first. On a terminal, this asks.")] = False,
+    force: Annotated[bool, Parameter(help="Release its GPUs and hosts first. On a terminal, this asks.")] = False,
     abandon: Abandon = (),
     yes: Yes = False,
     how: How = PLAINLY,
 ) -> None:
     """Delete a tenant and end its tokens."""
     with Client() as client:
-        if force and not (yes or how.dry_run) and sys.stdin.isatty() and (now := client.tenant(name)).gpu_count:
-            output.confirm(f"Take {counted(now.gpu_count, 'GPU')} from {now.name}, and delete it?", yes=False)
+        if force and not (yes or how.dry_run) and sys.stdin.isatty() and (has := holdings(now := client.tenant(name))):
+            output.confirm(f"Take {has} from {now.name}, and delete it?", yes=False)
             how = replace(how, if_match=how.if_match or now.etag)
         operation = changes.run(
             how, lambda options: client.delete_tenant(name, force=force, abandon=abandon, **options)
@@ -148,14 +161,36 @@ def _repair_fields(repair: Repair, grace_s: RepairGrace) -> TenantFields:
     return fields
 
 
-def _labels(pairs: Iterable[str]) -> dict[str, str]:
-    labels: dict[str, str] = {}
+def _fabric_fields(services: Services, qos: Qos, sharp: Sharp) -> TenantFields:
+    fields = TenantFields()
+    if services is not None:
+        # An empty shell variable must not cut a tenant off from its storage.
+        if not (names := services.replace(",", " ").split()):
+            raise Failed("--services takes the services' names, or `none`.")
+        fields["services"] = [] if names == ["none"] else names
+    if qos is not None:
+        fields["qos"] = None if qos == "subnet" else _qos(qos)
+    if sharp:
+        fields["sharp"] = None if sharp == "subnet" else sharp == "on"
+    return fields
+
+
+def _qos(text: str) -> dict[str, float]:
+    pairs = _pairs("--qos", text.replace(",", " ").split() or [text])
+    try:
+        return {key: int(value) if value.isdecimal() else float(value) for key, value in pairs.items()}
+    except ValueError:
+        raise Failed(f"--qos takes numbers, as in rate_gbps=200, and got {text[:80]!r}.") from None
+
+
+def _pairs(flag: str, pairs: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
-        if not (key and equals) or key in labels:
-            raise Failed(f"--label takes KEY=VALUE, each key once, and got {pair[:80]!r}.")
-        labels[key] = value
-    return labels
+        if not (key and equals) or key in found:
+            raise Failed(f"{flag} takes KEY=VALUE, each key once, and got {pair[:80]!r}.")
+        found[key] = value
+    return found
 
 
 def _show(found: Tenant, json: bool) -> None:
@@ -169,6 +204,11 @@ def _show(found: Tenant, json: bool) -> None:
             "Description": found.description,
             "Labels": ", ".join(f"{key}={value}" for key, value in found.labels.items()),
             "GPUs": f"{found.gpu_count}  {fold_gpus(found.gpus)}".strip(),
+            **{f"Group {name}": fold_gpus(gpus) for name, gpus in found.groups.items()},
+            "Hosts": fold(found.hosts),
+            "Services": ", ".join(found.services),
+            "QoS": ",".join(f"{key}={value:g}" for key, value in found.qos or () if value is not None),
+            "SHARP": {True: "on", False: "off", None: ""}[found.sharp],
             "GPU limit": found.gpu_limit,
             "Repair": f"auto, with a grace of {found.repair_grace_s} s" if found.repair == "auto" else found.repair,
             "Failed, and leaving": fold_gpus(found.retiring),
@@ -184,7 +224,7 @@ def _show(found: Tenant, json: bool) -> None:
             [
                 (
                     p.device,
-                    p.id,
+                    spelt(p.id, p.group or p.service),
                     p.size,
                     output.state(p.status or p.state),
                     output.state(p.health),

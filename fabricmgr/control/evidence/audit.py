@@ -16,14 +16,14 @@ from fabricmgr.domain.access import Caller
 from fabricmgr.domain.audit import Comparison, Finding, verdict
 from fabricmgr.domain.checks import visible
 from fabricmgr.domain.devices import STARTING, DeviceError, Member, Temporary
-from fabricmgr.domain.inventory import DeviceRecord, Gpu, TenantRef
+from fabricmgr.domain.inventory import DeviceRecord, Holding, TenantRef
 from fabricmgr.models.evidence import AuditedPort
 from fabricmgr.models.fleet import Audit
 from fabricmgr.store.database import Queries
 from fabricmgr.store.evidence import unknown_ports
 from fabricmgr.store.evidence.status import readings
 from fabricmgr.store.fencing import partitions
-from fabricmgr.store.operations import allocations, tenants
+from fabricmgr.store.operations import allocations, hosts, tenants
 from fabricmgr.store.site import devices
 
 _READINGS = 5  # of a device whose partitions keep changing while it is read
@@ -41,7 +41,8 @@ async def _live(readers: Readers, caller: Caller, tenant_name: str | None) -> Au
     async with readers.database.statements() as db:
         if name := tenant_name or caller.tenant:
             tenant = visible(caller, name, await tenants.find(db, name))
-            concerned = await devices_of(db, tenant.id, await allocations.gpus_near(db, tenant.id))
+            holdings: list[Holding] = [*await allocations.gpus_near(db, tenant.id), *await hosts.near(db, tenant.id)]
+            concerned = await devices_of(db, tenant.id, holdings)
         else:
             concerned = await devices.everything(db)
         shared = await allocations.shared_nodes(db, tenant.id if tenant else None)
@@ -78,12 +79,14 @@ async def standing(replica: Replica) -> Audit:
     return found
 
 
-async def devices_of(db: Queries, tenant_id: int, gpus: Sequence[Gpu]) -> list[DeviceRecord]:
+async def devices_of(db: Queries, tenant_id: int, holdings: Sequence[Holding]) -> list[DeviceRecord]:
     """The devices on which a tenant's isolation depends: those of its GPUs and ports, and of its partitions."""
-    ids = {device_id for gpu in gpus if gpu.holder_id == tenant_id for device_id, _ in gpu.places()}
+    own = [each for each in holdings if each.holder_id == tenant_id]
+    ids = {device_id for each in own for device_id, _ in each.places()}
+    ids |= {port.subnet_id for each in own for port in each.service_ports if port.subnet_id}
     ids |= {fence.device_id for fence in (await partitions.of_tenant(db, tenant_id)).values() if not fence.retired}
     # A port that no UFM has listed yet may be on any subnet.
-    astray = any(port.subnet_id is None for gpu in gpus if gpu.belongs_to(tenant_id) for port in gpu.ports)
+    astray = any(port.subnet_id is None for each in own if each.committed for port in each.ports)
     found = (device for device in (await devices.with_subnets(db, ids)).values() if astray or device.id in ids)
     return sorted(found, key=lambda device: (device.kind, device.name))
 

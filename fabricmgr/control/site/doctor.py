@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -27,6 +27,7 @@ from fabricmgr.domain.devices import (
     SubnetSurvey,
 )
 from fabricmgr.domain.errors import some
+from fabricmgr.domain.inventory import TenantRecord
 from fabricmgr.domain.porttables import FAULTS
 from fabricmgr.domain.witness import TableReading
 from fabricmgr.models.onboarding import Check, Diagnosis, Status
@@ -34,6 +35,7 @@ from fabricmgr.models.site import Qos, Rack, Site, Subnet
 from fabricmgr.models.sitediff import address
 from fabricmgr.settings import Settings, SettingsError
 from fabricmgr.store.fencing import partitions
+from fabricmgr.store.operations import tenants as tenant_records
 from fabricmgr.store.site import devices
 
 _EXPIRY_NOTICE_DAYS = 30
@@ -95,9 +97,12 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
     stored.check_drivers(site)
     async with replica.database.statements() as db:
         known = {(device.name, device.address): device for device in await devices.everything(db)}
+        living = {tenant.id: tenant for tenant in await tenant_records.living(db, None)}
         pkeys = {
             subnet.name: {
-                fence.number: fence.tenant for fence in await partitions.on_device(db, record.id, ()) if fence.members
+                fence.number: living[fence.tenant_id]
+                for fence in await partitions.on_device(db, record.id, ())
+                if fence.members and not fence.service and fence.tenant_id in living
             }
             for subnet in site.subnets
             if (record := known.get((subnet.name, subnet.url)))
@@ -224,7 +229,9 @@ async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
     return survey
 
 
-async def _subnet(settings: Settings, subnet: Subnet, tenants: Mapping[int, str], chart: _Chart) -> SubnetSurvey:
+async def _subnet(
+    settings: Settings, subnet: Subnet, tenants: Mapping[int, TenantRecord], chart: _Chart
+) -> SubnetSurvey:
     """`tenants` gives the tenant of each of our PKeys there."""
     manager = _MANAGERS.get(urlsplit(subnet.url).scheme, _ANOTHER)
     async with onboarding.subnet_manager(settings, subnet) as driver:
@@ -279,7 +286,7 @@ def _tables(reading: TableReading, survey: SubnetSurvey | None, chart: _Chart) -
             chart.found(fault.code, "warning" if severity == "warning" else "error", fault.detail, fix)
 
 
-async def _qos(driver: DeviceReader, subnet: Subnet, tenants: Mapping[int, str], chart: _Chart) -> None:
+async def _qos(driver: DeviceReader, subnet: Subnet, tenants: Mapping[int, TenantRecord], chart: _Chart) -> None:
     """Point out the tenants' PKeys that have another QoS than a new one would get. We never change them."""
     if not tenants or not (read_qos := getattr(driver, "qos", None)):  # See `SetsQos`.
         return
@@ -288,19 +295,19 @@ async def _qos(driver: DeviceReader, subnet: Subnet, tenants: Mapping[int, str],
     except DeviceError as error:
         chart.found("qos", "warning", f"Its PKeys' QoS cannot be read: {error}", "Check it on the subnet's manager.")
         return
-    wanted, alike = (subnet.qos or Qos()).value(), defaultdict(list)
+    usual, alike = (subnet.qos or Qos()).value(), defaultdict(list)
     for number, tenant in sorted(tenants.items()):
-        if reported.get(number) != wanted:
-            alike[reported.get(number)].append(f"{number:#x} ({tenant})")
+        if reported.get(number) != (wanted := replace(usual, **tenant.qos or {})):
+            alike[reported.get(number), wanted].append(f"{number:#x} ({tenant.name})")
     fix = (
         "Change it on the subnet's manager, which may need a restart to apply it, or between jobs release "
         "the tenant's GPUs and allocate them again."
     )
-    for qos, names in alike.items():
+    for (qos, wanted), names in alike.items():
         detail = f"PKey {some(names)}: {qos or 'no QoS is reported'}. A new PKey gets {wanted}."
         chart.found("qos", "warning", detail, fix)
     if not alike:
-        chart.ok("qos", f"Every tenant's PKey has {wanted}.")
+        chart.ok("qos", f"Every tenant's PKey has {usual}{', or its own' * any(t.qos for t in tenants.values())}.")
 
 
 def _default_pkey(chart: _Chart, manager: _Manager, default: DefaultPKey) -> None:
@@ -338,6 +345,7 @@ def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _C
         for port in survey.ports:
             listed[port.guid].append(port)
     hosts = {node.name.lower() for rack in site.racks for node in rack.nodes}
+    hosts |= {host.name.lower() for host in site.hosts}
 
     def faults(node: str, guids: list[str]) -> Iterator[tuple[Status, str, str]]:
         if not guids:
@@ -356,11 +364,17 @@ def _ports(site: Site, subnets: Mapping[str, SubnetSurvey], charts: dict[str, _C
             elif (host := ports[0].description.partition(" ")[0].lower()) in hosts and host != node.lower():
                 yield "warning", "A port goes by another node's name on", "Check its GUID against your inventory."
 
-    for rack in site.racks:
-        chart, found = charts.setdefault(rack.name, _Chart(rack.name)), defaultdict(list)
-        for node in rack.nodes:
-            for fault in {fault for guids in node.hcas or [[]] for fault in faults(node.name, guids)}:
-                found[fault].append(node.name)
+    nodes = {
+        rack.name: {node.name: [*(node.hcas or [[]]), *([port] for port in node.service_ports)] for node in rack.nodes}
+        for rack in site.racks
+    }
+    if site.hosts:  # No device can have this name, which has a space.
+        nodes["the hosts"] = {host.name: [host.ports + host.service_ports] for host in site.hosts}
+    for place, ports_by_node in nodes.items():
+        chart, found = charts.setdefault(place, _Chart(place)), defaultdict(list)
+        for node, own in ports_by_node.items():
+            for fault in {fault for guids in own for fault in faults(node, guids)}:
+                found[fault].append(node)
         for (status, words, fix), names in sorted(found.items()):
             chart.found("ports", status, f"{words} {some(names)}.", fix)
         if not found:

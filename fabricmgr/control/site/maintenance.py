@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from fabricmgr.control.operations import hosting
 from fabricmgr.control.operations.selectors import check_nodes, named_gpus
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import device_topic
@@ -28,7 +29,7 @@ from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.store.database import Database, Queries, Tx
 from fabricmgr.store.events import events
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.operations import allocations, tenants
+from fabricmgr.store.operations import allocations, hosts, tenants
 from fabricmgr.store.recovery import doubt
 from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import devices, maintenance, site
@@ -159,17 +160,21 @@ async def confirm_wipe(database: Database, caller: Caller, wipe: Wipe) -> Wiped:
         for gpu in await named_gpus(tx, wipe.gpus):
             if gpu.holder_id and not gpu.committed:
                 by_holder[gpu.holder_id].append(gpu)
+        named_hosts = await hosting.named(tx, wipe.hosts) if wipe.hosts else []
         wiped: list[Gpu] = []
-        for tenant_id, gpus in sorted(by_holder.items()):
+        wiped_hosts: list[str] = []
+        for tenant_id in sorted({*by_holder, *(host.holder_id for host in named_hosts if host.holder_id)}):
             await tenants.lock_id(tx, tenant_id)
+            gpus = by_holder[tenant_id]
+            wiped_hosts += await hosts.mark_wiped(tx, tenant_id, [host.id for host in named_hosts])
             waiting = set(await maintenance.mark_wiped(tx, tenant_id, [gpu.id for gpu in gpus]))
             await allocations.let_go(tx, tenant_id)
             wiped += [gpu for gpu in gpus if gpu.id in waiting]
-        result = Wiped(gpus=NodeGpus.of(wiped))
-        names = [each.node for each in result.gpus]
+        result = Wiped(gpus=NodeGpus.of(wiped), hosts=sorted(wiped_hosts))
+        names = [*(each.node for each in result.gpus), *result.hosts]
         if wipe.started_at and (again := await maintenance.released_since(tx, names, wipe.started_at)):
             raise Rejected("stale", f"{some(again)}: released after this wipe began. Wipe again, then confirm.")
-        if wiped:
+        if names:
             news = NewEvent("maintenance.wiped", f"Wiped: {some(names)}.", actor=caller.name, data=result.model_dump())
             await events.append(tx, [news])
     return result

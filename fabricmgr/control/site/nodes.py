@@ -40,7 +40,7 @@ async def draft(readers: Readers, name: str) -> Node:
     node, _ = await get(readers.database, name)
     async with readers.database.statements() as db:
         gpus = len(await nodes.gpus(db, [name])) or len(node.hcas) or onboarding.TRAY_GPUS
-    hosts = onboarding.Hosts((await ports.surveys(readers)).values())
+    hosts = onboarding.Hosts((await ports.surveys(readers)).values(), set(node.service_ports))
     try:
         return node.model_copy(update={"hcas": hosts.hcas(node.name, gpus)})
     except onboarding.Unclear as error:

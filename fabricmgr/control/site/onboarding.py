@@ -2,9 +2,8 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -13,12 +12,12 @@ from fabricmgr.control.site.documents import check_drivers
 from fabricmgr.domain import onboarding
 from fabricmgr.domain.devices import ControllerReader, DeviceError, RackSurvey, SubnetReader
 from fabricmgr.domain.errors import Rejected, some
-from fabricmgr.domain.onboarding import HGX_GPUS, TRAY_GPUS, Hosts, Seat
+from fabricmgr.domain.onboarding import HGX_GPUS, TRAY_GPUS, Hosts, PlainHost, Seat
 from fabricmgr.domain.sheets import SheetError, write_sheet
 from fabricmgr.domain.trays import is_nameless, placeholder
 from fabricmgr.models.base import explain, validated
 from fabricmgr.models.onboarding import Draft
-from fabricmgr.models.site import Node, Rack, Site, Subnet
+from fabricmgr.models.site import Host, Node, Rack, Site, Subnet
 from fabricmgr.settings import Settings
 
 AT_ONCE = 64
@@ -86,16 +85,19 @@ async def import_sheet(settings: Settings, draft: Site, sheet: str) -> Draft:
     check_drivers(draft)
     warnings: list[str] = []
     try:
-        if (hosts := await asyncio.to_thread(onboarding.read_hosts_gpus, sheet)) is None:
-            seats, hint = await asyncio.to_thread(onboarding.read_seats, sheet), " Check that it counts trays from 0."
-        else:
+        seats, hosts, plain = await asyncio.to_thread(onboarding.read, sheet)
+        hint = " Check that it counts trays from 0." if seats else ""
+        if hosts:
             surveys, failures = await _survey(settings, draft.racks)
             draft = draft.model_copy(update={"racks": _with_trays(draft.racks, surveys)})
-            (seats, unplaced), hint = await asyncio.to_thread(onboarding.find_seats, hosts, surveys), ""
+            seats, unplaced = await asyncio.to_thread(onboarding.find_seats, hosts, surveys)
             warnings += [f"{name} cannot be read: {why}" for name, why in sorted(failures.items())] + unplaced
             if not seats:
                 raise SheetError(" ".join(["No host was found in a tray.", *(w.rstrip(".") + "." for w in warnings)]))
         placed = await asyncio.to_thread(_seat, draft, seats)
+        for_services = {guid for nodes in placed.values() for node in nodes for guid in node.service_ports}
+        if plain:
+            draft = draft.model_copy(update={"hosts": await _plain_hosts(settings, draft, plain, warnings)})
     except SheetError as error:
         raise Rejected("invalid_request", str(error)) from None
     named = {seat.row["host"]: seat for seat in seats}
@@ -103,7 +105,7 @@ async def import_sheet(settings: Settings, draft: Site, sheet: str) -> Draft:
     if unnamed := {node.name for rack, node in everyone if nameless(rack, node) and node.name not in named}:
         warnings.append(f"The sheet names no host for {some(sorted(unnamed))}.{hint}")
     if portless := [node for _, node in everyone if node.name not in unnamed and not any(node.hcas) and draft.subnets]:
-        warnings += _fill_ports(portless, await _hosts(settings, draft, warnings), named)
+        warnings += _fill_ports(portless, await _hosts(settings, draft, warnings, for_services), named)
     return _draft(draft, [rack.model_copy(update={"nodes": placed[rack.name]}) for rack in draft.racks], warnings)
 
 
@@ -120,7 +122,8 @@ def _seat(draft: Site, seats: Sequence[Seat]) -> dict[str, list[Node]]:
             raise row.error("tray", "must be given in a rack with a controller, and left empty for an HGX node")
         one_chassis = rack.nodes and rack.nodes[0].chassis is None
         try:
-            node = Node(name=row["host"], tray=seat.tray, chassis=None if one_chassis else seat.chassis, hcas=seat.hcas)
+            chassis, service_ports = None if one_chassis else seat.chassis, list(seat.service_ports)
+            node = Node(name=row["host"], tray=seat.tray, chassis=chassis, hcas=seat.hcas, service_ports=service_ports)
         except ValidationError as error:
             raise SheetError(f"Line {row.line}, {explain(error.errors())}.") from None
         for column, key in (("host", node.name.lower()), ("tray", (rack.name, _place(node)))):
@@ -134,10 +137,40 @@ def _seat(draft: Site, seats: Sequence[Seat]) -> dict[str, list[Node]]:
         gpus = len(old.hcas) if old and old.hcas else TRAY_GPUS if rack.controller else len(node.hcas) or HGX_GPUS
         if node.hcas and len(node.hcas) != gpus:
             raise row.error("host", f"has {gpus} GPUs, and the sheet gives ports for {len(node.hcas)}")
-        same_host = old and old.name.lower() == node.name.lower() and old.hcas
-        node.hcas = node.hcas or same_host or [[] for _ in range(gpus)]
+        if old and old.name.lower() == node.name.lower():
+            node.hcas, node.service_ports = node.hcas or old.hcas, node.service_ports or old.service_ports
+        node.hcas = node.hcas or [[] for _ in range(gpus)]
         places[rack.name][_place(node)] = node
     return {name: [nodes[place] for place in sorted(nodes)] for name, nodes in places.items()}
+
+
+async def _plain_hosts(settings: Settings, draft: Site, rows: Sequence[PlainHost], warnings: list[str]) -> list[Host]:
+    """The draft's hosts without GPUs, with the sheet's among them. Raises `SheetError`."""
+    hosts = {host.name.lower(): host for host in draft.hosts}
+    for_services = {guid for each in (*rows, *draft.hosts) for guid in each.service_ports}
+    listed = Hosts([]) if all(each.ports for each in rows) else await _hosts(settings, draft, warnings, for_services)
+    lines: dict[str, int] = {}
+    matched = []
+    for each in rows:
+        row, name = each.row, each.row["host"]
+        if lines.setdefault(name.lower(), row.line) != row.line:
+            raise row.error("host", f"is on line {lines[name.lower()]} too")
+        old = hosts.get(name.lower())
+        try:
+            ports = each.ports or (old.ports if old else listed.hcas(name, 1)[0])
+            service_ports = each.service_ports or (old.service_ports if old else [])
+            hosts[name.lower()] = Host(name=name, ports=ports, service_ports=service_ports)
+        except onboarding.Unclear as why:
+            raise row.error("host", f"needs its `host ports`, since {why}") from None
+        except ValidationError as error:
+            raise SheetError(f"Line {row.line}, {explain(error.errors())}.") from None
+        matched += [] if each.ports or old else [name]
+    if matched:
+        warnings.append(
+            f"The ports of {some(matched)} were matched by the names that hosts give themselves. Check them, and "
+            "give any that are for storage as `service ports`."
+        )
+    return list(hosts.values())
 
 
 def _place(node: Node) -> tuple[int, int, str]:
@@ -172,7 +205,7 @@ def _fill_ports(nodes: Sequence[Node], hosts: Hosts, seats: Mapping[str, Seat]) 
             yield f"The order of the ports of {some(names)} is a guess: {doubt}. Give them in the sheet to split trays."
 
 
-async def _hosts(settings: Settings, site: Site, warnings: list[str]) -> Hosts:
+async def _hosts(settings: Settings, site: Site, warnings: list[str], without: Set[str] = frozenset()) -> Hosts:
     """Each host's ports, if every subnet answers. Otherwise half of a GPU's ports would pass for all."""
     surveys = []
     for subnet in site.subnets:
@@ -181,16 +214,26 @@ async def _hosts(settings: Settings, site: Site, warnings: list[str]) -> Hosts:
                 surveys.append((await driver.survey()).ports)
         except DeviceError as error:
             warnings.append(f"{subnet.name} cannot be read: {error}")
-    return Hosts(surveys if len(surveys) == len(site.subnets) else [])
+    return Hosts(surveys if len(surveys) == len(site.subnets) else [], without)
 
 
 def _draft(outline: Site, racks: Sequence[Rack], warnings: list[str]) -> Draft:
     site = validated(Site, {**dict(outline), "racks": [dict(rack) for rack in racks]})
-    width = max((len(node.hcas) for rack in racks for node in rack.nodes), default=0)
-    rows: list[Sequence[Any]] = [("rack", "chassis", "tray", "host", *(f"gpu{index}" for index in range(width)))]
-    for rack in racks:
-        for node in rack.nodes:
-            host = "" if nameless(rack, node) else node.name
-            tray = "" if node.tray is None else node.tray
-            rows.append((rack.name, node.chassis or "", tray, host, *map(" ".join, node.hcas)))
-    return Draft(site=site, sheet=write_sheet(rows), warnings=warnings)
+    return Draft(site=site, sheet=write_sheet(_sheet_rows(site)), warnings=warnings)
+
+
+def _sheet_rows(site: Site) -> list[Sequence[object]]:
+    """The site as `import_sheet` reads it. The columns for hosts and service ports appear only if it has some."""
+    nodes = [(rack, node) for rack in site.racks for node in rack.nodes]
+    width = max((len(node.hcas) for _, node in nodes), default=0)
+    extended = site.hosts or any(node.service_ports for _, node in nodes)
+    header = ["rack", "chassis", "tray", "host", *(f"gpu{index}" for index in range(width))]
+    rows: list[Sequence[object]] = [header + (["gpus", "host ports", "service ports"] if extended else [])]
+    for rack, node in nodes:
+        host = "" if nameless(rack, node) else node.name
+        tray = "" if node.tray is None else node.tray
+        more = [*[""] * (width - len(node.hcas) + 2), " ".join(node.service_ports)] if extended else []
+        rows.append((rack.name, node.chassis or "", tray, host, *map(" ".join, node.hcas), *more))
+    for each in site.hosts:
+        rows.append(("none", "", "", each.name, *[""] * width, 0, " ".join(each.ports), " ".join(each.service_ports)))
+    return rows

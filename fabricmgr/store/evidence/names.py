@@ -9,6 +9,7 @@ async def has_tenant(db: Queries, name: str) -> bool:
 
 async def has_node(db: Queries, name: str) -> bool:
     sql = """SELECT EXISTS (SELECT FROM nodes WHERE lower(name) = lower(:name))
+        OR EXISTS (SELECT FROM hosts WHERE lower(name) = lower(:name))
         OR EXISTS (SELECT FROM operations WHERE nodes @> ARRAY[lower(:name)])"""
     return bool(await db.value(sql, name=name))
 

@@ -25,15 +25,20 @@ async def of_tenant(db: Queries, tenant_id: int) -> list[Host]:
     return [host for host in await near(db, tenant_id) if host.committed]
 
 
-async def listed(db: Queries, after: str = "", most: int | None = None, tenant_id: int | None = None) -> list[Host]:
-    """In the order of their names."""
+async def listed(
+    db: Queries, after: str = "", most: int | None = None, tenant_id: int | None = None, tenant: str | None = None
+) -> list[Host]:
+    """List hosts in the order of their names: all of them, or those that a tenant has."""
     rows = await db.rows(
         f"""{_HOST} WHERE lower(name) > lower(:after)
-            AND (CAST(:tenant AS int) IS NULL OR (committed AND tenant_id = :tenant))
+            AND (CAST(:tenant_id AS int) IS NULL OR (committed AND tenant_id = :tenant_id))
+            AND (CAST(:tenant AS text) IS NULL OR (committed AND tenant_id =
+                (SELECT id FROM tenants WHERE lower(name) = lower(:tenant) AND deleted_at IS NULL)))
         ORDER BY lower(name) LIMIT :most""",
         after=after,
         most=most,
-        tenant=tenant_id,
+        tenant_id=tenant_id,
+        tenant=tenant,
     )
     return [Host(**with_ports(row)) for row in rows]
 

@@ -116,12 +116,14 @@ async def overview(db: Queries) -> Maintenance:
         ),
         cordons=await cordons(db),
         awaiting_wipe=[NodeGpus(**row) for row in dirty],
+        hosts_awaiting_wipe=list(await db.values("SELECT name FROM hosts WHERE awaiting_wipe ORDER BY name")),
     )
 
 
 async def released_since(db: Queries, nodes: Collection[str], moment: datetime) -> Sequence[str]:
     return await db.values(
-        """SELECT DISTINCT r.node FROM operations o, jsonb_to_recordset(o.removed) r(node text)
+        """SELECT DISTINCT r.node FROM operations o, LATERAL (
+            SELECT node FROM jsonb_to_recordset(o.removed) gpus(node text) UNION SELECT unnest(o.hosts_removed)) r
         WHERE o.nodes && :nodes AND o.state = 'succeeded' AND o.ended_at > :moment AND lower(r.node) = ANY(:nodes)
         ORDER BY r.node""",
         nodes=[node.lower() for node in nodes],

@@ -1,24 +1,14 @@
 """Groups, services, hosts, and a tenant's QoS and SHARP, judged from the devices' side."""
 
+import re
+
 import pytest
 
 from fabricmgr_adapters.simulator import Simulator
 from tests.support import fabric
 from tests.support.api import gpus, ok, problem, until_passes
 from tests.support.offerings import STORAGE, assert_clean, grouped, members, nvlink, ports_of, with_offerings
-
-
-@pytest.fixture
-async def cloud(serve, sim):
-    """A server whose site has storage on the compute subnet and two hosts. Both tenants use the storage."""
-    site, servers = with_offerings(sim.site)
-    await sim.configure("compute", ufm_version="6.24.0-1")
-    await sim.create_pkey("compute", STORAGE, guids=servers, name="storage", membership="full", ip_over_ib=False)
-    api = await (await serve()).set_up(site, tenants=())
-    for name in ("blue", "gold"):
-        ok(await api.post("/tenants", json={"name": name, "services": ["storage"]}))
-    api.site, api.servers = site, dict.fromkeys(servers, "full")
-    return api
+from tests.support.offerings import cloud as cloud
 
 
 def limited(api, *nodes):
@@ -40,6 +30,9 @@ async def test_each_group_has_a_partition_and_schedulers_follow_it(api, sim):
     ).text == "r00-n01\nr00-n02\n"
     labels = (await api.read("/tenants/blue/topology", format="k8s-labels"))["items"]
     assert len({str(each["metadata"]["labels"]) for each in labels}) == 3
+    for path in ("/tenants/blue/topology", "/topology"):
+        blocks = (await api.get(path, params={"format": "slurm-block"})).text
+        assert re.findall(r"BlockName=\S+-p\d+\S* Nodes=(\S+)", blocks) == ["r00-n[01-02]", "r00-n03", "r00-n09"]
 
     moved = ok(await api.post("/tenants/blue/allocate", json=gpus("r00-n02") | {"group": "INFER"}))
     assert [(step["phase"], step["group"]) for step in moved["steps"]] == [("remove", "train"), ("add", "infer")]
@@ -200,6 +193,7 @@ async def test_a_service_on_a_subnet_of_its_own_uses_the_service_ports(serve):
         await sim.create_pkey("compute2", "0x55", guids=sorted(ports_of(site, "r00-n01", "r00-n05", service=True)))
         (finding,) = (await api.read("/audit"))["findings"]
         assert (finding["code"], finding["tenants"]) == ("foreign_partition", ["blue"])
+        assert (await api.read("/audit", tenant="blue"))["verdict"] == "breached"
 
         async def withheld():
             assert await api.states("r00-n05") == ["external"] * 4
@@ -256,3 +250,25 @@ async def test_an_older_ufm_is_not_asked_for_sharp(api, sim):
     told = ok(await api.allocate("blue", "r00-n01", "r01-n01"))["warnings"]
     assert any("SHARP is left as it is on compute" in each for each in told)
     assert [write["call"] for write in await sim.writes("compute")] == ["add"]
+
+
+async def test_the_report_lists_each_group_service_and_host(cloud, sim):
+    ok(await cloud.patch("/tenants/blue", json={"qos": {"service_level": 2}}))
+    ok(await cloud.put("/tenants/blue/gpus", json=grouped(a="r00-n01 r00-n02", b="r00-n03") | {"hosts": ["login1"]}))
+    report = await cloud.read("/tenants/blue/report")
+    assert (report["verdict"], report["hosts"]) == ("isolated", ["login1"])
+    assert [
+        (each["device"], each["group"], each["service"], [m["present"] for m in each["members"]], each["strangers"])
+        for each in report["devices"]
+    ] == [
+        ("rack00", "a", None, [True] * 8, 0),
+        ("rack00", "b", None, [True] * 4, 0),
+        ("compute", None, None, [True] * 13, 0),
+        ("compute", None, "storage", [True] * 13, 0),
+    ]
+    page = (await cloud.get("/tenants/blue/report.html")).text
+    assert all(words in page for words in ("the host login1", "for the group b", "for the service storage"))
+    assert [each["status"] for each in (await cloud.read("/doctor"))["checks"] if each["check"] == "qos"] == ["ok"]
+
+    await sim.create_pkey("compute", "0x55", guids=sorted(ports_of(cloud.site, "login1")))
+    assert (await cloud.read("/tenants/blue/report"))["verdict"] == "breached"

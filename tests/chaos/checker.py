@@ -4,6 +4,7 @@
 sees every state that the devices were ever in. `leftovers` judges the state in which they end.
 """
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -14,24 +15,48 @@ DEFAULT_PARTITION = "Default Partition"
 
 
 @dataclass
-class Fence:
-    name: str
-    entries: dict = field(default_factory=dict)  # for each GPU or port, its GPU and whether we answer for it
+class Stay:
+    """The time for which a GPU, or a port of it, was in one fence."""
 
-    @property
-    def members(self):
-        """For each GPU, whether we answer for its being there. A swapped one can be there by two ports."""
-        return dict(sorted(self.entries.values()))
+    gpu: tuple
+    device: str
+    name: str
+    since: float
+    answerable: bool  # whether we answer for its being there
+    write: dict = field(repr=False)
+    until: float = math.inf
+    removed_by_us: bool = False
 
     @property
     def tenant(self):
         return fabric.owner(self.name)
 
 
+@dataclass
+class Fence:
+    name: str
+    entries: dict = field(default_factory=dict)  # the stay of each GPU or port
+
+    @property
+    def members(self):
+        """For each GPU, whether we answer for its being there. A swapped one can be there by two ports."""
+        return dict(sorted((stay.gpu, stay.answerable) for stay in self.entries.values()))
+
+    @property
+    def tenant(self):
+        return fabric.owner(self.name)
+
+    def drop(self, members, write):
+        for member in self.entries.keys() & members:
+            stay = self.entries.pop(member)
+            stay.until, stay.removed_by_us = write["applied_at"], write["origin"] == "client"
+
+
 class Replay:
     def __init__(self, site, ledger, settle_s):
         self.findings = []
         self.counts = Counter()
+        self.stays = []
         self._site, self._ledger, self._settle_s = site, ledger, settle_s
         trays = [(node["name"], node["hcas"]) for rack in site["racks"] for node in rack["nodes"]]
         trays += [(swap.node, swap.new) for swap in ledger.swaps]
@@ -61,11 +86,11 @@ class Replay:
 
     def _apply(self, write):
         key, call = (write["device"], write["target"]), write["call"]
-        if call == "replace":  # a factory reset
-            self._fences = {other: fence for other, fence in self._fences.items() if other[0] != write["device"]}
+        if call == "replace":
+            self._factory_reset(write)
             return
         fence = self._fences.setdefault(key, Fence(write["name"]))
-        moved = {member: gpu for member, (gpu, _) in fence.entries.items()} if call == "delete" else self._moved(write)
+        moved = {each: stay.gpu for each, stay in fence.entries.items()} if call == "delete" else self._moved(write)
         joins, answerable = call in ("create", "add"), self._answerable(write)
         if write["origin"] != "outside":
             self.counts["writes judged"] += 1
@@ -77,12 +102,24 @@ class Replay:
                 gpu = moved[member]
                 if write["origin"] != "outside":
                     self._judge_isolation(write, fence.tenant, gpu, answerable)
-                fence.entries[member] = gpu, answerable
+                fence.entries[member] = Stay(gpu, write["device"], fence.name, write["applied_at"], answerable, write)
+                self.stays.append(fence.entries[member])
                 self._askers[gpu].add(fence.tenant)
         else:
-            fence.entries = {member: entry for member, entry in fence.entries.items() if member not in moved}
+            fence.drop(moved, write)
         if call == "delete" or (not fence.members and isinstance(write["target"], str)):  # UFM drops an empty PKey
             del self._fences[key]
+
+    def _factory_reset(self, write):
+        rack = write["device"]
+        for key in [key for key in self._fences if key[0] == rack]:
+            fence = self._fences.pop(key)
+            fence.drop(fence.entries, write)
+        [nodes] = (each["nodes"] for each in self._site["racks"] if each["name"] == rack)
+        gpus = [(node["name"], index) for node in nodes for index in range(len(node["hcas"]))]
+        stays = {gpu: Stay(gpu, rack, DEFAULT_PARTITION, write["applied_at"], False, write) for gpu in gpus}
+        self._fences[rack, write["target"]] = Fence(DEFAULT_PARTITION, stays)
+        self.stays += stays.values()
 
     def _moved(self, write):
         """The GPU of each member that a write names: a port by its GUID, or a GPU as itself."""

@@ -14,6 +14,7 @@ from tests.chaos.clients import Client
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import WRITE_FAULTS, Nemesis
 from tests.chaos.run import TIMINGS, Balancer, Report, at_rest, collect
+from tests.chaos.site_changes import Operator
 from tests.support import fabric
 from tests.support.api import Api, eventually, ok, until_passes
 from tests.support.processes import Process
@@ -78,9 +79,11 @@ class Site:
             else:
                 await (self._cluster.fall_behind() if loss == "behind" else self._cluster.fail_over())
             await self._after(operations)
+        swapped = await self._swap_a_tray()
         await self._rest()
         if choice:
             await self._lose(loss)
+            await self._tell_of_swap(swapped)
             await self._recover(choice)
             await self._rest()
         else:
@@ -105,6 +108,19 @@ class Site:
             yield
             stop.set()
         self.fired += nemesis.fired
+
+    async def _swap_a_tray(self):
+        async with self.api() as api:
+            node = await Operator(self._sim, self.ledger, api, self._balancer).swap_in_use(self._rng)
+        self.fired["tray: swapped after the copy"] += bool(node)
+        return node
+
+    async def _tell_of_swap(self, node):
+        """The database has forgotten the swap. As the manual says, the new ports are given before a side is taken."""
+        trays = (each for rack in (await self._sim.current_site())["racks"] for each in rack["nodes"])
+        async with self.api() as api:
+            for tray in (each for each in trays if each["name"] == node):
+                await Operator(self._sim, self.ledger, api, self._balancer).set_node(tray)
 
     async def _after(self, operations):
         goal = self.ledger.outcomes["succeeded"] + operations

@@ -4,6 +4,7 @@ import bisect
 import math
 import time
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,6 +47,13 @@ class Ledger:
         self.swaps.append(Swap(old["name"], old["hcas"], new["hcas"], moment))
         return self.swaps[-1]
 
+    @contextmanager
+    def missing_from_site(self, node):
+        """Nothing can be said of a node that the site lacks, so that time counts as a swap of no ports."""
+        self.swaps.append(swap := Swap(node, [], [], time.time()))
+        yield
+        swap.mended_at = time.time()
+
     def in_doubt(self, guid, moment):
         """Whether a port had been swapped out by then, or was new and not yet in the site document."""
         return any(
@@ -56,6 +64,20 @@ class Ledger:
     def possible(self, tenant, moment):
         position = bisect.bisect(self._times.get(tenant, []), moment)
         return self._possible[tenant][position - 1] if position else (frozenset(),)
+
+    def tenants(self):
+        return self._possible.keys()
+
+    def kept(self, tenant, since, until):
+        """The GPUs that a tenant surely had for all of that time."""
+        first, last = (bisect.bisect(self._times.get(tenant, []), moment) for moment in (since, until))
+        notes = self._possible[tenant][first - 1 : last] if first else [(frozenset(),)]
+        return frozenset.intersection(*(gpus for possible in notes for gpus in possible))
+
+    def ever_possible(self, tenant, gpu, until):
+        """Whether a tenant had had a GPU, or had asked for it, by then."""
+        notes = self._possible.get(tenant, [])[: bisect.bisect(self._times.get(tenant, []), until)]
+        return any(gpu in gpus for possible in notes for gpus in possible)
 
     def possible_since(self, moment):
         """Every set of GPUs that each tenant's devices may have shown since then, unfinished rollbacks included."""

@@ -14,7 +14,10 @@ from tests.chaos.clients import Client
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import Nemesis
 from tests.chaos.opensm import OpenSmNemesis
+from tests.chaos.site_changes import Operator, for_clients
+from tests.chaos.statements import Listener
 from tests.chaos.tables import TableWatcher
+from tests.chaos.truth import Truth
 from tests.support import fabric
 from tests.support.api import Api
 from tests.support.black_hole import BlackHole
@@ -59,8 +62,13 @@ class Report:
     counts: Counter
 
 
-async def run(sim, database_url, folder, *, seed, operations, cluster=None, patch=None, patience_s=30, slowdown=1):
-    """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does."""
+async def run(
+    sim, database_url, folder, *, seed, operations, cluster=None, patch=None, plant=True, patience_s=30, slowdown=1
+):
+    """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does.
+
+    With `plant`, it also goes on until a lasting breach has been planted and read.
+    """
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
     answers = Answers()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
@@ -78,13 +86,21 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         scene = seed, sim, cluster, balancer, timings
         nemesis = OpenSmNemesis(*scene, watcher) if watcher else Nemesis(*scene, proxy)
         stack.callback(_keep_evidence, folder, nemesis, writes)
+        helpers = sim, ledger, await stack.enter_async_context(Api(replicas[0].url)), balancer
+        operator, listener = Operator(*helpers), Listener(*helpers, timings)
+        if not watcher:  # Real OpenSM can swap no tray, and keeps no writes to hold statements against.
+            nemesis.add_deck(3, operator.deck())
+            nemesis.add_deck(3, {"edit: stranger beside the steady tenant": listener.intrude})
+            await listener.settle_in()
 
         async with asyncio.TaskGroup() as tasks:
+            if not watcher:
+                tasks.create_task(listener.run(stop, plant=plant))
             for number in range(CLIENTS):
                 http = await stack.enter_async_context(Api(replicas[0].url))
                 http.event_hooks["response"].append(answers.note)
                 rng = random.Random(f"{seed}/{number}")
-                tasks.create_task(Client(f"t{number}", rng, sim.site, http, balancer, ledger).run(stop))
+                tasks.create_task(Client(f"t{number}", rng, for_clients(sim.site), http, balancer, ledger).run(stop))
             if cluster:
                 tasks.create_task(nemesis.run(stop))
             if watcher:
@@ -106,6 +122,10 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         replay = checker.Replay(sim.site, ledger, timings["settle_s"]).play(writes.values(), await sim.violations())
         if not findings and replay.fences() != await fabric.fences(sim):
             findings.append(Finding("checker astray", "its replay of the writes does not end as the devices do"))
+        if not watcher:
+            truth = await Truth(sim.site, replay.stays, ledger, listener, timings).judge(api, nemesis.diary)
+            findings += truth.findings + operator.findings(nemesis.diary)
+            replay.counts += truth.counts
         findings += await checker.forgotten(api, ledger)
         findings += await answers.misrecorded(replicas, nemesis.diary)
         findings += [

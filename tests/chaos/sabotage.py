@@ -1,20 +1,22 @@
-"""Ways to break the product, each with the rule that must then be reported. They run inside a replica's process."""
+"""Ways to break the product, each with the rules that must then be reported. They run inside a replica's process."""
 
 from dataclasses import replace
 
+from fabricmgr.control.events.incidents import Incidents
+from fabricmgr.control.evidence import audit as auditing
 from fabricmgr.control.fencing import converge
 from fabricmgr.control.identity.access_log import AccessLog
 from fabricmgr.control.operations import saga
 from fabricmgr.control.reconcile import reconciler
-from fabricmgr.domain import audit, planner
+from fabricmgr.domain import audit, planner, status
 from fabricmgr.store.operations import allocations
 
 BREAKS = {}
 
 
-def breaks(rule):
+def breaks(*rules):
     def register(patch):
-        BREAKS[patch.__name__] = patch, rule
+        BREAKS[patch.__name__] = patch, set(rules)
         return patch
 
     return register
@@ -48,6 +50,16 @@ def forget_releases():
 @breaks("access log wrong")
 def log_no_access():
     AccessLog.note = lambda *_: None
+
+
+@breaks("said verified", "said isolated", "incident missing")
+def say_all_is_well():
+    async def note(*_, **__):
+        pass
+
+    status._judge = lambda *_: "verified"
+    auditing.verdict = lambda _: "isolated"
+    Incidents.note = note
 
 
 @breaks("GPU leaked")

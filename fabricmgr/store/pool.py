@@ -27,6 +27,14 @@ _THESE = """pg_stat_activity JOIN unnest($1::int[], $2::timestamptz[]) these(pid
 _WORKING = f"""SELECT pid, backend_start FROM {_THESE}
     WHERE state NOT LIKE 'idle%' AND wait_event_type IS DISTINCT FROM 'Client'"""
 
+# A session whose client froze or vanished between preparing a statement and running it counts as active. PostgreSQL's
+# limit on idle transactions does not reach it, so this applies the same limit to those of ours that block somebody.
+_END_STALLED = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE (datname, usename, application_name) = (current_database(), current_user, 'fabricmgr')
+    AND state = 'active' AND wait_event = 'ClientRead'
+    AND state_change < now() - CAST(current_setting('idle_in_transaction_session_timeout') AS interval)
+    AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')"""
+
 
 class Pool:
     def __init__(self, connector: Connector, size: int, report: Callable[[str], None]) -> None:
@@ -141,6 +149,8 @@ class Pool:
     async def _working(self, backends: Collection[Backend]) -> set[Backend]:
         connection = await self._connect()
         try:
+            async with asyncio.timeout(_LONGEST_QUESTION_S):
+                await connection.execute(_END_STALLED)
             return {Backend(*row) for row in await _about(connection, _WORKING, backends)}
         finally:
             connection.terminate()

@@ -35,9 +35,9 @@ async def connect(monkeypatch):
     monkeypatch.setattr(pool, "_LOOK_EVERY_S", 0.2)
     async with AsyncExitStack() as stack:
 
-        def connect(url):
+        def connect(url, idle_timeout_s=600):
             causes = []
-            database = Database(url, report=causes.append, idle_timeout_s=600)
+            database = Database(url, report=causes.append, idle_timeout_s=idle_timeout_s)
             database.causes = causes
             stack.push_async_callback(database.close)
             return database
@@ -55,6 +55,15 @@ async def alter(postgres, database_url, change):
     name = urlsplit(database_url).path[1:]
     await query(postgres, f"ALTER DATABASE {name} {change}")
     await query(postgres, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+
+
+async def test_a_replica_that_freezes_after_preparing_a_statement_loses_its_locks(database_url, connect):
+    frozen = await asyncpg.connect(database_url, server_settings={"application_name": "fabricmgr"})
+    await frozen.execute("SET idle_in_transaction_session_timeout = '5s'; BEGIN; UPDATE site SET revision = 41")
+    await frozen.prepare("SELECT CAST($1 AS int)")
+    database = connect(database_url, idle_timeout_s=1)
+    assert await ask(database, "UPDATE site SET revision = revision + 1 RETURNING revision") == 1
+    frozen.terminate()
 
 
 async def test_dead_connections_are_dropped_together_and_their_locks_freed(proxy, connect):

@@ -54,7 +54,9 @@ class Truth:
     def _contradictions(self, statement):
         def began(device):
             cited = statement.read_at.get(device, statement.read_at.get(None))
-            return max(cited, statement.asked_at - self._stale_s) - self._reading_s
+            # A GPU stays on sale while UFM cannot be read, so `free` has no limit on a subnet's age.
+            ageless = statement.word == "free" and device not in self._rack_of.values()
+            return (cited if ageless else max(cited, statement.asked_at - self._stale_s)) - self._reading_s
 
         until, about = statement.answered_at, statement.about
         for stay in self._lasting:

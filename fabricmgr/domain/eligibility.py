@@ -108,11 +108,14 @@ def check_ports(after: Iterable[Gpu], joining: Set[int], in_pkey: Set[Member]) -
                 raise Rejected("no_ports", f"Two UFMs list port {port.guid} of {gpu}. Check the subnets' addresses.")
             if port.external:
                 raise Rejected("gpu_unavailable", f"Port {port.guid} of {gpu} is in another PKey. Take it out first.")
-            if gpu.contested:
-                why = (
-                    "is in a partition that is not its tenant's" if gpu.external else "is in a rack yet to be compared"
-                )
-                raise Rejected("gpu_unavailable", f"{gpu} {why}, so its ports cannot join a PKey.")
+
+
+def check_uncontested(after: Iterable[Gpu], in_pkey: Set[Member]) -> None:
+    """Refuse to put in a PKey the ports of a GPU that someone else runs on, or may."""
+    for gpu in after:
+        if gpu.contested and any(port.guid not in in_pkey for port in gpu.ports):
+            why = "is in a partition that is not its tenant's" if gpu.external else "is in a rack yet to be compared"
+            raise Rejected("gpu_unavailable", f"{gpu} {why}, so its ports cannot join a PKey.")
 
 
 def subnet_warnings(gpus: Iterable[Gpu], devices: Mapping[int, DeviceRecord]) -> Iterator[str]:

@@ -134,6 +134,8 @@ async def plan(
             eligibility.check_writable((records[s] for s in subnets if records[s].mode == "manage"), deferred)
         eligibility.check_watched((records[s] for s in subnets & written - deferred), replica.settings.stale_after_s)
         eligibility.check_ports(kept, {gpu.id for gpu in joining}, in_pkey)
+        if not defer:  # A repair asks for itself, when it comes to write.
+            eligibility.check_uncontested(kept, in_pkey)
     if services:
         in_services = frozenset[Member]().union(*(fence.members for fence in fences.values() if fence.service))
         offerings.check_service_ports([*on_whole_nodes(kept), *hosts.after], services, in_services)

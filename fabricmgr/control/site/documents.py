@@ -222,9 +222,10 @@ async def _check_conflicts(
 
 @asynccontextmanager
 async def _keeping_marks(tx: Tx, succession: Succession) -> AsyncIterator[None]:
-    """Carry cordons and pauses over to whatever their hardware is called afterwards."""
+    """Carry cordons, pauses and windows over to whatever their hardware is called afterwards."""
     of_devices = await marks.of_devices(tx, succession.devices)
     of_nodes = await marks.take_from_nodes(tx, succession.nodes)
+    await marks.rename_in_windows(tx, succession.devices, succession.nodes)
     yield
     await marks.put_on_devices(tx, (each._replace(name=succession.devices[each.name]) for each in of_devices))
     await marks.put_on_nodes(tx, (each._replace(name=succession.nodes[each.name]) for each in of_nodes))

@@ -1,9 +1,10 @@
 """Cordons and pauses, which stay with their hardware when a site document renames it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from fabricmgr.store.database import Queries, as_json
+from fabricmgr.store.site.windows import IS_LIVE
 
 
 class DeviceMark(NamedTuple):
@@ -57,4 +58,18 @@ async def put_on_nodes(db: Queries, marks: Iterable[NodeMark]) -> None:
         on_gpus AS (UPDATE gpus SET cordon = placed.cordon FROM placed WHERE id = gpu_id)
         UPDATE nodes SET cordon = placed.cordon FROM placed WHERE id = node_id AND gpu_id IS NULL""",
         marks=as_json([mark._asdict() for mark in marks]),
+    )
+
+
+async def rename_in_windows(db: Queries, devices: Mapping[str, str], nodes: Mapping[str, str]) -> None:
+    """Give the windows that have not ended their hardware's new names. The old ones are in lower case."""
+    await db.run(
+        f"""UPDATE maintenance_windows SET device = coalesce(names.devices ->> lower(device), device),
+            racks = ARRAY(SELECT coalesce(names.devices ->> lower(rack), rack) FROM unnest(racks) rack),
+            gpus = (SELECT coalesce(jsonb_agg(named || jsonb_strip_nulls(
+                jsonb_build_object('node', names.nodes ->> lower(named ->> 'node')))), '[]')
+                FROM jsonb_array_elements(gpus) named)
+        FROM (SELECT CAST(:devices AS jsonb), CAST(:nodes AS jsonb)) names(devices, nodes) WHERE {IS_LIVE}""",
+        devices=as_json(dict(devices)),
+        nodes=as_json({old: new for old, new in nodes.items() if old != new}),
     )

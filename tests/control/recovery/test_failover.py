@@ -64,6 +64,24 @@ async def test_a_standby_that_lacks_commits_holds_the_site_until_a_side_is_taken
 
 
 @slow
+async def test_a_swap_that_the_standby_lacks_can_be_recorded_before_a_side_is_taken(api, sim, cluster):
+    await cluster.fall_behind()
+    new = await sim.swap_tray("r00-n01")
+    ok(await api.put("/nodes/r00-n01", json=new))
+    ok(await api.allocate("gold", "r00-n04"))
+    before, since = await fabric.fences(sim), await fabric.last_write(sim)
+    await cluster.fail_over()
+    await until_maintenance(api, recovery="failover")
+
+    ok(await api.put("/nodes/r00-n01", json=new))
+    names = [each["tenant"] for each in (await api.read("/recovery"))["tenants"]]
+    ok(await api.post("/recovery", json={"side": "fabric", "tenants": names}))
+    ok(await api.post("/resume", json={}))
+    await fabric.until_true_to_database(api, sim)
+    assert (await fabric.fences(sim), await sim.writes(since=since)) == (before, [])
+
+
+@slow
 async def test_a_standby_that_is_caught_up_goes_on_alone_with_a_write_under_way(api, sim, cluster):
     gate = await sim.fault("rack01", "gate_after")
     growing = asyncio.create_task(api.allocate("blue", "r01-n02"))

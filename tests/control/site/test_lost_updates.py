@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from datetime import UTC, datetime, timedelta
 
 from tests.support import fabric
 from tests.support.api import eventually, gpus, ok, problem, until_passes
@@ -58,6 +59,25 @@ async def test_cordons_and_pauses_follow_their_hardware_through_a_renaming(api, 
     since = await fabric.last_write(sim)
     assert "cordoned (bad)" in problem(await api.allocate("blue", "third"), 409, "gpu_unavailable")["detail"]
     assert await sim.writes(since=since) == []
+
+
+async def test_a_window_follows_its_hardware_through_a_renaming(api, sim):
+    now = datetime.now(UTC)
+    period = {"starts_at": now.isoformat(), "ends_at": (now + timedelta(hours=1)).isoformat(), "reason": "firmware"}
+    for target in (gpus("r00-n01"), {"racks": ["rack01"]}):
+        ok(await api.post("/maintenance/windows", json=target | period))
+
+    async def cordoned():
+        return {each["node"] or each["rack"] for each in (await api.read("/maintenance"))["cordons"]}
+
+    async def begun():
+        assert await cordoned() == {"r00-n01", "rack01"}
+
+    await until_passes(begun)
+    site = copy.deepcopy(sim.site)
+    site["racks"][0]["nodes"][0]["name"], site["racks"][1]["name"] = "first", "east"
+    ok(await api.put("/site", json=site))
+    assert await cordoned() == {"first", "east"}
 
 
 async def test_a_file_from_before_a_repair_does_not_undo_it(api, sim):

@@ -1,6 +1,7 @@
 """A lived-in site: several tenants, a sick rack, a bad GPU, a foreign partition and a rollback."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 from fabricmgr.models.maintenance import RESTORED
 from tests.support.api import eventually, gpus, ok
@@ -22,6 +23,12 @@ def nodes(span):
     return [f"r{rack:02}-n{number:02}" for number in range(first, last + 1)]
 
 
+def period(first_day, last_day):
+    """The days are counted from today."""
+    start, end = (f"{datetime.now(UTC) + timedelta(days):%F}T08:00Z" for days in (first_day, last_day))
+    return {"starts_at": start, "ends_at": end}
+
+
 async def populate(api, sim):
     """Returns the operation that was rolled back."""
     await api.set_up(sim.site, tenants=())
@@ -33,6 +40,10 @@ async def populate(api, sim):
     failed = ok(await api.allocate("cinder", *nodes("10:1-4"), *nodes("3:15-16")), 502)["operation"]
     ok(await api.allocate("fjord", "r07-n13:0,1"))
     ok(await api.post("/tokens", json={"name": "scheduler", "role": "tenant", "tenant": "cinder"}))
+    ok(await api.post("/reservations", json=gpus(*nodes("11:1-18")) | {"tenant": "ember"} | period(14, 60)))
+    ok(await api.post("/maintenance/windows", json={"racks": ["rack06"], "reason": "Switch firmware"} | period(5, 6)))
+    ok(await api.post("/tenants", json={"name": "trial"}))
+    ok(await api.delete("/tenants/trial"))
     await sim.create_partition("rack07", "vendor_burn_in", nodes("7:17-18"))
     await sim.set_gpu_health("r07-n05", 2, "no_nvlink")
     await sim.down("rack09")
@@ -110,4 +121,16 @@ def pages(failed):
         "doctor": "/doctor",
         "adoption": "/adoption",
         "search": "/search?q=r03",
+        "deleted": "/tenants/trial",
+        "manage": "/site/manage",
+        "imex": "/tenants/cinder/topology/imex",
+        "reservations": "/reservations",
+        "reservation": "/reservations/1",
+        "reserve": "/reservations/new",
+        "whole-racks": "/reservations/whole-racks?racks=2",
+        "window": "/maintenance/windows/new",
+        "incidents": "/incidents",
+        "period-report": "/incidents/report?tenant=cinder",
+        "repairs": "/repairs",
+        "report-tray": "/repairs/report",
     }

@@ -12,6 +12,10 @@ SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violatio
     .filter((rule) => ["serious", "critical"].includes(rule.impact))
     .map((rule) => `${rule.id}: ${rule.nodes[0].html} ${rule.nodes[0].failureSummary}`)"""
 
+CUT_OFF = """() => [...document.querySelectorAll("nav, .scroll")]
+    .filter((part) => part.checkVisibility() && part.scrollWidth > part.clientWidth + 1)
+    .map((part) => `${part.ariaLabel} is cut off at ${innerWidth}`)"""
+
 
 @pytest.fixture
 async def sim():
@@ -29,8 +33,9 @@ async def faults_of(page, url, name=None):
         await page.set_viewport_size({"width": width, "height": 940})
         await page.emulate_media(color_scheme=scheme)
         faults += await page.evaluate(SERIOUS)
-        if await page.evaluate("document.documentElement.scrollWidth") > width and name != "report":  # it is for paper
+        if await page.evaluate("document.documentElement.scrollWidth") > width:
             faults.append(f"wider than {width}")
+        faults += await page.evaluate(CUT_OFF)
     return [f"{url} {fault}" for fault in faults]
 
 

@@ -20,6 +20,12 @@ async def test_doctor_and_adopt_say_what_every_rack_shares_once(run, aim, serve,
     assert adopt.err.count("factory default") == 1 and "rack00, rack01, rack02" in adopt.err
 
 
+async def test_ethernet_is_named_with_a_clean_verdict_and_not_with_an_allocation(cli):
+    allocated = await cli("allocate blue r00-n01")
+    assert "Ethernet" not in allocated.out + allocated.err
+    assert "Ethernet is not fenced" in (await cli("audit")).err
+
+
 async def test_revoking_the_last_admin_token_warns(cli, api):
     for _ in range(2):
         await api.headers_for("admin")

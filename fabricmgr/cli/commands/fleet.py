@@ -135,6 +135,8 @@ def audit(
     output.say(output.state(report.verdict), f": {counts}{tables}")
     if report.unwitnessed:
         output.note(f"On {', '.join(report.unwitnessed)} this rests on UFM's record, since there is no witness.")
+    if report.verdict == "isolated":
+        output.note("This covers NVLink and InfiniBand. Ethernet is not fenced.")
     return audit_status(report.verdict)
 
 

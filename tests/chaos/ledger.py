@@ -43,6 +43,10 @@ class Ledger:
         self._times[tenant].append(time.time())
         self._possible[tenant].append(possible)
 
+    def allow(self, tenant, gpus):
+        """Add to the tenant's latest note a set of GPUs that the server chose, and that we learnt of afterwards."""
+        self._possible[tenant][-1] += (gpus,)
+
     def swapped(self, old, new, moment):
         self.swaps.append(Swap(old["name"], old["hcas"], new["hcas"], moment))
         return self.swaps[-1]

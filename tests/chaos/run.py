@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from tests.chaos import checker
 from tests.chaos.accesses import Answers
+from tests.chaos.booker import Booker
 from tests.chaos.clients import Client
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import Nemesis
@@ -96,11 +97,12 @@ async def run(
         async with asyncio.TaskGroup() as tasks:
             if not watcher:
                 tasks.create_task(listener.run(stop, plant=plant))
-            for number in range(CLIENTS):
+            for number in range(CLIENTS + 1):
                 http = await stack.enter_async_context(Api(replicas[0].url))
                 http.event_hooks["response"].append(answers.note)
                 rng = random.Random(f"{seed}/{number}")
-                tasks.create_task(Client(f"t{number}", rng, for_clients(sim.site), http, balancer, ledger).run(stop))
+                kind = Client if number < CLIENTS else Booker
+                tasks.create_task(kind(f"t{number}", rng, for_clients(sim.site), http, balancer, ledger).run(stop))
             if cluster:
                 tasks.create_task(nemesis.run(stop))
             if watcher:

@@ -65,6 +65,8 @@ class BlackHole:
         with suppress(OSError):
             while data := await source.read(65_536):
                 if client in self._living:
+                    if sink.is_closing():  # uvloop raises on a write to it.
+                        return
                     sink.write(data)
                 else:
                     self.swallowed += len(data)

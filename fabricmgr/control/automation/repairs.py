@@ -26,7 +26,7 @@ from fabricmgr.store.operations.repairs import RepairRecord
 from fabricmgr.store.paging import Paging
 from fabricmgr.store.replica import replicas
 
-_AT_ONCE = 4
+_AT_ONCE = 20
 _SOON_S = 0.25
 
 

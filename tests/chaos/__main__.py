@@ -31,6 +31,7 @@ def chaos(
     slowdown: float = 1,
     opensm: bool = False,
     disasters: bool = False,
+    parking: bool = False,
     sabotage: Literal[tuple(BREAKS)] | None = None,
 ):
     """Change tenants while everything fails, and check that they stay apart.
@@ -49,6 +50,8 @@ def chaos(
         Run on real OpenSM, and judge the subnet from the ports' own tables.
     disasters
         Restore the database and fail it over, and recover in each way.
+    parking
+        Park the free trays.
     sabotage
         Break the product, to see the run fail.
     """
@@ -62,7 +65,7 @@ def chaos(
         if disasters:
             report = uvloop.run(run_disasters(sim, cluster, folder, **options))
         else:
-            report = uvloop.run(run(sim, cluster.url(), folder, cluster=cluster, **options))
+            report = uvloop.run(run(sim, cluster.url(), folder, cluster=cluster, parking=parking, **options))
     rules = Counter(finding.rule for finding in report.findings)
     for title, counts in {
         "Faults fired": report.faults,

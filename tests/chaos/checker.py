@@ -8,8 +8,10 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tests.chaos import upkeep
 from tests.chaos.ledger import Finding
 from tests.support import fabric
+from tests.support.parking import PREFIX as PARKED
 
 DEFAULT_PARTITION = "Default Partition"
 
@@ -88,6 +90,11 @@ class Replay:
         key, call = (write["device"], write["target"]), write["call"]
         if call == "replace":
             self._factory_reset(write)
+            return
+        if write["name"].startswith(PARKED):
+            self.counts["writes judged: of parked trays"] += write["origin"] != "outside"
+            if write["origin"] != "outside" and (why := upkeep.misparked(write, self._ledger)):
+                self._find("parked wrongly", write, why)
             return
         fence = self._fences.setdefault(key, Fence(write["name"]))
         moved = {each: stay.gpu for each, stay in fence.entries.items()} if call == "delete" else self._moved(write)
@@ -180,7 +187,9 @@ async def leftovers(api, sim, ledger, watcher=None):
     except AssertionError as error:
         found.append(Finding("devices differ", f"a fence is doubled or has wrong flags: {error!r}"))
     for rack, state in (await sim.state())["racks"].items():
-        found += [Finding("devices differ", f"{rack}: {p}") for p in state["partitions"] if not fabric.owner(p["name"])]
+        others = (each for each in state["partitions"] if not each["name"].startswith(PARKED))
+        found += [Finding("devices differ", f"{rack}: {each}") for each in others if not fabric.owner(each["name"])]
+    found += await upkeep.leftovers(api, sim, ledger)
     if ledger.swaps:
         real = {node["name"]: node["hcas"] for rack in (await sim.current_site())["racks"] for node in rack["nodes"]}
         told = {node["name"]: node["hcas"] for rack in (await api.read("/site"))["racks"] for node in rack["nodes"]}

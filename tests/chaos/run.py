@@ -19,6 +19,7 @@ from tests.chaos.site_changes import Operator, for_clients
 from tests.chaos.statements import Listener
 from tests.chaos.tables import TableWatcher
 from tests.chaos.truth import Truth
+from tests.chaos.upkeep import Planner
 from tests.support import fabric
 from tests.support.api import Api
 from tests.support.black_hole import BlackHole
@@ -64,7 +65,18 @@ class Report:
 
 
 async def run(
-    sim, database_url, folder, *, seed, operations, cluster=None, patch=None, plant=True, patience_s=30, slowdown=1
+    sim,
+    database_url,
+    folder,
+    *,
+    seed,
+    operations,
+    cluster=None,
+    patch=None,
+    plant=True,
+    parking=False,
+    patience_s=30,
+    slowdown=1,
 ):
     """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does.
 
@@ -82,7 +94,7 @@ async def run(
         for replica in replicas:
             await stack.enter_async_context(replica)
         async with Api(replicas[0].url) as api:
-            await api.set_up(sim.site, tenants=())
+            await api.set_up(sim.site | {"park_idle_trays": parking}, tenants=())
         balancer = Balancer(replicas)
         scene = seed, sim, cluster, balancer, timings
         nemesis = OpenSmNemesis(*scene, watcher) if watcher else Nemesis(*scene, proxy)
@@ -91,6 +103,7 @@ async def run(
         operator, listener = Operator(*helpers), Listener(*helpers, timings)
         if not watcher:  # Real OpenSM can swap no tray, and keeps no writes to hold statements against.
             nemesis.add_deck(3, operator.deck())
+            nemesis.add_deck(5, Planner(sim, helpers[2], balancer).deck())
             nemesis.add_deck(3, {"edit: stranger beside the steady tenant": listener.intrude})
             await listener.settle_in()
 

@@ -12,6 +12,7 @@ import httpx
 from fabricmgr_adapters.simulator import SimulatorError
 from tests.support.api import ok
 from tests.support.fabric import owner
+from tests.support.parking import PREFIX as PARKED
 
 STEADY = "steady"
 PKEY = "0x6001"
@@ -73,9 +74,13 @@ class Listener:
     async def intrude(self, _):
         """A fault for the nemesis: put an idle GPU in the steady tenant's partition."""
         rack = self._sim.site["racks"][-1]["name"]
-        for partition in await self._sim.partitions(rack):
+        partitions = await self._sim.partitions(rack)
+        for partition in partitions:
             if owner(partition["name"]) == STEADY:
                 with suppress(SimulatorError):  # The device refuses edits too.
+                    for other in partitions:
+                        if other["name"].startswith(PARKED) and [self._idle, 0] in other["gpus"]:
+                            await self._sim.remove_gpus(rack, other["id"], [(self._idle, 0)])
                     await self._sim.add_gpus(rack, partition["id"], [(self._idle, 0)])
                     return rack
         return None

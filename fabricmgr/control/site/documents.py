@@ -229,6 +229,8 @@ async def _keeping_marks(tx: Tx, succession: Succession) -> AsyncIterator[None]:
     yield
     await marks.put_on_devices(tx, (each._replace(name=succession.devices[each.name]) for each in of_devices))
     await marks.put_on_nodes(tx, (each._replace(name=succession.nodes[each.name]) for each in of_nodes))
+    if await windows.rename(tx, succession.devices, succession.nodes):
+        await windows.mark(tx)  # Hardware that has come back during its window is under it again too.
 
 
 async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.OurPartition], actor: str) -> None:
@@ -245,8 +247,6 @@ async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.O
     if diff.put_nodes:
         await site.put_nodes(tx, [(ids[rack], node) for rack, node in map(new.nodes.__getitem__, diff.put_nodes)])
     await offerings.put(tx, diff)
-    if await windows.any_active(tx):  # Hardware that comes back during its window is under it again.
-        await windows.mark(tx)
     await site.assign_subnets(tx)
     await portfaults.follow_site(tx, [subnet.name for subnet in new.site.subnets if is_own_witness(subnet.url)])
     # A rack with tenants stays pinned to its NVLink domain, so a mistyped address cannot redirect their writes.

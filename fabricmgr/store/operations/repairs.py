@@ -6,7 +6,7 @@ for them.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from fabricmgr.domain.health import PORTS
@@ -141,6 +141,11 @@ async def lock_open(tx: Tx, tenant_id: int, repair_id: int | None = None) -> lis
     )
 
 
+# The subnets `d` on which the ports of a node `n` are down.
+_FAILED_SUBNETS = f"""node_failures f JOIN devices d ON CAST(d.id AS text) = f.key AND d.kind = 'subnet'
+    AND f.node_id = n.id AND f.ended_at IS NULL AND f.source = '{PORTS}'"""
+
+
 async def circumstances(db: Queries, repair_id: int) -> Circumstances:
     (found,) = await db.all(
         Circumstances,
@@ -149,11 +154,11 @@ async def circumstances(db: Queries, repair_id: int) -> Circumstances:
             coalesce(r.health = ANY(:unhealthy), false) AS controller_unhealthy,
             coalesce({why_cordoned("r")}, 'maintenance window ' || n.cordon_window,
                 (SELECT min({why_cordoned("g")}) FROM gpus g WHERE node_id = n.id AND index = ANY(p.indices)),
+                (SELECT 'maintenance window ' || min(w.id) FROM {_FAILED_SUBNETS}
+                    JOIN maintenance_windows w ON w.state = 'active' AND lower(w.device) = lower(d.name)),
                 CASE WHEN NOT EXISTS (SELECT FROM repairs WHERE node_id = n.id AND spare IS NOT NULL
                     AND coalesce(ended_at > p.created_at, true)) THEN n.cordon END) AS cordon,
-            coalesce({why_paused("r")}, (SELECT min({why_paused("d")}) FROM node_failures f
-                JOIN devices d ON CAST(d.id AS text) = f.key AND d.kind = 'subnet'
-                WHERE f.node_id = n.id AND f.ended_at IS NULL AND f.source = '{PORTS}')) AS paused
+            coalesce({why_paused("r")}, (SELECT min({why_paused("d")}) FROM {_FAILED_SUBNETS})) AS paused
         FROM site s, repairs p JOIN tenants t ON t.id = p.tenant_id LEFT JOIN nodes n ON n.id = p.node_id
             LEFT JOIN devices r ON r.id = n.rack_id
         WHERE p.id = :id""",
@@ -263,15 +268,24 @@ async def page(
     tenant: str | None = None,
     node: str | None = None,
     open_: bool | None = None,
+    recent: timedelta | None = None,
 ) -> Page[Repair]:
-    """List repairs, newest first."""
-    filters = {"own": tenant_id, "tenant": tenant, "node": node, "open": open_, "cursor": paging.position}
+    """List repairs, newest first. With `recent`, leave out those that ended longer ago."""
+    filters = {
+        "own": tenant_id,
+        "tenant": tenant,
+        "node": node,
+        "open": open_,
+        "recent": recent,
+        "cursor": paging.position,
+    }
     where = matching(
         {
             "own": "p.tenant_id = :own",
             "tenant": f"p.tenant_id = {tenants.LATEST_NAMED}",
             "node": "lower(:node) IN (lower(p.node), lower(p.spare))",
             "open": "p.ended_at IS NULL" if open_ else "p.ended_at IS NOT NULL",
+            "recent": "coalesce(now() - p.ended_at < :recent, true)",
             "cursor": "p.id < :cursor",
         },
         **filters,

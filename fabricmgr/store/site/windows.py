@@ -5,7 +5,7 @@ hardware carries its id in `cordon_window` and `pause_window`. People's cordons 
 neither can lift the other's.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -140,8 +140,19 @@ async def mark(tx: Tx) -> None:
         )
 
 
-async def any_active(db: Queries) -> bool:
-    return bool(await db.value("SELECT EXISTS (SELECT FROM maintenance_windows WHERE state = 'active')"))
+async def rename(tx: Tx, devices: Mapping[str, str], nodes: Mapping[str, str]) -> int:
+    """Give the live windows their hardware's new names, which are keyed in lower case. Returns how many are live."""
+    return await tx.run(
+        f"""UPDATE maintenance_windows SET device = coalesce(CAST(:devices AS jsonb) ->> lower(device), device),
+            racks = ARRAY(SELECT coalesce(CAST(:devices AS jsonb) ->> lower(rack), rack) FROM unnest(racks) rack),
+            gpus = to_jsonb(ARRAY(
+                SELECT jsonb_set(gpu, '{{node}}',
+                    coalesce(CAST(:nodes AS jsonb) -> lower(gpu ->> 'node'), gpu -> 'node'))
+                FROM jsonb_array_elements(gpus) gpu))
+        WHERE {IS_LIVE}""",
+        devices=as_json(devices),
+        nodes=as_json(nodes),
+    )
 
 
 async def work_within(db: Queries, span: timedelta) -> list[Work]:

@@ -73,7 +73,7 @@ async def test_a_failure_of_any_write_parks_the_trays_again(parking, sim):
 
     # A rollback that cannot park the tray yet says so, and the reconciler finishes it.
     before = await sim.state()
-    fault = await sim.fault("rack02", "refuse", skip=1, times=2)
+    fault = await sim.fault("rack02", "refuse", skip=1, count=2)
     operation = ok(await api.allocate("gold", "r02-n01"), 502)["operation"]
     assert (await fault.fired(), operation["state"], operation["waiting_for"]) == (2, "rolling_back", ["rack02"])
     await api.until_operation(operation, "rolled_back")
@@ -108,8 +108,8 @@ async def test_drift_is_repaired_and_other_peoples_partitions_are_left(parking, 
     before = await sim.state()
     ok(await api.post("/pause", json={"device": "rack00", "reason": "to look"}))
     blues, second, third = [await partition_of(sim, "rack00", f"r00-n0{tray}") for tray in (1, 2, 3)]
-    await sim.remove_gpus("rack00", blues["id"], ["r00-n01:0"])
-    await sim.add_gpus("rack00", second["id"], ["r00-n01:0"])
+    await sim.remove_gpus("rack00", blues["id"], [("r00-n01", 0)])
+    await sim.add_gpus("rack00", second["id"], [("r00-n01", 0)])
     await sim.delete_partition("rack00", third["id"])
     audit = await api.read("/audit", tenant="blue")
     assert (audit["verdict"], audit["findings"][0]["code"]) == ("breached", "extra_member")
@@ -143,7 +143,7 @@ async def test_a_tray_that_may_be_pulled_is_not_parked_by_uid(api, sim):
     ok(await api.post("/cordon", json=gpus("r00-n01", "r01-n01") | {"reason": "to be pulled"}))
     await until_parked(api, sim, trays(sim, but={"r00-n01"}))
     for node in ("r00-n01", "r01-n01"):
-        await sim.swap_tray(node)
+        ok(await api.put(f"/nodes/{node}", json=await sim.swap_tray(node)))
     ok(await api.post("/uncordon", json=gpus("r00-n01", "r01-n01")))
     await until_parked(api, sim, trays(sim))
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fabricmgr.store.recovery import backup
+from tests.support import repairing
 from tests.support.api import eventually, gpus, ok, problem
 from tests.support.waiting import stop_for_restore
 
@@ -138,6 +139,30 @@ async def test_placement_avoids_what_is_about_to_be_worked_on(api):
     assert (booked["racks"], booked["gpus"][0]["node"], booked["warnings"]) == (["rack01"], "r01-n02", [])
 
 
+@pytest.mark.slow
+async def test_a_repair_waits_for_the_end_of_a_window_and_its_tenant_is_told(api, sim):
+    ok(await api.allocate("blue", "r00-n01", "r01-n01"))
+    await repairing.automatic(api, "blue")
+    await plan(api, 0, **gpus("r00-n01"))
+    await plan(api, 0, device="compute", pause=False)
+    ok(await repairing.report(api, "r00-n01", reason=SECRET))
+    await sim.set_port(sim.site["racks"][1]["nodes"][0]["hcas"][0][0], up=False)
+    for node in ("r00-n01", "r01-n01"):
+        await repairing.until_repair(api, node, state="waiting", waiting_code="cordoned")
+    reply = await api.get("/tenants/blue/notices", headers=await api.headers_for("tenant", "blue"))
+    assert [each["kind"] for each in ok(reply)["items"]] == ["maintenance"] * 2 + ["failed_tray"] * 2
+    assert "ticket" not in reply.text
+
+    await let_pass(api, 2)
+    repairs = [await repairing.until_repair(api, node, state="retiring") for node in ("r00-n01", "r01-n01")]
+    assert await set_aside(api) == ({("r00-n01", None, None), ("r01-n01", None, None)}, set())
+    ok(await api.release("blue", "r01-n01"))
+    notices = {each["id"]: each for each in await api.items("/tenants/blue/notices")}
+    staying, gone = (notices[repair["id"]] for repair in repairs)
+    assert (staying["kind"], staying["ends_at"]) == ("repair", repairs[0]["leaves_at"])
+    assert ("r00-n02 has joined" in staying["text"], "has left" in gone["text"]) == (True, True)
+
+
 async def test_windows_overlap_and_bad_ones_are_refused(api):
     now = {"ends_at": hence(hours=1), "reason": "now"}
     key = {"Idempotency-Key": "once"}
@@ -150,12 +175,17 @@ async def test_windows_overlap_and_bad_ones_are_refused(api):
     assert await set_aside(api) == ({("r00-n01", None, second["id"])}, set())
     problem(await api.allocate("blue", "r00-n01"), 409, "gpu_unavailable")
 
+    site = await api.read("/site")
+    site["racks"][0]["nodes"][0]["name"] = "renamed"
+    ok(await api.put("/site", json=site))
+    assert await set_aside(api) == ({("renamed", None, second["id"])}, set())
+
     for fields, cause in (
         ({}, "give `racks` or `gpus`"),
         ({"device": "compute", "racks": ["rack00"]}, "give `racks` or `gpus`"),
         ({"racks": ["compute"]}, "is a subnet"),
         ({"racks": ["rack99"]}, "rack99"),
-        (gpus("r00-n01:7"), "r00-n01:7"),
+        (gpus("r00-n02:7"), "r00-n02:7"),
         ({"device": "compute", "starts_at": hence(hours=2)}, "after the start"),
         ({"device": "compute", "starts_at": hence(days=-3)}, "is past"),
     ):

@@ -15,6 +15,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from fabricmgr.domain.devices import Credentials
 
 TLS_PORTS = {"https": 443, "grpcs": 9370, "opensm+https": 443}
+SETTINGS = {"https": "UFM", "grpcs": "NVLINK", "opensm+https": "AGENT"}  # what their variables begin with
 _TIMEOUT_S = 5
 
 
@@ -23,6 +24,7 @@ class Certificate:
     what: str  # such as "its intermediate certificate CN=issuing"
     starts: datetime
     ends: datetime
+    presented: bool = False  # It is the device's own, so the device answered.
 
     @property
     def fault(self) -> str | None:
@@ -42,14 +44,14 @@ async def relied_on(address: str, server_name: str | None, credentials: Credenti
     """
     found = []
 
-    def add(what: str, certificate: x509.Certificate) -> None:
-        found.append(Certificate(what, certificate.not_valid_before_utc, certificate.not_valid_after_utc))
+    def add(what: str, certificate: x509.Certificate, *, presented: bool = False) -> None:
+        found.append(Certificate(what, certificate.not_valid_before_utc, certificate.not_valid_after_utc, presented))
 
     if kind == "AGENT":  # It has a CA of its own, and takes no client certificate.
         credentials = replace(credentials, ca_file=credentials.agent_ca_file, cert_file=None, key_file=None)
     trusted = _load(credentials.ca_file)
     if presented := await _presented(address, server_name, credentials):
-        add("its TLS certificate", presented[0])
+        add("its TLS certificate", presented[0], presented=True)
         for issuer in _issuers(presented[0], [*trusted, *presented]):
             if issuer in trusted:
                 add(f"the CA certificate {_subject(issuer)} in {credentials.setting(f'{kind}_CA_FILE')}", issuer)
@@ -64,6 +66,12 @@ async def relied_on(address: str, server_name: str | None, credentials: Credenti
         for issuer in _issuers(ours[0], ours):
             add(f"our intermediate certificate {_subject(issuer)} in {setting}", issuer)
     return found
+
+
+def chain_ends(file: Path) -> datetime | None:
+    """When the first of a file's certificate and its issuers there expires."""
+    chain = _load(file)
+    return min(each.not_valid_after_utc for each in (chain[0], *_issuers(chain[0], chain))) if chain else None
 
 
 def _issuers(certificate: x509.Certificate, pool: Sequence[x509.Certificate]) -> Iterator[x509.Certificate]:

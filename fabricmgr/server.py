@@ -16,7 +16,7 @@ import uvicorn
 import uvloop
 from litestar.types import ASGIApp
 
-from fabricmgr import logs
+from fabricmgr import certificates, logs
 from fabricmgr.api.app import create_app
 from fabricmgr.api.ones import app as ones
 from fabricmgr.api.requestlog import logged
@@ -149,9 +149,11 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _application(plane: Plane, service: Service) -> ASGIApp:
+    app = create_app(plane, console.handlers()) if service.api else create_app(plane, api=False)
+    # It is read once, as uvicorn reads it: a renewed file is served only after a restart.
+    app.state.certificate_ends = certificates.chain_ends(service.tls_cert_file) if service.tls_cert_file else None
     if not service.api:
-        return create_app(plane, api=False)
-    app = create_app(plane, console.handlers())
+        return app
     console.catch_strays(app)
     return ones.in_front_of(app) if plane.settings.ones_fabric else app
 

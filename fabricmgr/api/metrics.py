@@ -28,5 +28,6 @@ async def scrape(request: Call) -> Response[bytes]:
         caller = await request.gate.admit(token, request.address)
         await take_turn(request.scope, caller, request.route_handler)
         caller.require(Right.READ_ALL)
-    families = [*await metrics.collect(request.plane.replica), *PROCESS_COLLECTOR.collect()]
+    own = metrics.own_certificate(request.app.state.get("certificate_ends"))
+    families = [*await metrics.collect(request.plane.replica), own, *PROCESS_COLLECTOR.collect()]
     return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from fabricmgr.client.base import Connection, Params, route
 from fabricmgr.models.evidence import IsolationReport, Usage
 from fabricmgr.models.incidents import Incident, PeriodReport
+from fabricmgr.models.usage import Deduction
 
 _NEVER = datetime(9998, 1, 1, tzinfo=UTC)
 
@@ -50,8 +51,32 @@ class Evidence(Connection):
         filters = {"tenant": tenant, "tenant_id": tenant_id, "device": device, "severity": severity, "open": open}
         return self._list(Incident, "/incidents", **filters, since=since, until=until, limit=page_size)
 
-    def usage(self, since: datetime | None = None, until: datetime | None = None, tenant: str | None = None) -> Usage:
-        return self._get(Usage, "/usage", since=since, until=until, tenant=tenant)
+    def usage(
+        self,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tenant: str | None = None,
+        *,
+        by: str | None = None,
+        monthly: bool = False,
+    ) -> Usage:
+        """`by` adds the sums over that label, and `monthly` gives a row for each calendar month."""
+        return self._get(Usage, "/usage", since=since, until=until, tenant=tenant, by=by, monthly=monthly or None)
 
-    def usage_csv(self, since: datetime | None = None, until: datetime | None = None, tenant: str | None = None) -> str:
-        return self.request("GET", "/usage.csv", params={"since": since, "until": until, "tenant": tenant}).text
+    def usage_csv(
+        self,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tenant: str | None = None,
+        *,
+        by: str | None = None,
+        monthly: bool = False,
+    ) -> str:
+        params: Params = {"since": since, "until": until, "tenant": tenant, "by": by, "monthly": monthly or None}
+        return self.request("GET", "/usage.csv", params=params).text
+
+    def deductions(
+        self, since: datetime | None = None, until: datetime | None = None, tenant: str | None = None
+    ) -> Iterator[Deduction]:
+        """What that period's usage leaves out, oldest first."""
+        return self._list(Deduction, "/usage/deductions", since=since, until=until, tenant=tenant)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fabricmgr.client.base import Connection, route
 from fabricmgr.models.fleet import Audit, Gpu, Host, Rack, RackDetail, Subnet
+from fabricmgr.models.hardware import TrayInventory
 
 
 class Fleet(Connection):
@@ -24,6 +25,12 @@ class Fleet(Connection):
     def hosts(self, *, tenant: str | None = None) -> Iterator[Host]:
         """The nodes without GPUs."""
         return self._list(Host, "/hosts", tenant=tenant)
+
+    def inventory(self, *, rack: str | None = None, tenant: str | None = None) -> Iterator[TrayInventory]:
+        return self._list(TrayInventory, "/inventory", rack=rack, tenant=tenant)
+
+    def tray_inventory(self, node: str) -> TrayInventory:
+        return self._get(TrayInventory, route("inventory", node))
 
     def audit(self, tenant: str | None = None) -> Audit:
         """Read the devices now, and judge whether tenants are isolated."""

@@ -9,6 +9,7 @@ from fabricmgr.control.automation import windows
 from fabricmgr.control.automation.repairs import Repairer
 from fabricmgr.control.automation.reservations import Timekeeper
 from fabricmgr.control.events import webhooks
+from fabricmgr.control.evidence import expiry
 from fabricmgr.control.fencing.claims import Fencing
 from fabricmgr.control.fencing.connections import Connections
 from fabricmgr.control.fencing.readers import Readers
@@ -56,6 +57,7 @@ async def running(settings: Settings, database_url: str, *, reconcile: bool = Tr
         replica.upkeep.start(repeat(partial(failover.watch, fencing.readers, compares=reconcile), settings.tick_s))
         replica.upkeep.start(windows.keep_time(replica))
         if reconcile:
+            reconcilers.start(repeat(partial(expiry.check_due, replica), 2 * settings.tick_s))
             reconcilers.start(Supervisor(fencing).run(settings.tick_s))
             reconcilers.start(Repairer(fencing).run())
             reconcilers.start(Timekeeper(fencing).run())

@@ -150,6 +150,7 @@ class RackSurvey:
     max_partitions: int
     health: str = "healthy"  # the controller's own
     tray_health: Mapping[tuple[int, int], str] = field(default_factory=dict)  # by chassis and tray
+    chassis_serials: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

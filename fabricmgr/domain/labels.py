@@ -28,6 +28,14 @@ def match_nodes(ours: Collection[str], theirs: Collection[str]) -> dict[str, str
     return {name: node for name, node in matches.items() if claims[node] == 1}
 
 
+def match_hosts(ours: Collection[str], theirs: Collection[str]) -> dict[str, str]:
+    """Match as `match_nodes` does, whatever the case of either side's names."""
+    our_spelling, their_spelling = ({name.lower(): name for name in names} for names in (ours, theirs))
+    return {
+        our_spelling[name]: their_spelling[node] for name, node in match_nodes(our_spelling, their_spelling).items()
+    }
+
+
 def label_changes(tenant: str, have: Labels, want: Labels) -> dict[str, str | None]:
     """What to set on a node, None meaning remove. A node that the tenant neither has nor had is left alone."""
     if not want and have.get(OWNER_LABEL) != tenant:

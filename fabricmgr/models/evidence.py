@@ -8,6 +8,7 @@ from pydantic import Field
 from fabricmgr.domain.audit import Finding, Verdict
 from fabricmgr.domain.inventory import DeviceKind
 from fabricmgr.models.base import Output
+from fabricmgr.models.usage import AVAILABILITY, MONTH, LabelUsage
 
 
 class SeenTable(Output):
@@ -79,11 +80,19 @@ class TenantUsage(Output):
     tenant_id: int
     deleted: bool
     gpu_seconds: float
-    gpu_hours: float
+    gpu_hours: float = Field(description="A failed tray and its spare count as one.")
     peak_gpus: int
+    healthy_gpu_seconds: float = 0
+    healthy_gpu_hours: float = Field(0, description="Those in which the GPU's tray had not failed.")
+    availability: float = Field(1, description=AVAILABILITY)
+    labels: dict[str, str] = Field({}, description="As the tenant has them now, or had when it was deleted.")
+    month: str | None = Field(None, description=MONTH)
 
 
 class Usage(Output):
     since: datetime
     until: datetime
     tenants: list[TenantUsage]
+    by: str | None = Field(None, description="The label that `sums` are over.")
+    sums: list[LabelUsage] = []
+    warnings: list[str] = []

@@ -16,11 +16,13 @@ from fabricmgr.domain.errors import some
 from fabricmgr.domain.health import TENANT
 from fabricmgr.domain.reservations import THEN
 from fabricmgr.models.fleet import Event, Gpu, Host
+from fabricmgr.models.hardware import CabledPort, TrayGpu, TrayInventory
 from fabricmgr.models.health import NodeHealth, Repair
 from fabricmgr.models.health import told as told_of_repair
 from fabricmgr.models.incidents import ending
 from fabricmgr.models.reservations import Reservation
 from fabricmgr.models.tenants import Failure, Operation, Step, Tenant, TenantPartition
+from fabricmgr.models.usage import Deduction
 
 M = TypeVar("M", bound=BaseModel)
 OPERATOR = "operator"
@@ -156,6 +158,27 @@ def node_health(whole: NodeHealth) -> NodeHealth:
 
 def host(whole: Host) -> Host:
     return only(whole, Host, "name ports service_ports ports_down tenant state awaiting_wipe", held_for=None)
+
+
+def deduction(whole: Deduction) -> Deduction:
+    fields = "id tenant tenant_id node indices kind since until gpu_hours failure_id"
+    return only(whole, Deduction, fields, source=None, reason=None)
+
+
+def tray(whole: TrayInventory, tenant_id: int) -> TrayInventory:
+    """Only the tenant's own GPUs. The tray's past is other tenants' too, and the switches are the operator's."""
+    gpus = [
+        only(
+            gpu,
+            TrayGpu,
+            "index uid location health tenant tenant_id",
+            ports=[only(port, CabledPort, "guid up") for port in gpu.ports],
+        )
+        for gpu in whole.gpus
+        if gpu.tenant_id == tenant_id
+    ]
+    fields = "node rack domain_uuid chassis chassis_serial slot tray healthy in_use observed_at added_at"
+    return only(whole, TrayInventory, fields, gpus=gpus, gpu_count=len(gpus))
 
 
 def operation(caller: Caller, whole: Operation) -> Operation:

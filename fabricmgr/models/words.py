@@ -27,6 +27,11 @@ def spelt(partition: int | str | None, purpose: str | None) -> int | str | None:
     return f"{partition} ({purpose})" if purpose and partition is not None else partition
 
 
+def share(part: float) -> str:
+    """A percentage, rounded down, so that only the whole reads as 100%."""
+    return f"{int(round(part * 100_000, 6)) / 1000:g}%"
+
+
 def duration(ms: float | None) -> str:
     if ms is None:
         return ""

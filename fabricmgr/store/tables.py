@@ -125,6 +125,7 @@ devices = Table(
     Column("next_attempt_at", Time),
     Column("domain_uuid", Text, unique=True),
     Column("version", Text),
+    required("chassis_serials", JSONB, "'{}'"),  # by the chassis's number
     required("sets_sharp", Boolean, "false"),
     Column("health", Text),
     required("multicast_groups", Integer, "0"),
@@ -152,6 +153,7 @@ nodes = Table(
     Column("cordon", Text),
     Column("cordon_window", Integer),
     required("switches", ARRAY(Text), "'{}'"),  # its switch groups, nearest first
+    Column("added_at", Time, server_default=text("now()")),
     index("nodes_name", text("lower(name)"), unique=True),
     index("nodes_rack", "rack_id"),
 )
@@ -224,6 +226,28 @@ cabling = Table(
     required("links", Text),
     required("links_down", Text, "''"),
     required("groups", Text, "'[]'"),
+)
+
+# Where each of the site's ports was last seen cabled to. It outlasts the link, which is when a ticket needs it.
+port_cables = Table(
+    "port_cables",
+    metadata,
+    Column("guid", Text, primary_key=True),
+    required("switch_guid", Text),
+    required("switch", Text),
+    required("switch_port", Text),
+)
+
+# Of the certificates that a connection to a device or its witness relies on, the one that expires first.
+certificates = Table(
+    "certificates",
+    metadata,
+    Column("device_id", ForeignKey("devices.id", ondelete="CASCADE"), primary_key=True, autoincrement=False),
+    Column("endpoint", Text, primary_key=True),
+    required("revision", Integer),
+    required("checked_at", Time),
+    Column("what", Text),
+    Column("expires_at", Time),
 )
 
 # Placement's count of each rack. Triggers note in `stale_space` the racks to count again: only appending, they never
@@ -377,6 +401,7 @@ operations = Table(
     index("operations_tenant", "tenant_id", "position"),
     index("operations_unsuccessful", "state", "position", where="state <> 'succeeded'"),
     index("operations_created", "created_at"),
+    index("operations_ended", "tenant_id", "ended_at", where="state = 'succeeded'"),
     index("operations_nodes", "nodes", postgresql_using="gin"),
     index("operations_claim", "claim_id", where="claim_id IS NOT NULL"),
     index("operations_key", "caller", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
@@ -646,4 +671,22 @@ maintenance_windows = Table(
     Column("fingerprint", Text),
     index("maintenance_windows_live", "starts_at", where="state IN ('scheduled', 'active')"),
     index("maintenance_windows_key", "caller", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+)
+
+# Never pruned: each stretch in which a tenant's GPUs on one tray had failed, or a spare stood in for them. Triggers
+# write it as an operation or a failure commits. They hold the events' lock, so it has no foreign key to wait for.
+deductions = Table(
+    "deductions",
+    metadata,
+    key(BigInteger),
+    required("tenant_id", Integer),
+    required("node_id", Integer),
+    required("node", Text),
+    required("kind", Text),
+    required("indices", ARRAY(Integer)),
+    required("failure_id", BigInteger),
+    required("since", Time),
+    Column("until", Time),
+    index("deductions_open", "tenant_id", "node_id", where="until IS NULL"),
+    index("deductions_period", text("tstzrange(since, until)"), postgresql_using="gist"),
 )

@@ -15,6 +15,7 @@ class Format(NamedTuple):
     has_levels: bool = False  # it needs `Topology.tiers`
     own_warnings: Callable[[Topology, Options], Iterable[str]] | None = None
     needs: str | None = None  # the first release of the add-on that takes it
+    has_failures: bool = False  # it needs `Topology.failed`
 
     def warnings(self, topology: Topology, options: Options) -> list[str]:
         """What the reader of this file should know, and cannot tell from it."""
@@ -36,7 +37,7 @@ FORMATS: Mapping[str, Format] = {
     "kai": Format(kubernetes.kai, JSON, "kai.json", has_levels=True, needs="KAI Scheduler 0.12"),
     "volcano": Format(kubernetes.hyper_nodes, JSON, "volcano.json", has_levels=True, needs="Volcano 1.14"),
     "imex": Format(imex.nodes_config, "text/plain", "nodes_config.cfg"),
-    "graph": Format(graph.graph, JSON, "topology.json", has_levels=True),
+    "graph": Format(graph.graph, JSON, "topology.json", has_levels=True, has_failures=True),
 }
 
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from fabricmgr.client.hostlist import fold, fold_gpus, of_window
 from fabricmgr.models.fleet import DevicePartition
 from fabricmgr.models.tenants import Operation, Step, TenantPartition
-from fabricmgr.models.words import counted, duration, gpu_count, took
+from fabricmgr.models.words import counted, duration, gpu_count, share, took
 
 LOOKS = 56  # the stylesheet's eight hues in seven textures
 
@@ -104,4 +104,4 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"standing": standing, "ticks": ticks, "hostlist": fold_gpus, "hardware": of_window, "fold": fold}
+} | {"share": share, "standing": standing, "ticks": ticks, "hostlist": fold_gpus, "hardware": of_window, "fold": fold}

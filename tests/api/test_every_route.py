@@ -29,6 +29,8 @@ MAY_CALL = {
         GET /gpus
         GET /hosts
         GET /incidents
+        GET /inventory
+        GET /inventory/{name}
         GET /operations
         GET /operations/{id}
         GET /repairs
@@ -43,6 +45,7 @@ MAY_CALL = {
         GET /tenants/{name}/topology
         GET /usage
         GET /usage.csv
+        GET /usage/deductions
         GET /whoami
     """,
     "admin operator viewer": """
@@ -122,6 +125,7 @@ NAMES = {
     "racks": "rack00",
     "subnets": "compute",
     "nodes": "r00-n01",
+    "inventory": "r00-n01",
     "tokens": 1000,
     "maintenance": 1,
     "reservations": 1,

@@ -131,5 +131,7 @@ async def test_alerts_panels_and_docs_name_the_metrics_that_exist(serve):
 
 def test_every_alert_points_at_a_heading_of_the_runbook():
     headings = re.findall(r"^#+ (.+)", (ROOT / "docs/operate/runbook.md").read_text(), re.M)
-    anchors = {f"docs/operate/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings}
+    anchors = {
+        f"docs/operate/runbook.md#{re.sub('[^a-z -]', '', heading.lower()).replace(' ', '-')}" for heading in headings
+    }
     assert RULES and {rule["annotations"]["runbook_url"] for rule in RULES} <= anchors

@@ -102,6 +102,7 @@ class NmxController:
             max_partitions=properties.max_num_partitions,
             health=wire.CONTROLLER_HEALTH.get(state.nmx_controller_health, "unknown"),
             tray_health=wire.tray_health(trays),
+            chassis_serials=wire.chassis_serials(gpus),
         )
         # The replies also change when a GPU changes partition, which is no news about hardware.
         self._survey = self._survey if self._survey and self._survey == survey else survey

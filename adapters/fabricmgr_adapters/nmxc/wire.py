@@ -91,5 +91,14 @@ def tray_health(reply: pb.GetComputeNodeInfoListResponse) -> dict[tuple[int, int
     }
 
 
+def chassis_serials(reply: pb.GetGpuInfoListResponse) -> dict[int, str]:
+    serials = {
+        gpu.loc.location.chassis_id: gpu.loc.chassis_serial_number
+        for gpu in reply.gpu_info_list
+        if _placed(gpu.loc) and gpu.loc.chassis_serial_number
+    }
+    return {chassis: "".join(filter(str.isprintable, serial[:64])).strip() for chassis, serial in serials.items()}
+
+
 def _placed(tray: pb.LocationInfo) -> bool:
     return tray.tray_index != _NO_TRAY and tray.location.slot_id != 0

@@ -13,8 +13,9 @@ WORDS = {
     "access_log": ("access-log",),
     "allocation": ("allocate", "release", "set"),
     "cabling": ("cabling",),
-    "evidence": ("report", "usage"),
+    "evidence": ("report",),
     "fleet": ("audit", "gpus", "hosts", "racks", "subnets"),
+    "hardware": ("inventory",),
     "health": ("health", "repairs"),
     "history": ("events", "operations"),
     "incidents": ("incidents",),
@@ -26,6 +27,7 @@ WORDS = {
     "tenants": ("tenant",),
     "tokens": ("sign-in", "token", "whoami"),
     "topology": ("topology",),
+    "usage": ("usage",),
     "windows": ("notices", "window"),
     "webhooks": ("webhook",),
 }

@@ -1,4 +1,4 @@
-"""Isolation reports and usage."""
+"""Isolation reports."""
 
 import sys
 from datetime import datetime
@@ -76,29 +76,3 @@ def _report_period(
     else:
         past.show_report(found)
     return audit_status(found.verdict)
-
-
-@app.command(group=TENANTS)
-def usage(
-    *,
-    since: Annotated[str | None, Parameter(help="Such as 2026-03-01 or 30d. Left out, the month's start.")] = None,
-    until: Annotated[str | None, Parameter(help="Not included. Left out, now.")] = None,
-    tenant: Annotated[str | None, Parameter(help="Only tenants of this name, deleted ones too.")] = None,
-    csv: Annotated[bool, Parameter(help="Print CSV, for a spreadsheet.")] = False,
-    json: Json = False,
-) -> None:
-    """GPU-hours for each tenant."""
-    if csv and json:
-        raise Failed("Give either --csv or --json.")
-    period = times.past(since), times.past(until)
-    with Client() as client:
-        if csv:
-            sys.stdout.write(client.usage_csv(*period, tenant))
-            return
-        found = client.usage(*period, tenant)
-    if json:
-        output.print_json(found)
-        return
-    output.note("From ", found.since, " until ", found.until, ".")
-    rows = [(t.tenant + " (deleted)" * t.deleted, f"{t.gpu_hours:,.2f}", t.peak_gpus) for t in found.tenants]
-    output.table(("tenant", "gpu-hours", "peak gpus"), rows, empty="No tenant had a GPU.")

@@ -15,7 +15,7 @@ from fabricmgr.cli.delivery import keep_doing
 from fabricmgr.cli.following import Follower
 from fabricmgr.client import Client
 from fabricmgr.domain.errors import some
-from fabricmgr.domain.labels import match_nodes
+from fabricmgr.domain.labels import match_hosts
 from fabricmgr.topology import slurm
 from fabricmgr.topology.kubernetes import NAMESPACES, labels_of, namespace_of
 from fabricmgr.topology.view import BadOption, Options, Topology, Unrenderable
@@ -104,8 +104,7 @@ def clean(tenant: str, /, *, where: Where = AS_CONFIGURED, dry_run: DryRun = Fal
 def _sync(cluster: Cluster, where: Where, ours: Topology, *, taint: bool) -> Iterator[str]:
     """Make one pass, and yield what the user should be warned of."""
     nodes = cluster.nodes()
-    lowered = {name.lower(): name for name in (*(host.name for host in ours.hosts), *ours.failed)}
-    names = {lowered[name]: node for name, node in match_nodes(lowered, nodes).items()}
+    names = match_hosts([*(host.name for host in ours.hosts), *ours.failed], nodes)
     if absent := [host.name for host in ours.ordered if host.name not in names]:
         yield f"The cluster has no node for {some(absent)}."
     present = [host for host in ours.hosts if host.name in names]

@@ -4,16 +4,17 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from fabricmgr.cli import output
+from fabricmgr.cli import draining, output
 from fabricmgr.cli.app import TENANTS, Failed, app
 from fabricmgr.cli.delivery import COMMAND_TIMEOUT_S, Delivery, keep_doing
-from fabricmgr.client import Client
+from fabricmgr.cli.following import Follower
+from fabricmgr.client import ApiError, Client
 from fabricmgr.client.topology import TopologyFile
 from fabricmgr.domain.imex import renumbering
 
@@ -34,6 +35,7 @@ def topology(
     watch: bool = False,
     on_change: str | None = None,
     on_change_timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86_400))] = COMMAND_TIMEOUT_S,
+    drain: bool = False,
     interval: Interval = 2,
 ) -> None:
     """Print a tenant's topology as its scheduler reads it, or keep a file of it current.
@@ -60,7 +62,11 @@ def topology(
         A shell command to run after the file changes, and again until it succeeds.
     on_change_timeout
         Seconds after which that command is stopped, and counts as failed.
+    drain
+        Also drain failed trays in Slurm, through scontrol, and resume them when they are well.
     """
+    if drain and not (path and format.startswith("slurm-")):
+        raise Failed("--drain goes with keeping Slurm's file: add --output FILE and a format such as slurm-block.")
     if path is None and (watch or on_change):
         raise Failed("--watch and --on-change need a file: add --output FILE.")
     held: TopologyFile | None = None
@@ -93,7 +99,19 @@ def topology(
         with closing(Delivery(path, on_change, on_change_timeout)) as delivery:
             if on_change and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the command ends too
+            drainer = Follower(client, tenant, draining.drain) if drain else None
             if watch:
+                if drainer:  # It has a thread, so that neither a silent slurmctld nor a bad file holds up the other.
+                    threading.Thread(target=_keep_draining, args=(drainer, interval), daemon=True).start()
                 keep_doing(step, interval, delivery.wait)
-            step()
-            delivery.finish()
+            try:
+                step()
+                delivery.finish()
+            finally:
+                if drainer:
+                    drainer.step()
+
+
+def _keep_draining(drainer: Follower, interval_s: float) -> None:
+    with suppress(ApiError):  # The same refusal ends the watch of the file, which reports it.
+        keep_doing(drainer.step, interval_s)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import product
 from typing import Any, get_args
 
@@ -10,14 +11,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from fabricmgr.control.events import receivers
-from fabricmgr.control.evidence import audit
+from fabricmgr.control.evidence import audit, expiry
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import status
 from fabricmgr.domain.audit import Verdict
 from fabricmgr.domain.inventory import UNHEALTHY_CONTROLLER
 from fabricmgr.domain.status import Reading, Status
 from fabricmgr.store.database import DatabaseUnavailable, Queries
-from fabricmgr.store.evidence import metrics, overview
+from fabricmgr.store.evidence import certificates, metrics, overview
 from fabricmgr.store.evidence.status import of_tenants, readings
 from fabricmgr.store.operations import repairs, reservations, spares
 from fabricmgr.store.recovery import doubt
@@ -39,6 +40,11 @@ async def collect(replica: Replica) -> list[Metric]:
     return [_gauge("database_up", "Whether this replica can read the database.", "", {(): bool(found)}), *found]
 
 
+def own_certificate(ends: datetime | None) -> Metric:
+    meaning = "When the certificate that this process serves expires."
+    return _gauge("server_certificate_expiry_timestamp_seconds", meaning, "", {(): ends.timestamp()} if ends else {})
+
+
 async def _read(replica: Replica) -> list[Metric]:
     webhooks = await receivers.standing(replica)
     async with replica.database.statements() as db:
@@ -52,6 +58,7 @@ async def _read(replica: Replica) -> list[Metric]:
         overdue = await reservations.overdue(db)
         pause, uncompared = await maintenance.site_pause(db), await doubt.uncompared_names(db)
         of_repairs = await _repairs(db)
+        expiries = await certificates.expiries(db, expiry.SCHEMES)
     findings = (await audit.standing(replica)).findings
     return [
         *_devices(devices, last),
@@ -67,6 +74,12 @@ async def _read(replica: Replica) -> list[Metric]:
             {("start",): overdue["booked"], ("end",): overdue["active"]},
         ),
         *of_repairs,
+        _gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When the first expires of the certificates that a connection to a device relies on.",
+            "device endpoint certificate",
+            expiries,
+        ),
         *_history(totals),
         _gauge(
             "operations_unfinished",

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fabricmgr.domain.access import Caller
@@ -37,14 +37,15 @@ async def render(
         chosen = find_format(format_name)
         async with database.statements() as db:
             if tenant_name is None:
-                name, rows = "site", await topology.site_hosts(db)
+                name, tenant_id, rows = "site", None, await topology.site_hosts(db)
             else:
                 tenant = visible(caller, tenant_name, await tenants.find(db, tenant_name))
-                name, rows = tenant.name, await topology.tenant_hosts(db, tenant.id)
+                name, tenant_id, rows = tenant.name, tenant.id, await topology.tenant_hosts(db, tenant.id)
             places = await topology.places(db) if chosen.has_levels else []
+            failed = await topology.failed_hosts(db, tenant_id) if chosen.has_failures else {}
 
         def write() -> Document:
-            view, asked = _view(name, rows, enclosing_tiers(places)), options or Options()
+            view, asked = _view(name, rows, enclosing_tiers(places), failed), options or Options()
             try:
                 text = chosen.render(view, asked)
             except Unrenderable as error:
@@ -58,6 +59,6 @@ async def render(
         raise Rejected("invalid_request", ForAnyone(str(error))) from None
 
 
-def _view(name: str, rows: Sequence[topology.HostRecord], tiers: Sequence[int]) -> Topology:
+def _view(name: str, rows: Sequence[topology.HostRecord], tiers: Sequence[int], failed: Mapping[str, str]) -> Topology:
     hosts = [Host(r.name, r.rack, r.partition, r.domain_uuid, tuple(r.switches)) for r in rows if not r.nameless]
-    return Topology(name, hosts, tiers, sorted((r.name for r in rows if r.nameless), key=natural_order))
+    return Topology(name, hosts, tiers, sorted((r.name for r in rows if r.nameless), key=natural_order), failed)

@@ -10,7 +10,7 @@ import re
 import time
 from asyncio import to_thread
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from math import inf
@@ -128,6 +128,14 @@ class _Fabric:
             for node in self.nodes
             if node.ports[0].subnet_id == self.subnet.id or node.ports[0].guid in self.last_cabled
         }
+
+    def port_cables(self, guids: Set[str]) -> list[tuple[str, str, str, str]]:
+        """Each of these ports that has a cable, with its switch's GUID, name and port."""
+        ends = (pair for link in self.links for pair in ((link.a, link.b), (link.b, link.a)))
+        far = {own.guid: end for own, end in ends if own.guid in guids and end.is_switch}
+        return [
+            (guid, end.guid, _storable(end.name), _storable(end.label) or str(end.port)) for guid, end in far.items()
+        ]
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -265,6 +273,11 @@ async def check(database: Database, subnet_name: str, plan_text: str) -> Cabling
         raise Rejected("invalid_request", str(error)) from None
 
 
+def _storable(name: str) -> str:
+    """A switch chooses its own name, which may be long or hold a NUL."""
+    return name[:200] if name.isprintable() else "".join(filter(str.isprintable, name[:200]))
+
+
 def _serialise(links: Iterable[Link], most_bytes: float = inf) -> str:
     return _json_lines(map(_fields, links), most_bytes)
 
@@ -336,14 +349,15 @@ async def _store(
     database: Database, fabric: _Fabric, source: str, digest: str | None, actor: str | None = None
 ) -> None:
     async with database.statements() as db:
-        before = await cabling.read(db, fabric.subnet.id)
+        before, guids = await cabling.read(db, fabric.subnet.id), await cabling.port_guids(db)
     if before:
         fabric = await to_thread(fabric.after, before)
     del before
-    paths = await to_thread(fabric.paths)
+    paths, port_cables = await to_thread(fabric.paths), await to_thread(fabric.port_cables, guids)
     cables = replace(fabric.cables, groups=_GROUPS.dump_json(list(fabric.tree.groups)).decode())
     async with database.transaction() as tx:
         stored = await cabling.write(tx, fabric.subnet.id, source, cables, digest)
+        await cabling.set_port_cables(tx, port_cables)
         if actor:
             detail = f"The site changed: the links of {fabric.subnet.name} were uploaded."
             await events.append(tx, [NewEvent("site.applied", detail, device=fabric.subnet.name, actor=actor)])

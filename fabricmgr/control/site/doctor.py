@@ -74,7 +74,6 @@ _OPENSM = _Manager(
 )
 _ANOTHER = _Manager("Its manager", "Make ports limited members of the default PKey, 0x7fff.")
 _MANAGERS = {"http": _UFM, "https": _UFM, "opensm+http": _OPENSM, "opensm+https": _OPENSM}
-_SETTINGS = {"https": "UFM", "grpcs": "NVLINK", "opensm+https": "AGENT"}  # what their variables begin with
 
 
 class _Chart:
@@ -149,11 +148,11 @@ async def _encryption(settings: Settings, device: Rack | Subnet, chart: _Chart, 
     url = address(device) or ""
     if (scheme := urlsplit(url).scheme) in ("http", "grpc", "opensm+http"):
         chart.found("tls", "warning", "It is not encrypted.", f"Turn TLS on there, and address it as {scheme}s://.")
-    if scheme not in _SETTINGS:
+    if scheme not in certificates.SETTINGS:
         return
     if connected:
         chart.ok("tls", "Its certificate is trusted.")
-    await _certificates(settings, device, url, device.server_name, _SETTINGS[scheme], chart)
+    await _certificates(settings, device, url, device.server_name, certificates.SETTINGS[scheme], chart)
 
 
 async def _certificates(

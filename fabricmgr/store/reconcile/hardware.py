@@ -46,7 +46,7 @@ async def rack_answering_to(db: Queries, rack_id: int, survey: RackSurvey) -> st
 async def set_rack(db: Queries, rack_id: int, survey: RackSurvey, warnings: Sequence[str]) -> None:
     await db.run(
         """UPDATE devices SET domain_uuid = :domain, version = :version, health = :health, warnings = :warnings,
-            multicast_groups = :groups, max_partitions = :most
+            multicast_groups = :groups, max_partitions = :most, chassis_serials = chassis_serials || :serials
         WHERE id = :rack""",
         rack=rack_id,
         domain=survey.domain_uuid,
@@ -55,6 +55,7 @@ async def set_rack(db: Queries, rack_id: int, survey: RackSurvey, warnings: Sequ
         warnings=list(warnings),
         groups=survey.multicast_groups,
         most=survey.max_partitions,
+        serials=as_json(survey.chassis_serials),
     )
 
 
@@ -66,7 +67,8 @@ async def forget_identity(db: Queries, rack_ids: Collection[int]) -> None:
     """Forget these racks' domain UUIDs and GPU UIDs, so that whichever controller answers next is accepted."""
     await db.run(
         """WITH forgotten AS (UPDATE gpus SET uid = NULL WHERE rack_id = ANY(:racks))
-        UPDATE devices SET domain_uuid = NULL, revision = revision + 1 WHERE id = ANY(:racks)""",
+        UPDATE devices SET domain_uuid = NULL, chassis_serials = '{}', revision = revision + 1
+        WHERE id = ANY(:racks)""",
         racks=list(rack_ids),
     )
 

@@ -1,5 +1,6 @@
 """Each subnet's cables and switch groups. They are kept as text, to be read off the event loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -51,3 +52,24 @@ async def write(tx: Tx, subnet_id: int, source: str, cables: Cables, digest: str
         digest=digest,
     )
     return bool(changed)
+
+
+async def port_guids(db: Queries) -> frozenset[str]:
+    return frozenset(await db.values("SELECT guid FROM ports"))
+
+
+async def set_port_cables(tx: Tx, cables: Sequence[tuple[str, str, str, str]]) -> None:
+    """Store each port's GUID with its switch's GUID, name and port. A port that is not given keeps what it had."""
+    guids, switch_guids, switches, switch_ports = map(list, zip(*cables, strict=True)) if cables else ([], [], [], [])
+    await tx.run(
+        """INSERT INTO port_cables (guid, switch_guid, switch, switch_port)
+        SELECT * FROM (SELECT * FROM unnest(CAST(:guids AS text[]), CAST(:switch_guids AS text[]),
+                CAST(:switches AS text[]), CAST(:switch_ports AS text[]))
+            EXCEPT SELECT guid, switch_guid, switch, switch_port FROM port_cables) changed ORDER BY 1
+        ON CONFLICT (guid) DO UPDATE
+        SET switch_guid = excluded.switch_guid, switch = excluded.switch, switch_port = excluded.switch_port""",
+        guids=guids,
+        switch_guids=switch_guids,
+        switches=switches,
+        switch_ports=switch_ports,
+    )

@@ -167,10 +167,12 @@ async def page(
     node: str | None = None,
     rack: str | None = None,
     troubled: bool | None = None,
+    ids: Sequence[int] | None = None,
 ) -> Page[NodeHealth]:
-    filters = {"node": node, "rack": rack, "troubled": troubled, "cursor": paging.position}
+    filters = {"ids": ids, "node": node, "rack": rack, "troubled": troubled, "cursor": paging.position}
     where = matching(
         {
+            "ids": "n.id = ANY(:ids)",
             "node": "lower(n.name) = lower(:node)",
             "rack": "lower(r.name) = lower(:rack)",
             "troubled": f"({FAILED} OR f.node_id IS NOT NULL) = :troubled",

@@ -55,6 +55,27 @@ async def site_hosts(db: Queries) -> list[HostRecord]:
     )
 
 
+async def failed_hosts(db: Queries, tenant_id: int | None) -> dict[str, str]:
+    """The trays of a tenant, or of the site, that should get no new job.
+
+    One that has been replaced is listed for a day, so that a scheduler hears of it however soon it left.
+    """
+    of_site = "SELECT node_id, 'failed' AS state FROM node_failures WHERE ended_at IS NULL"
+    of_tenant = """SELECT f.node_id, 'failed' AS state
+        FROM node_failures f JOIN gpus g ON g.node_id = f.node_id AND coalesce(g.index = ANY(f.indices), true)
+        JOIN allocations a ON a.gpu_id = g.id AND a.committed AND a.tenant_id = :tenant WHERE f.ended_at IS NULL
+        UNION ALL SELECT node_id, 'retiring' FROM repairs WHERE tenant_id = :tenant AND state = 'retiring'
+        UNION ALL SELECT node_id, 'replaced' FROM repairs p
+        WHERE tenant_id = :tenant AND state = 'done' AND ended_at > now() - interval '1 day' AND NOT EXISTS (
+            SELECT FROM gpus JOIN allocations ON gpu_id = id AND committed WHERE node_id = p.node_id)"""
+    rows = await db.rows(
+        f"""SELECT n.name, max(f.state) AS state FROM ({of_site if tenant_id is None else of_tenant}) f
+        JOIN nodes n ON n.id = f.node_id JOIN devices d ON d.id = n.rack_id WHERE NOT ({NAMELESS}) GROUP BY n.name""",
+        **{} if tenant_id is None else {"tenant": tenant_id},
+    )
+    return {row["name"]: row["state"] for row in rows}
+
+
 async def places(db: Queries) -> list[tuple[str | None, Sequence[str]]]:
     """Each path through the switches, with the NVLink rack that is on it."""
     rows = await db.rows("""

@@ -1,5 +1,7 @@
 """What a customer or an auditor is handed: the isolation report, and usage."""
 
+from typing import Literal
+
 from litestar import Response, get
 from litestar.params import FromPath
 
@@ -9,6 +11,7 @@ from fabricmgr.control.evidence import isolation_report, usage
 from fabricmgr.domain.access import Right
 from fabricmgr.models.base import Text
 from fabricmgr.models.evidence import Usage
+from fabricmgr.store.paging import Paging
 from fabricmgr.ui import forms
 from fabricmgr.ui.faults import beside
 from fabricmgr.ui.render import go, page
@@ -16,6 +19,9 @@ from fabricmgr.ui.render import go, page
 
 class UsageQuery(forms.Period):
     tenant: Text | None = None
+    by: Text | None = None
+    rows: Literal["monthly"] | None = None
+    cursor: str | None = None  # of the deductions
 
 
 @get("/tenants/{name:str}/report", opt=needs(Right.READ_OWN))
@@ -26,7 +32,9 @@ async def show_report(request: Call, name: FromPath[str]) -> Response[str]:
 @get("/usage", opt=needs(Right.READ_OWN))
 async def show_usage(request: Call) -> Response[str]:
     asked, found = await _usage(request)
-    return await page(request, "usage.html", usage=found, asked=asked)
+    paging, period = Paging(50, asked.cursor), asked.moments()
+    deductions = found and await usage.deductions(request.plane.database, request.caller, paging, *period, asked.tenant)
+    return await page(request, "usage.html", usage=found, deductions=deductions, asked=asked)
 
 
 @get("/usage.csv", opt=needs(Right.READ_OWN))
@@ -43,5 +51,12 @@ async def _usage(request: Call) -> tuple[UsageQuery, Usage | None]:
     asked, found = await forms.filters(request, UsageQuery), None
     if not forms.feedback(request).faults:
         with forms.noting_faults(request), beside("tenant", "not_found"), beside("since", "invalid_request"):
-            found = await usage.report(request.plane.database, request.caller, *asked.moments(), asked.tenant)
+            found = await usage.report(
+                request.plane.database,
+                request.caller,
+                *asked.moments(),
+                asked.tenant,
+                by=asked.by,
+                monthly=bool(asked.rows),
+            )
     return asked, found

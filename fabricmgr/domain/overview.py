@@ -45,13 +45,14 @@ class DeletedTenant:
 
 @dataclass(frozen=True, slots=True)
 class TenantNode:
-    """A tenant's share of one node."""
+    """A tenant's share of one node, in one group."""
 
     rack: str
     node: str
     indices: list[int]
     unhealthy: list[int]
     size: int
+    group: str | None
 
 
 @dataclass(frozen=True, slots=True)

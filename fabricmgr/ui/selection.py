@@ -17,11 +17,26 @@ class Moved:
     added: str
     removed: str
     staying: str  # the nodes that the tenant keeps, where that is known
+    regrouped: str
+    hosts_added: str
+    hosts_removed: str
+
+    @property
+    def gpus(self) -> str:
+        """Every GPU that the operation concerns."""
+        return " ".join(filter(None, (self.added, self.removed, self.regrouped)))
 
 
 def parse(text: str) -> list[Selector]:
     try:
         return hostlist.selectors([text])
+    except InvalidInput as error:
+        raise Rejected("invalid_request", ForAnyone(str(error))) from None
+
+
+def hosts(text: str) -> list[str]:
+    try:
+        return hostlist.names(text) if text else []
     except InvalidInput as error:
         raise Rejected("invalid_request", ForAnyone(str(error))) from None
 
@@ -35,8 +50,9 @@ async def gpus(plane: Plane, selectors: Sequence[Selector]) -> list[Gpu]:
 
 
 async def moved(plane: Plane, operation: Operation, tenant: Tenant | None = None) -> Moved:
-    sizes = await overview.node_sizes(plane.database, [each.node for each in (*operation.added, *operation.removed)])
+    sizes = await overview.node_sizes(plane.database, operation.nodes())
     leaving = {each.node: each.indices for each in operation.removed}
     staying = [each.node for each in tenant.gpus if each.indices != leaving.get(each.node)] if tenant else []
     added, removed = hostlist.fold_gpus(operation.added, sizes), hostlist.fold_gpus(operation.removed, sizes)
-    return Moved(added, removed, hostlist.fold(staying))
+    hosts = hostlist.fold(operation.hosts_added), hostlist.fold(operation.hosts_removed)
+    return Moved(added, removed, hostlist.fold(staying), hostlist.fold_gpus(operation.moved, sizes), *hosts)

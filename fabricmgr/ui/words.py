@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from fabricmgr.client.hostlist import fold, fold_gpus, of_window
 from fabricmgr.models.fleet import DevicePartition
-from fabricmgr.models.tenants import Operation, Step, TenantPartition
-from fabricmgr.models.words import counted, duration, gpu_count, share, took
+from fabricmgr.models.tenants import Operation, Step, TenantPartition, TenantQos
+from fabricmgr.models.words import counted, duration, gpu_count, gpus_and_hosts, holdings, share, spelt, took
 
 LOOKS = 56  # the stylesheet's eight hues in seven textures
 
@@ -67,10 +67,17 @@ def summary(operation: Operation) -> str:
     added, removed = gpu_count(operation.added), gpu_count(operation.removed)
     if operation.kind == "delete":
         return f"Delete {operation.tenant}"
+    joining = gpus_and_hosts(added, len(operation.hosts_added))
+    leaving = gpus_and_hosts(removed, len(operation.hosts_removed))
+    moved = gpus_and_hosts(gpu_count(operation.moved), 0)
+    if moved and not (joining or leaving):
+        return f"Regroup {moved}"
+    if moved and operation.kind == "allocate":
+        return f"Regroup {moved}, and allocate {joining}"
     if operation.kind in ("allocate", "release"):
-        return f"{label(operation.kind)} {counted(added + removed, 'GPU')}"
-    moves = [f"{sign}{counted(count, 'GPU')}" for sign, count in (("+", added), ("\N{MINUS SIGN}", removed)) if count]
-    return " ".join([{"policy": "Change PKey policy"}.get(operation.kind, label(operation.kind)), *moves])
+        return f"{label(operation.kind)} {joining or leaving or '0 GPUs'}"
+    moves = [sign + what for sign, what in (("+", joining), ("\N{MINUS SIGN}", leaving)) if what]
+    return " ".join([{"policy": "Change InfiniBand settings"}.get(operation.kind, label(operation.kind)), *moves])
 
 
 def standing(partition: DevicePartition | TenantPartition) -> str:
@@ -84,12 +91,19 @@ def action(step: Step) -> str:
     if step.parked:
         return f"Park {step.parked} again" if step.phase == "rollback" else f"Unpark {step.parked}"
     fence, member = ("PKey", "port") if step.kind == "subnet" else ("NVLink partition", "GPU")
-    fence, members = f"{fence} {step.partition}", counted(step.members, member)
+    fence, members = f"{fence} {spelt(step.partition, step.group or step.service)}", counted(step.members, member)
     if step.phase == "rollback":
         return f"Undo {fence}" if step.effect == "delete" else f"Restore {fence}"
+    if step.effect == "change" and not step.members:
+        return f"Change the settings of {fence}"
     if step.effect == "change":
         return f"Add {members} to {fence}" if step.phase == "add" else f"Remove {members} from {fence}"
     return f"{label(step.effect)} {fence} with {members}"
+
+
+def qos(own: TenantQos | None) -> str:
+    forms = {"mtu_kib": "MTU {} KiB", "rate_gbps": "{:g} Gb/s", "service_level": "service level {}"}
+    return ", ".join(forms[name].format(value) for name, value in own or () if value is not None)
 
 
 @lru_cache(maxsize=4096)
@@ -104,4 +118,13 @@ def tray(gpus: str, whole: bool) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (tone, label, sentence, look, number, counted, gpu_count, when, duration, took, summary, action, tray)
-} | {"share": share, "standing": standing, "ticks": ticks, "hostlist": fold_gpus, "hardware": of_window, "fold": fold}
+} | {
+    "share": share,
+    "standing": standing,
+    "ticks": ticks,
+    "hostlist": fold_gpus,
+    "fold": fold,
+    "qos": qos,
+    "holdings": holdings,
+    "hardware": of_window,
+}

@@ -14,6 +14,7 @@ from fabricmgr.store.database import Database
 from fabricmgr.store.evidence import lookups, overview
 from fabricmgr.store.evidence import search as stored_search
 from fabricmgr.store.evidence.status import of_tenants, readings
+from fabricmgr.store.site import devices
 from fabricmgr.store.site import nodes as stored_nodes
 
 HITS_OF_A_KIND = 8
@@ -42,6 +43,12 @@ async def tenant_statuses(replica: Replica) -> dict[int, Status | None]:
 async def tenant_ids(database: Database) -> dict[str, int]:
     async with database.statements() as db:
         return await overview.tenant_ids(db)
+
+
+async def service_names(database: Database) -> list[str]:
+    async with database.statements() as db:
+        subnets = await devices.with_subnets(db, ())
+    return sorted({service.name for subnet in subnets.values() for service in subnet.services})
 
 
 async def rack_names(

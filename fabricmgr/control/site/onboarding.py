@@ -147,7 +147,7 @@ def _seat(draft: Site, seats: Sequence[Seat]) -> dict[str, list[Node]]:
 async def _plain_hosts(settings: Settings, draft: Site, rows: Sequence[PlainHost], warnings: list[str]) -> list[Host]:
     """The draft's hosts without GPUs, with the sheet's among them. Raises `SheetError`."""
     hosts = {host.name.lower(): host for host in draft.hosts}
-    for_services = {guid for each in (*rows, *draft.hosts) for guid in each.service_ports}
+    for_services = {guid for each in rows for guid in each.service_ports}
     listed = Hosts([]) if all(each.ports for each in rows) else await _hosts(settings, draft, warnings, for_services)
     lines: dict[str, int] = {}
     matched = []

@@ -73,10 +73,11 @@ async def share(db: Queries, tenant_id: int) -> list[TenantNode]:
         TenantNode,
         f"""SELECT r.name AS rack, n.name AS node, array_agg(g.index ORDER BY g.index) AS indices,
             coalesce(array_agg(g.index) FILTER (WHERE {HEALTH} <> 'healthy'), '{{}}') AS unhealthy,
-            (SELECT count(*) FROM gpus WHERE node_id = n.id) AS size
+            (SELECT count(*) FROM gpus WHERE node_id = n.id) AS size, nullif(a.group_name, '') AS "group"
         FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
             JOIN devices r ON r.id = n.rack_id
-        WHERE a.tenant_id = :tenant AND a.committed GROUP BY r.id, n.id ORDER BY r.name, n.chassis, n.tray, n.name""",
+        WHERE a.tenant_id = :tenant AND a.committed GROUP BY r.id, n.id, a.group_name
+        ORDER BY r.name, a.group_name, n.chassis, n.tray, n.name""",
         tenant=tenant_id,
     )
 

@@ -1,4 +1,4 @@
-"""Find tenants, devices, nodes, GPUs and ports."""
+"""Find tenants, devices, nodes, hosts, GPUs and ports."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,12 @@ async def present(db: Queries, terms: Terms, most: int) -> list[Hit]:
         UNION ALL (SELECT kind, name, name, NULL, NULL FROM devices WHERE {named("name", device)})
         UNION ALL (SELECT 'node', n.name, r.name, n.name, NULL
             FROM nodes n JOIN devices r ON r.id = n.rack_id WHERE {named("n.name", node)})
+        UNION ALL (SELECT 'host', name, NULL, name, NULL FROM hosts n WHERE {named("name", _HOST)})
+        UNION ALL (SELECT 'port', p.guid, r.name, coalesce(n.name, h.name), NULL FROM ports p
+            LEFT JOIN hosts h ON h.id = p.host_id LEFT JOIN nodes n ON n.id = p.service_node_id
+            LEFT JOIN devices r ON r.id = n.rack_id
+            WHERE (p.host_id IS NOT NULL OR p.service_node_id IS NOT NULL)
+                AND (strpos(p.guid, :digits) > 0 OR p.guid = ANY(:ids)) ORDER BY p.guid LIMIT :most)
         UNION ALL (SELECT 'GPU', coalesce(g.uid, n.name), r.name, n.name, g.index FROM gpus g {_PLACED}
             WHERE strpos(g.uid, :digits) > 0 OR g.uid = ANY(:ids) OR {gpu_named} ORDER BY g.uid LIMIT :most)
         UNION ALL (SELECT 'port', p.guid, r.name, n.name, g.index FROM ports p JOIN gpus g ON g.id = p.gpu_id {_PLACED}

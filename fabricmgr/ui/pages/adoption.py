@@ -10,7 +10,7 @@ from fabricmgr.control.recovery import decisions, differences
 from fabricmgr.control.site import adoption
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.models.adoption import Adoptee, Adoption, Decision, PartitionRef, read_partition
+from fabricmgr.models.adoption import Adoptee, Adoption, Decision, read_ref
 from fabricmgr.ui import forms
 from fabricmgr.ui.faults import Faulty, beside
 from fabricmgr.ui.render import go, html, page
@@ -37,8 +37,7 @@ async def adopt(request: Call) -> Response[str]:
 
 def _adoptee(fields: Mapping[str, str], row: str) -> Adoptee:
     with beside(f"partitions-{row}"):
-        named = map(read_partition, fields.get(f"partitions-{row}", "").replace(",", " ").split() or [""])
-        partitions = [forms.checked(PartitionRef, device=device, id=id) for device, id in named]
+        partitions = list(map(read_ref, fields.get(f"partitions-{row}", "").replace(",", " ").split() or [""]))
     with beside(f"name-{row}"):
         return forms.checked(Adoptee, name=fields.get(f"name-{row}", ""), partitions=partitions)
 

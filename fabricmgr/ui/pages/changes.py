@@ -24,6 +24,7 @@ from fabricmgr.ui.faults import Faulty, Offer, beside
 from fabricmgr.ui.render import go, html, page
 
 _RACKS_ON_A_PAGE = 12
+_NO_GROUP = "-"
 _ABOUT_THE_CHOICE: tuple[Code, ...] = (
     "invalid_request",
     "unknown_node",
@@ -42,6 +43,8 @@ class Wish(BaseModel):
     count: int | None = Field(None, ge=1, le=1_000_000)
     segment: int | None = Field(None, ge=1, le=MAX_SEGMENT)
     whole_racks: int | None = Field(None, ge=1, le=1_000_000)
+    group: Text = ""  # A form cannot send an empty name, so `_NO_GROUP` stands for it.
+    hosts: str = ""
     abandon: forms.Names = []
 
 
@@ -83,13 +86,13 @@ async def choose(request: Call) -> Response[str]:
 @post("/changes/preview", opt=needs(Right.RESIZE))
 async def preview(request: Call) -> Response[str]:
     plane, caller, wish = request.plane, request.caller, await forms.form(request, Wish)
-    if not wish.tenant or not (wish.gpus or wish.count or wish.whole_racks):
+    if not wish.tenant or not (wish.gpus or wish.count or wish.whole_racks or wish.hosts):
         return html(request, "parts/preview.html", wish=wish, plan=None)
     change = _change(request, wish)
     with beside("tenant", "not_found"):
         tenant = await tenancy.get(plane.replica, caller, wish.tenant)
     try:
-        with beside("gpus" if wish.gpus else "count" if wish.count else "whole_racks", *_ABOUT_THE_CHOICE):
+        with beside(_chosen_by(wish), *_ABOUT_THE_CHOICE):
             plan = await plans.dry_run(request, change, tenant)
     except Faulty as refusal:
         if wish.gpus and refusal.code == "gpu_unavailable":
@@ -99,7 +102,8 @@ async def preview(request: Call) -> Response[str]:
     if caller.may(Right.OPERATE):
         # What runs is then exactly what was shown, even if a count would be placed elsewhere by now.
         amounts = dict.fromkeys(("count", "segment", "whole_racks"))
-        wish = wish.model_copy(update={"gpus": moved.added or moved.removed, **amounts})
+        group = wish.group if moved.gpus and wish.kind == "allocate" else ""
+        wish = wish.model_copy(update={"gpus": moved.gpus, "group": group, **amounts})
     return html(request, "parts/preview.html", wish=wish, plan=plan, moved=moved, tenant=tenant, key=uuid4())
 
 
@@ -125,14 +129,23 @@ async def _without_the_unavailable(request: Call, change: Change, tenant: Tenant
     return Offer(title, {"gpus": fold_gpus(NodeGpus.of(usable), sizes)})
 
 
+def _chosen_by(wish: Wish) -> str:
+    """The field that a refusal of the choice belongs beside. With GPUs and hosts, it could be about either."""
+    filled = [field for field in ("gpus", "count", "whole_racks", "hosts") if getattr(wish, field)]
+    return "" if filled[1:] else filled[0]
+
+
 def _change(request: Call, wish: Wish) -> Change:
-    if not wish.tenant or bool(wish.gpus) + bool(wish.count) + bool(wish.whole_racks) != 1:
+    ways = bool(wish.gpus) + bool(wish.count) + bool(wish.whole_racks)
+    if not wish.tenant or ways > 1 or not (ways or wish.hosts):
         raise Rejected("invalid_request", ForAnyone("Choose a tenant, and either name the GPUs or give one number."))
     with beside("gpus"):
         named = selection.parse(wish.gpus) if wish.gpus else None
-    asked = forms.checked(
-        Allocation, gpus=named, count=wish.count, segment=wish.count and wish.segment, racks=wish.whole_racks
-    )
+    with beside("hosts"):
+        hosts = selection.hosts(wish.hosts) or None
+    group = "" if wish.group == _NO_GROUP else wish.group or None
+    amounts = {"count": wish.count, "segment": wish.count and wish.segment, "racks": wish.whole_racks}
+    asked = forms.checked(Allocation, gpus=named, group=group, hosts=hosts, **amounts)
     if wish.kind == "allocate":
         return changes.allocate(request.caller, wish.tenant, asked)
     return changes.release(request.caller, wish.tenant, asked, wish.abandon)

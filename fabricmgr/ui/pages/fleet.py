@@ -102,4 +102,6 @@ def _link(hit: Hit) -> str:
         return f"/tenants/{hit.name}"
     if hit.kind == "subnet":
         return "/site"
+    if hit.rack is None:
+        return f"/hosts#host-{hit.node}"
     return f"/racks/{hit.rack}" + (f"#node-{hit.node}" if hit.node else "")

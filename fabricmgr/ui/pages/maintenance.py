@@ -44,7 +44,8 @@ class Which(BaseModel):
 
 
 class Wiping(BaseModel):
-    gpus: str
+    gpus: str = ""
+    hosts: str = ""
     began: NaiveDatetime | None = None
     shown_at: AwareDatetime
 
@@ -124,8 +125,10 @@ async def resume(request: Call) -> Response[str]:
 
 @get("/wiped", opt=OPERATOR)
 async def wipe_page(request: Call) -> Response[str]:
-    waiting = (await maintenance.overview(request.plane.replica)).awaiting_wipe
-    return await page(request, "wiped.html", waiting=waiting, shown_at=datetime.now(UTC))
+    found = await maintenance.overview(request.plane.replica)
+    return await page(
+        request, "wiped.html", waiting=found.awaiting_wipe, hosts=found.hosts_awaiting_wipe, shown_at=datetime.now(UTC)
+    )
 
 
 @post("/wiped", opt=OPERATOR)
@@ -135,8 +138,11 @@ async def confirm_wipe(request: Call) -> Response[str]:
         began = moment("began", asked.began.replace(tzinfo=UTC) if asked.began else asked.shown_at)
     if began and began > datetime.now(UTC):
         raise Faulty({"began": "The wipe cannot have begun in the future. Give the time in UTC."})
-    with beside("gpus"):
-        wipe = Wipe(gpus=selection.parse(asked.gpus), started_at=began)
-        if not (await maintenance.confirm_wipe(request.plane.database, request.caller, wipe)).gpus:
+    with beside("hosts"):
+        hosts = selection.hosts(asked.hosts)
+    with beside("gpus" if asked.gpus or not hosts else "hosts"):
+        wipe = Wipe(gpus=selection.parse(asked.gpus) if asked.gpus or not hosts else [], hosts=hosts, started_at=began)
+        wiped = await maintenance.confirm_wipe(request.plane.database, request.caller, wipe)
+        if not (wiped.gpus or wiped.hosts):
             raise Rejected("invalid_request", "None of those is waiting for a wipe.")
     return go(request, "/maintenance")

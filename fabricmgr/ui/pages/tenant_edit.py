@@ -7,13 +7,15 @@ from litestar.params import FromPath
 from pydantic import BaseModel, Json
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.control.evidence import overview
 from fabricmgr.control.operations import changes, tenancy
 from fabricmgr.domain.access import Right
+from fabricmgr.domain.devices import RATES_GBPS
 from fabricmgr.domain.health import RepairPolicy
 from fabricmgr.domain.inventory import PKeyPolicy
 from fabricmgr.models.base import Count, Text
-from fabricmgr.models.tenants import Tenant, TenantPatch
-from fabricmgr.ui import forms, plans, selection
+from fabricmgr.models.tenants import Tenant, TenantPatch, TenantQos
+from fabricmgr.ui import forms, plans, selection, words
 from fabricmgr.ui.faults import Faulty, Offer, beside
 from fabricmgr.ui.render import go, html, page
 
@@ -25,6 +27,11 @@ class Edit(BaseModel):
     pkey_policy: PKeyPolicy | None = None
     repair: RepairPolicy | None = None
     repair_grace_s: Count | None = None
+    services: forms.Names = []
+    mtu_kib: int | None = None
+    rate_gbps: float | None = None
+    service_level: int | None = None
+    sharp: bool | None = None
     basis: Json[TenantPatch]  # the fields when the form was opened
 
 
@@ -32,7 +39,13 @@ class Edit(BaseModel):
 async def edit_page(request: Call, name: FromPath[str]) -> Response[str]:
     basis = _fields(tenant := await tenancy.get(request.plane.replica, request.caller, name))
     return await page(
-        request, "tenant_edit.html", tenant=tenant, labels=_label_lines(basis), basis=basis.model_dump_json()
+        request,
+        "tenant_edit.html",
+        tenant=tenant,
+        labels=_label_lines(basis),
+        basis=basis.model_dump_json(),
+        services=await overview.service_names(request.plane.database),
+        rates=[f"{rate:g}" for rate in RATES_GBPS],
     )
 
 
@@ -41,12 +54,13 @@ async def edit_tenant(request: Call, name: FromPath[str]) -> Response[str]:
     plane, caller, edit = request.plane, request.caller, await forms.form(request, Edit)
     tenant = await tenancy.get(plane.replica, caller, name)
     edited = _edited(edit, _fields(tenant))
-    policy = TenantPatch(pkey_policy=edited.pop("pkey_policy")) if "pkey_policy" in edited else None
+    on_devices = {field: edited.pop(field) for field in changes.ON_DEVICES & edited.keys()}
+    policy = TenantPatch(**on_devices) if on_devices else None
     if policy:
-        with beside("pkey_policy"):
+        with beside(next(iter(on_devices.keys() - {"qos"}), "") if len(on_devices) == 1 else ""):
             plan = await plans.dry_run(request, changes.set_policy(name, policy), tenant)
         if not await forms.confirmed(request, seal := forms.seal(edit, tenant.etag)):
-            moved, action = await selection.moved(plane, plan), "Save, with this policy"
+            moved, action = await selection.moved(plane, plan), "Save, and change the fabric"
             shown = {"plan": plan, "moved": moved, "action": action, "note": None, "fields": {}}
             return html(request, "parts/plan.html", seal=seal, **shown)
     # These are saved by themselves, so that they stay if the policy's operation is rolled back.
@@ -63,7 +77,9 @@ def _fields(tenant: Tenant) -> TenantPatch:
 
 def _edited(edit: Edit, now: TenantPatch) -> dict[str, Any]:
     """The fields to save. Raises `Faulty` for those that someone else has changed as well."""
-    typed = edit.model_dump(exclude={"basis"}) | {"labels": _read_labels(edit.labels, edit.basis)}
+    qos = edit.model_dump(include=set(TenantQos.model_fields), exclude_none=True)
+    typed = edit.model_dump(include=set(TenantPatch.model_fields))
+    typed |= {"labels": _read_labels(edit.labels, edit.basis), "qos": forms.checked(TenantQos, **qos) if qos else None}
     before, theirs = dict(edit.basis), dict(now)
     # What the form does not have, or has no default for, stays as it was.
     typed = before | typed | {field: before[field] for field in ("repair", "repair_grace_s") if typed[field] is None}
@@ -73,7 +89,11 @@ def _edited(edit: Edit, now: TenantPatch) -> dict[str, Any]:
         if value not in (before[field], theirs[field])
     }
     if contested := {field: theirs[field] for field in edited if theirs[field] != before[field]}:
-        shown = theirs | {"labels": ", ".join(_label_lines(now))}
+        shown = theirs | {
+            "labels": ", ".join(_label_lines(now)),
+            "services": ", ".join(now.services),
+            "qos": words.qos(now.qos),
+        }
         faults = {field: _changed_to(shown[field]) for field in contested}
         basis = edit.basis.model_copy(update=contested).model_dump_json()
         raise Faulty(faults, "stale", Offer("Save mine over theirs", {"basis": basis}))

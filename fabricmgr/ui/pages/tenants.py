@@ -74,7 +74,7 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
         return await page(request, "tenant_deleted.html", tenant=deleted, operations=past.items)
     tenant = await tenancy.get(plane.replica, caller, name)
     nodes = await overview.share(plane.database, tenant.id)
-    racks = {rack: list(rows) for rack, rows in groupby(nodes, attrgetter("rack"))}
+    racks = {place: list(rows) for place, rows in groupby(nodes, attrgetter("rack", "group"))}
     sizes = {row.node: row.size for row in nodes}
     history = await tenancy.history(plane.database, caller, Paging(8), OperationFilters(tenant=tenant.name))
     return await page(
@@ -83,10 +83,10 @@ async def show_tenant(request: Call, name: FromPath[str]) -> Response[str]:
         tenant=tenant,
         racks=racks,
         hostlists={
-            rack: fold_gpus([NodeGpus(node=row.node, indices=row.indices) for row in rows], sizes)
-            for rack, rows in racks.items()
+            place: fold_gpus([NodeGpus(node=row.node, indices=row.indices) for row in rows], sizes)
+            for place, rows in racks.items()
         },
-        partitions={partition.device: partition for partition in tenant.partitions},
+        partitions={(partition.device, partition.group): partition for partition in tenant.partitions},
         operations=history.items,
         tokens=(await tokens.page(plane.database, Paging(), tenant.name)).items
         if caller.may(Right.ADMINISTER)

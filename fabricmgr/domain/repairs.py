@@ -40,7 +40,7 @@ class Circumstances:
     failed: bool  # Some source still finds fault with the tenant's GPUs on the tray.
     cordon: str | None  # one that no repair has set
     paused: str | None  # of the rack, or of the subnet on which its ports are down
-    controller_unhealthy: bool
+    rack_down: bool  # Its controller cannot be read, or reports itself unhealthy.
     halted: HaltCause | None
     repairs_per_hour: int
     others_this_hour: int
@@ -58,8 +58,8 @@ def check_spare_may_join(now: Circumstances) -> None:
         raise MustWait("paused", f"Writes are paused ({now.paused}).")
     if now.halted:
         raise MustWait("halted", HALTS[now.halted])
-    if now.controller_unhealthy:
-        raise MustWait("device_unavailable", "The rack's controller reports itself unhealthy.")
+    if now.rack_down:
+        raise MustWait("device_unavailable", "The rack's controller cannot be read, or reports itself unhealthy.")
     if now.others_this_hour >= now.repairs_per_hour:
         raise OverLimit
 

@@ -122,6 +122,13 @@ RECIPES = {
         {"ends_at": days(1)},
         "window.scheduled",
     ),
+    "failed tray": Recipe(
+        "/repairs/report",
+        "/repairs/report",
+        {"node": "r00-n02", "reason": "Xid 79"},
+        {"node": "r00-n99"},
+        "tray.failed",
+    ),
     "site file": Recipe(
         "/site", "/site", {"file": lambda sim: file(_site(sim))}, {"file": file("racks: [")}, "site.applied"
     ),
@@ -151,6 +158,8 @@ OTHERWISE = {
     "/cordon/tenants": "follows the fields of /cordon",
     "/pause/tenants": "follows the fields of /pause",
     "/racks/*/trust": "a button, which only a controller with a new identity brings up",
+    "/repairs/resume": "a button, which only repairs that have stopped bring up",
+    "/repairs/withdraw": "a button, which only a report on a node brings up",
     "/sign-in": "holds nothing but a secret, which must not be kept",
     "/webhooks/resume": "a button, which only a receiver that has stopped brings up",
 }

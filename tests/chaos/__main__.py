@@ -16,6 +16,7 @@ from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
 from tests.chaos.disasters import run as run_disasters
 from tests.chaos.opensm import site_on_opensm
+from tests.chaos.repairs import run as run_repairs
 from tests.chaos.run import run
 from tests.chaos.sabotage import BREAKS
 from tests.support.standby import Replicated
@@ -32,6 +33,7 @@ def chaos(
     opensm: bool = False,
     disasters: bool = False,
     parking: bool = False,
+    repairs: bool = False,
     sabotage: Literal[tuple(BREAKS)] | None = None,
 ):
     """Change tenants while everything fails, and check that they stay apart.
@@ -52,6 +54,8 @@ def chaos(
         Restore the database and fail it over, and recover in each way.
     parking
         Park the free trays.
+    repairs
+        Fail trays in crowds under automatic repair: a storm for each hundred operations.
     sabotage
         Break the product, to see the run fail.
     """
@@ -64,6 +68,8 @@ def chaos(
     with Replicated() if disasters else Cluster(None, durable=False) as cluster, site as sim:
         if disasters:
             report = uvloop.run(run_disasters(sim, cluster, folder, **options))
+        elif repairs:
+            report = uvloop.run(run_repairs(sim, cluster.url(), folder, cluster=cluster, **options))
         else:
             report = uvloop.run(run(sim, cluster.url(), folder, cluster=cluster, parking=parking, **options))
     rules = Counter(finding.rule for finding in report.findings)

@@ -34,6 +34,7 @@ TIMINGS = {
     "backoff_max_s": 0.5,
     "heartbeat_s": 1,
     "warmup_s": 1,
+    "steady_s": 3,
 }
 CLIENTS = 10
 STALL_S = 60

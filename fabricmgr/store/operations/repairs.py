@@ -151,7 +151,7 @@ async def circumstances(db: Queries, repair_id: int) -> Circumstances:
         Circumstances,
         f"""SELECT t.repair AS policy, {_STILL_FAILED} AS failed, s.repairs_halted AS halted, s.repairs_per_hour,
             ({_THIS_HOUR} AND id <> p.id) AS others_this_hour,
-            coalesce(r.health = ANY(:unhealthy), false) AS controller_unhealthy,
+            coalesce(r.state <> 'ready' OR r.health = ANY(:unhealthy), false) AS rack_down,
             coalesce({why_cordoned("r")}, 'maintenance window ' || n.cordon_window,
                 (SELECT min({why_cordoned("g")}) FROM gpus g WHERE node_id = n.id AND index = ANY(p.indices)),
                 (SELECT 'maintenance window ' || min(w.id) FROM {_FAILED_SUBNETS}

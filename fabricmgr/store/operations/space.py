@@ -156,8 +156,14 @@ async def trays(db: Queries, rack_names: Collection[str], tenant_id: int) -> Map
 
 
 async def for_repair(db: Queries, rack_id: int, tenant_id: int) -> Sequence[tuple[Tray, bool]]:
-    """A rack's trays as a repair may use them, each with whether it is a hot spare."""
-    rows = await db.rows(f"{TRAYS} ORDER BY n.chassis, n.tray, n.name", racks=[rack_id], tenant=tenant_id)
+    """A rack's trays as a repair may use them, each with whether it is a hot spare. A closed rack has none."""
+    rows = await db.rows(
+        f"""SELECT t.* FROM ({TRAYS}) t JOIN devices r ON r.id = t.rack_id WHERE {RACK_IS_OPEN}
+        ORDER BY t.chassis, t.tray, t.name""",
+        racks=[rack_id],
+        tenant=tenant_id,
+        unhealthy=UNHEALTHY_CONTROLLER,
+    )
     return [(Tray(row["name"], row["for_repair"], row["own"]), row["spare"]) for row in rows]
 
 

@@ -36,3 +36,12 @@ async def test_no_sale_or_reservation_takes_a_hot_spare(api, sim):
     assert len(now) == 2 and "r01-n18" not in now
     await set_site(api, spare_trays=0)
     assert await spares(api) == []
+
+
+async def test_a_replacement_passes_over_the_spares_of_a_rack_that_is_down(api, sim):
+    await set_site(api, spare_trays=1)
+    ok(await api.allocate("blue", "r00-n01"))
+    await sim.down("rack00")
+    await api.until_state("rack00", "unavailable")
+    ok(await api.post("/tenants/blue/replace", json={"node": "r00-n01"}, params={"abandon": "rack00"}))
+    assert await nodes_of(api, "blue") == ["r01-n01"]

@@ -73,3 +73,40 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 45m
         exp_samples: [{labels: '{alertname="FabricmgrRecoveryPending"}', value: 1}]
+
+  - name: failed trays, and only the waits that nobody chose
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up', values: 1x12}
+      - {series: 'fabricmgr_tenant_failed_trays{instance="a", tenant="blue"}', values: 1x12}
+      - {series: 'fabricmgr_tenant_failed_trays{instance="b", tenant="blue"}', values: 1x12}
+      - {series: 'fabricmgr_repairs_waiting{reason="manual"}', values: 1x12}
+      - {series: 'fabricmgr_repairs_waiting{reason="cordoned"}', values: 1x12}
+      - {series: 'fabricmgr_repairs_waiting{reason="halted"}', values: 1x12}
+      - {series: 'fabricmgr_repairs_waiting{reason="no_spare"}', values: 1x12}
+      - {series: 'fabricmgr_repairs_halted', values: 1x12}
+      - {series: 'fabricmgr_spare_trays{rack="r0"}', values: 0x12}
+      - {series: 'fabricmgr_spare_trays{rack="r1"}', values: 1x12}
+    promql_expr_test:
+      - expr: count by (alertname, tenant, reason, rack) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="FabricmgrTenantTrayFailed", tenant="blue"}', value: 1}
+          - {labels: '{alertname="FabricmgrRepairWaiting", reason="no_spare"}', value: 1}
+          - {labels: '{alertname="FabricmgrRepairsHalted"}', value: 1}
+          - {labels: '{alertname="FabricmgrNoSpares", rack="r0"}', value: 1}
+
+  - name: certificates that expire in 30 days and half an hour
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up', values: 1x12}
+      - {series: 'fabricmgr_certificate_expiry_timestamp_seconds{device="r0"}', values: 2593800x12}
+      - {series: 'fabricmgr_server_certificate_expiry_timestamp_seconds{instance="a"}', values: 2593800x12}
+      - {series: 'fabricmgr_server_certificate_expiry_timestamp_seconds{instance="b"}', values: 9999999x12}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 25m, exp_samples: []}
+      - expr: count by (alertname, device) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="FabricmgrCertificateExpiring", device="r0"}', value: 1}
+          - {labels: '{alertname="FabricmgrServerCertificateExpiring"}', value: 1}

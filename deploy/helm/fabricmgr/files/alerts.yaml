@@ -105,6 +105,46 @@ groups:
         annotations:
           summary: "A reservation cannot {{ $labels.to }}."
           runbook_url: docs/operate/runbook.md#a-reservation-is-overdue
+      - alert: FabricmgrTenantTrayFailed
+        expr: max by (tenant) (fabricmgr_tenant_failed_trays) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }} has failed trays with no spare in their place: {{ $value }}."
+          runbook_url: docs/operate/runbook.md#a-tray-has-failed
+      # The reasons that are left out were chosen by a person, or have an alert of their own.
+      - alert: FabricmgrRepairWaiting
+        expr: max by (reason) (fabricmgr_repairs_waiting{reason!~"manual|cordoned|paused|halted"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "An automatic repair cannot go on ({{ $labels.reason }})."
+          runbook_url: docs/operate/runbook.md#a-repair-is-waiting
+      - alert: FabricmgrRepairsHalted
+        expr: max(fabricmgr_repairs_halted) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Automatic repairs have stopped until someone resumes them."
+          runbook_url: docs/operate/runbook.md#repairs-have-stopped
+      - alert: FabricmgrNoSpares
+        expr: max by (rack) (fabricmgr_spare_trays) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rack }} has no spare tray left."
+          runbook_url: docs/operate/runbook.md#a-rack-has-no-spare
+      - alert: FabricmgrCertificateExpiring
+        expr: min by (device, endpoint, certificate) (fabricmgr_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "For {{ $labels.device }} ({{ $labels.endpoint }}), {{ $labels.certificate }} has {{ $value | humanizeDuration }} left."
+          runbook_url: docs/operate/runbook.md#a-certificate-is-expiring
+      - alert: FabricmgrServerCertificateExpiring
+        expr: min(fabricmgr_server_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate that fabricmgr serves has {{ $value | humanizeDuration }} left."
+          runbook_url: docs/operate/runbook.md#a-certificate-is-expiring
       - alert: FabricmgrRecoveryPending
         expr: max(fabricmgr_recovery_pending) > 0
         labels: {severity: critical}

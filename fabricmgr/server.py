@@ -19,6 +19,7 @@ from litestar.types import ASGIApp
 from fabricmgr import certificates, logs
 from fabricmgr.api.app import create_app
 from fabricmgr.api.ones import app as ones
+from fabricmgr.api.ones.operations import start_delivering
 from fabricmgr.api.requestlog import logged
 from fabricmgr.api.sockets import Doorway
 from fabricmgr.api.visits import shared_fairly
@@ -131,6 +132,8 @@ async def started(settings: Settings, url: str, service: Service) -> AsyncIterat
         listener = None if service.port is None else stack.enter_context(_listen(service.host, service.port))
         await prepare(url, migrate=service.migrate)
         async with running(settings, url, reconcile=service.reconcile) as plane:
+            if settings.ones_fabric:
+                start_delivering(plane)
             if listener is None:
                 yield plane, None
             else:

@@ -150,6 +150,7 @@ class Settings(DeviceSecrets):
     log_format: Literal["auto", "json", "console"] = "auto"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     ones_fabric: str | None = None
+    ones_webhook_urls: SecretStr | None = None
     trusted_proxies: Networks = [ip_network("127.0.0.1"), ip_network("::1")]
     sign_in_failures_per_minute: PositiveInt = 20
     oidc_issuer: Annotated[str, AfterValidator(protected_url)] | None = None

@@ -28,7 +28,7 @@ FAMILIES = {
     "tenant": "created deleted updated",
     "token": "issued revoked",
     "tray": "failed kept replaced retired waiting",
-    "webhook": "gap resumed stopped",
+    "webhook": "abandoned gap resumed stopped",
     "window": "cancelled ended scheduled started",
 }
 

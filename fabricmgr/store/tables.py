@@ -502,6 +502,30 @@ cursors = Table(
     Column("stopped_at", Time),
 )
 
+# The webhooks that requests have asked for. Creating a tenant is no operation, so `operation_id` has no foreign key.
+callbacks = Table(
+    "callbacks",
+    metadata,
+    Column("id", Uuid, primary_key=True, server_default=text("gen_random_uuid()")),
+    Column("operation_id", Uuid, nullable=False, unique=True),
+    required("receiver", Text),  # a digest of its URL
+    Column("body", Text),
+    required("state", Text, "'pending'"),
+    required("created_at", Time, "now()"),
+    required("due_at", Time, "now()"),
+    required("attempts", Integer, "0"),
+    required("latest", JSONB, "'[]'"),
+    index("callbacks_pending", "receiver", "due_at", where="state = 'pending'"),
+)
+
+# The servers that ONES clients have attached to tenants as shared.
+attachments = Table(
+    "attachments",
+    metadata,
+    Column("tenant_id", ForeignKey("tenants.id"), primary_key=True),
+    Column("node_id", ForeignKey("nodes.id", ondelete="CASCADE"), primary_key=True),
+)
+
 
 sessions = Table(
     "sessions",

@@ -2,15 +2,25 @@ import json
 
 import pytest
 
-from tests.support.api import ADMIN_TOKEN, Api, eventually, ok
+from tests.support.api import ADMIN_TOKEN, Api, eventually, ok, until_passes
+from tests.support.inbox import SECRET, Inbox, signature
+from tests.support.servers import serving
 
 TENANTS = "/fabrics/gpu/tenants"
 ASYNC = {"Prefer": "respond-async"}
 
 
 @pytest.fixture
-async def api(serve, sim):
-    return await (await serve(ones_fabric="gpu")).set_up(sim.site)
+async def inbox():
+    inbox = Inbox()
+    async with serving(inbox) as address:
+        inbox.url = f"{address}/hook?key=hush"
+        yield inbox
+
+
+@pytest.fixture
+async def api(inbox, serve, sim):
+    return await (await serve(ones_fabric="gpu", ones_webhook_urls=inbox.url, webhook_secret=SECRET)).set_up(sim.site)
 
 
 @pytest.fixture
@@ -61,7 +71,8 @@ async def test_a_tenants_life(ones, sim, log_in):
 
     assert "data" not in ok(await ones.patch(f"{TENANTS}/red", json={"servers": [{"serverName": "r00-n01"}]}), 200)
     some = {"operation": "ADD", "serverNames": ["r01-n01", "r01-n02"], "gpuIds": [1, 4], "membership": "full"}
-    assert ok(await ones.post(f"{TENANTS}/red/gpus", json=some), 200)["data"]["gpuIdsProcessed"] == 2
+    given = ok(await ones.post(f"{TENANTS}/red/gpus", json=some), 200)
+    assert (given["data"]["gpuIdsProcessed"], given["success"]) == (2, True)
     assert [len(await sim.partitions(rack)) for rack in ("rack00", "rack01", "rack02")] == [1, 1, 0]
 
     red = ok(await ones.get(f"{TENANTS}/red"))["tenant"]
@@ -88,6 +99,7 @@ async def test_a_tenants_life(ones, sim, log_in):
 async def test_async_requests_are_polled_to_their_end(ones, sim):
     made = await finished(ones, await ones.post(TENANTS, json={"tenantName": "red"}, headers=ASYNC))
     assert (made["type"], made["status"], made["tenantName"]) == ("TENANT_CREATE", "SUCCESS", "red")
+    assert (json.loads(made["result"]), made["httpStatusCode"]) == (ok(await ones.get(f"{TENANTS}/red")), 201)
 
     def grow(**headers):
         return ones.patch(f"{TENANTS}/red", json={"servers": ["r00-n01"]}, headers=headers)
@@ -95,6 +107,7 @@ async def test_async_requests_are_polled_to_their_end(ones, sim):
     fault = await sim.fault("rack00", "refuse")
     failed = await finished(ones, await grow(**ASYNC))
     assert (await fault.fired(), failed["status"], failed["errorMessage"][:6]) == (1, "FAILED", "rack00")
+    assert failed["message"] == failed["errorMessage"]
 
     key = {"Idempotency-Key": "k"}
     grown = await finished(ones, await grow(**ASYNC, **key))
@@ -108,7 +121,80 @@ async def test_async_requests_are_polled_to_their_end(ones, sim):
     assert page.headers["location"].startswith("/sign-in")
 
 
-async def test_what_could_grant_more_than_was_meant_is_refused(ones, api):
+async def test_tenants_share_a_server_by_its_gpus_labels_or_have_servers_chosen(ones, api, sim):
+    async def holdings(name):
+        tenant = ok(await ones.get(f"{TENANTS}/{name}"))["tenant"]
+        return tenant["allotedGpus"], tenant["gpusAllocated"]
+
+    for name in ("blue", "gold"):
+        ok(await ones.patch(f"{TENANTS}/{name}", json={"servers": [{"serverName": "R00-n01", "shared": True}]}), 200)
+        assert await holdings(name) == ("r00-n01", 0)
+    assert await sim.partitions("rack00") == []
+
+    by_terraform = {"suid": {"0": {"r00-n01": {"gpus": ["G0", "G1", "G2"]}}}}
+    by_sdk = {"suid": {"0": {"r00-n01": ["G3"]}}, "configScope": "WHOLE_SERVER", "tenantName": "gold"}
+    ok(await ones.post(f"{TENANTS}/blue/gpuAllocations", json=by_terraform), 200)
+    await finished(ones, await ones.post(f"{TENANTS}/gold/gpuAllocations", json=by_sdk, headers=ASYNC))
+    assert [gpu["tenant"] for gpu in await api.items("/gpus", node="r00-n01")] == ["blue", "blue", "blue", "gold"]
+    assert len(await sim.partitions("rack00")) == 2
+
+    ok(await ones.post(f"{TENANTS}/gold/gpuAllocations", json=by_sdk | {"operation": "DELETE"}), 200)
+    assert await holdings("gold") == ("r00-n01", 0)
+    ok(await ones.patch(f"{TENANTS}/gold", json={"operation": "DELETE", "servers": ["r00-n01"]}), 200)
+    assert [await holdings("blue"), await holdings("gold")] == [("r00-n01", 3), ("", 0)]
+
+    asked = {"fabricName": "gpu", "tenantName": "gold", "autoAllocationDevicesNeed": 3}
+    assert ok(await ones.post("/autoAllocateGpusToTenants", json=asked), 200) is True
+    assert [each["indices"] for each in (await api.read("/tenants/gold"))["gpus"]] == [[0, 1, 2, 3]] * 3
+    for fields, status, code in (
+        ({"autoAllocationDevicesNeed": 99}, 409, "NO_CAPACITY"),
+        ({"fabricName": "other"}, 404, "INVALID_FABRIC"),
+        (by_terraform, 400, "INVALID_REQUEST"),
+    ):
+        refused(await ones.post("/api/fm/autoAllocateGpusToTenants", json=asked | fields), status, code)
+
+
+async def test_a_request_has_its_end_sent_to_an_allowed_receiver(ones, api, sim, inbox):
+    hook = {"enableWebhook": True, "webhookUrl": inbox.url, "webhookEvents": ["tenant.create", "tenant.allocate"]}
+
+    async def ask(method, path, **body):
+        return ok(await ones.request(method, TENANTS + path, json=hook | body, headers=ASYNC), 202)["data"]
+
+    async def until_delivery(accepted, state):
+        async def reached():
+            found = ok(await ones.get(f"/operations/{accepted['operationId']}/webhook-status"))
+            assert found["deliveryStatus"] == state
+            return found
+
+        return await until_passes(reached)
+
+    inbox.status = 302
+    made = await ask("POST", "", tenantName="red")
+    await inbox.until_tried(2)
+    inbox.status = 204
+    status = await until_delivery(made, "DELIVERED")
+    assert [each["statusCode"] for each in status["attempts"]] == [302] * (len(inbox.attempts) - 1) + [204]
+    assert len({headers["webhook-id"] for headers, _ in inbox.attempts}) == 1
+    assert json.loads(inbox.accepted[0]["result"])["tenant"]["name"] == "red"
+
+    fault = await sim.fault("rack00", "refuse")
+    await until_delivery(failed := await ask("PATCH", "/red", servers=["r00-n01"]), "DELIVERED")
+    await until_delivery(grown := await ask("PATCH", "/red", servers=["r01-n01"]), "DELIVERED")
+    assert await fault.fired() == 1
+    assert [(each["operationId"], each["type"], each["status"]) for each in inbox.accepted] == [
+        (made["operationId"], "TENANT_CREATE", "SUCCESS"),
+        (failed["operationId"], "GPU_ALLOCATE", "FAILED"),
+        (grown["operationId"], "GPU_ALLOCATE", "SUCCESS"),
+    ]
+    assert all(headers["webhook-signature"] == signature(headers, body) for headers, body in inbox.attempts)
+
+    assert (made["webhookRegistered"], (await ask("DELETE", "/gold"))["webhookRegistered"]) == (True, False)
+    inbox.status = 410
+    status = await until_delivery(await ask("DELETE", "/blue", webhookEvents=["tenant.delete"]), "FAILED")
+    assert status["totalAttempts"] == 1 and "hush" not in str(await api.until_event("webhook.abandoned"))
+
+
+async def test_what_could_grant_more_than_was_meant_is_refused(ones, api, inbox):
     for fields in (
         {"gpuIds": []},
         {"gpuIds": None},
@@ -120,17 +206,22 @@ async def test_what_could_grant_more_than_was_meant_is_refused(ones, api):
         reply = await ones.post(f"{TENANTS}/blue/gpus", json={"operation": "ADD", "serverNames": ["r00-n01"]} | fields)
         assert next(iter(fields)) in refused(reply, 400, "INVALID_REQUEST")
     for body in (
-        {"servers": [{"serverName": "r00-n01", "shared": True}]},
         {"servers": ["r00-n01"], "op": "DELETE"},
-        {"servers": ["r00-n01"], "enableWebhook": True, "webhookUrl": "https://hooks.example.net"},
+        {"servers": ["r00-n01"], "enableWebhook": True, "webhookUrl": f"{inbox.url}&and=more"},
     ):
         refused(await ones.patch(f"{TENANTS}/blue", json=body), 400, "INVALID_REQUEST")
     refused(await ones.request("DELETE", f"{TENANTS}/blue", json={"enableWebhook": True}), 400, "INVALID_REQUEST")
+    for suid in ({}, {"0": {}}, *({"0": {"r00-n01": gpus}} for gpus in ([], None, [1], ["1"], {"gpu": ["G0"]}))):
+        refused(await ones.post(f"{TENANTS}/blue/gpuAllocations", json={"suid": suid}), 400, "INVALID_REQUEST")
+    unlisted = {"tenantName": "red", "enableWebhook": True, "webhookUrl": inbox.url.replace("hook", "other")}
+    assert "ONES_WEBHOOK_URLS" in refused(await ones.post(TENANTS, json=unlisted), 400, "INVALID_REQUEST")
+    unknown = {"servers": [{"serverName": "r09-n01", "shared": True}, "r00-n01"]}
+    refused(await ones.patch(f"{TENANTS}/blue", json=unknown), 400, "UNKNOWN_NODE")
     refused(await ones.delete(f"{TENANTS}/blue?dry_run=true"), 400, "INVALID_REQUEST")
     refused(await ones.post(TENANTS, json={"tenantName": "red", "maxGpusAllowed": 0}), 400, "MAX_GPUS_INVALID")
     refused(await ones.delete("/fabrics/other/tenants/blue"), 404, "INVALID_FABRIC")
     refused(await ones.post("/api/fm/api/nmxc/domains/1/factory-reset"), 404, "NOT_FOUND")
-    assert await api.items("/operations") == []
+    assert await api.items("/operations") == inbox.attempts == [] and len(await api.items("/tenants")) == 2
 
 
 async def test_roles_hold_here_too(ones, api):
@@ -143,10 +234,12 @@ async def test_roles_hold_here_too(ones, api):
         ok(await ones.get(path, headers=viewer))
         refused(await ones.get(path, headers=blue), 404, "NOT_FOUND")
     site_wide = ["/fabrics", "/getAllFabrics", "/getFabricByName/gpu", "/fabrics/gpu/available_servers"]
+    site_wide.append(f"/operations/{gold['id']}/webhook-status")
     for path in site_wide:
         refused(await ones.get(path, headers=blue), 403, "FORBIDDEN")
     writes = [("POST", TENANTS), ("PATCH", f"{TENANTS}/blue"), ("DELETE", f"{TENANTS}/blue")]
-    writes.append(("POST", f"{TENANTS}/blue/gpus"))
+    writes += [("POST", f"{TENANTS}/blue/{verb}") for verb in ("gpus", "gpuAllocations")]
+    writes.append(("POST", "/autoAllocateGpusToTenants"))
     for method, path in writes:
         for headers in (blue, viewer):
             refused(await ones.request(method, path, json={}, headers=headers), 403, "FORBIDDEN")

@@ -9,7 +9,7 @@ import pytest
 from litestar.handlers import HTTPRouteHandler
 
 from fabricmgr.api.app import handlers_in
-from fabricmgr.api.ones import inventory, tenants
+from fabricmgr.api.ones import inventory, operations, tenants
 from fabricmgr.control.operations import placement
 from fabricmgr.domain import audience, eventtypes
 from fabricmgr.domain.audit import Finding
@@ -65,7 +65,8 @@ class Snoop:
     async def walk(self):
         document = ok(await self.api.get(f"{self.api.url}/schema/openapi.json"))
         routes = [(method.upper(), path) for path, item in document["paths"].items() for method in item]
-        routes += [(method, f"/api/fm{path}") for method, path in routes_of([*tenants.HANDLERS, *inventory.HANDLERS])]
+        ones = routes_of([*tenants.HANDLERS, *operations.HANDLERS, *inventory.HANDLERS])
+        routes += [(method, f"/api/fm{path}") for method, path in ones]
         for method, path in routes:
             for url in self.urls(path) if path not in STREAMS else ():
                 asked = {"json": {"count": 4}, "params": {"dry_run": True}} if "/tenants/{name}/" in path else {}

@@ -12,14 +12,16 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from fabricmgr.api import problems
 from fabricmgr.api.app import MIB
 from fabricmgr.api.call import Call, Connection, guard
-from fabricmgr.api.ones import inventory, login, tenants
-from fabricmgr.api.ones.wire import Fault
+from fabricmgr.api.ones import inventory, login, operations, tenants
+from fabricmgr.api.ones.wire import Fault, check_fabric
 
-_OURS = re.compile(r"/(api/(fm|user|auth|config)|fabrics|getAllFabrics|getFabricByName|login|refresh)(/|$)")
+_OURS = re.compile(
+    r"/(api/(fm|user|auth|config)|autoAllocateGpusToTenants|fabrics|getAllFabrics|getFabricByName|login|refresh)(/|$)"
+)
 
 
 def in_front_of(app: Litestar) -> ASGIApp:
-    routes = [*tenants.HANDLERS, *inventory.HANDLERS]
+    routes = [*tenants.HANDLERS, *operations.HANDLERS, *inventory.HANDLERS]
     ones = Litestar(
         route_handlers=[*login.HANDLERS, *(Router(base, route_handlers=routes) for base in ("/api/fm", "/"))],
         state=app.state,
@@ -47,9 +49,7 @@ def _is_ours(scope: Scope) -> bool:
 
 async def _guard(connection: Connection, handler: BaseRouteHandler) -> None:
     await guard(connection, handler, login.token_of)
-    fabric = connection.app.state.plane.settings.ones_fabric
-    if connection.path_params.get("fabric", fabric) != fabric:
-        raise Fault(404, "INVALID_FABRIC", f"The only fabric here is {fabric}.")
+    check_fabric(connection.app.state.plane.settings.ones_fabric, connection.path_params.get("fabric"))
 
 
 def _respond(request: Request[Any, Any, Any], error: Exception) -> Response[dict[str, str]]:

@@ -1,26 +1,22 @@
-"""Tenants, their GPUs, and the operations that change them."""
+"""Tenants and their GPUs."""
 
-import json
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Literal
-from uuid import UUID
 
 from litestar import Response, delete, get, patch, post
 from litestar.params import FromPath, JSONBody
 
 from fabricmgr.api.call import Call, needs
-from fabricmgr.api.ones import views, wire
+from fabricmgr.api.ones import operations, views, wire
 from fabricmgr.api.ones.wire import Fault, Json, success
-from fabricmgr.api.problems import OperationFailed
-from fabricmgr.control.operations import changes, coordinator, tenancy
+from fabricmgr.control.events import callbacks
+from fabricmgr.control.evidence import ones
+from fabricmgr.control.operations import attachments, changes, tenancy
 from fabricmgr.control.operations.changes import Change
-from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
-from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.models.base import validated
-from fabricmgr.models.tenants import Allocation, NewTenant, Operation, Selector
-from fabricmgr.store.paging import Paging
+from fabricmgr.models.tenants import Allocation, NewTenant, Selector
 
 ALL = "/fabrics/{fabric:str}/tenants"
 ONE = f"{ALL}/{{name:str}}"
@@ -31,13 +27,14 @@ async def create_tenant(request: Call, data: JSONBody[wire.NewTenant]) -> Respon
     limit = None if data.max_gpus_allowed == -1 else data.max_gpus_allowed
     if limit is not None and limit < 1:
         raise Fault(400, "MAX_GPUS_INVALID", "maxGpusAllowed is 1 or more, or -1 for no limit.")
+    plane, receiver = request.plane, operations.receiver_for(request, data, "create")
     new = NewTenant(name=data.tenant_name, description=data.description or "", gpu_limit=limit)
-    tenant = await tenancy.create(request.plane.replica, request.caller, new)
-    if _is_async(request):
-        # Creation touches no device, so it is no operation of ours. The tenant's id, as a UUID, stands in for one.
-        return _accepted(UUID(int=tenant.id), "TENANT_CREATE")
-    (view,) = await views.tenants(request.plane, [tenant])
-    return Response(success(f"{tenant.name} was created.", json.dumps({"tenant": view})), status_code=201)
+    made = await views.creation(plane, await tenancy.create(plane.replica, request.caller, new))
+    if receiver:
+        await callbacks.register(plane.database, made["id"], receiver, operations.delivery(made))
+    if operations.is_async(request):
+        return operations.accepted(made["id"], made["type"], receiver)
+    return Response(success(f"{new.name} was created.", made["result"]), status_code=201)
 
 
 @get(ALL, opt=needs(Right.READ_OWN))
@@ -53,21 +50,38 @@ async def get_tenant(request: Call, name: FromPath[str]) -> Json:
 
 @delete(ONE, opt=needs(Right.OPERATE), status_code=200)
 async def delete_tenant(request: Call, name: FromPath[str]) -> Response[Json]:
-    validated(wire.Write, await request.json() if await request.body() else {})
-    return await _run(request, changes.delete(name, force=False))
+    data = validated(wire.Write, await request.json() if await request.body() else {})
+    return operations.answer(request, data, await operations.submit(request, data, changes.delete(name, force=False)))
 
 
 @patch(ONE, opt=needs(Right.OPERATE))
 async def change_servers(request: Call, name: FromPath[str], data: JSONBody[wire.Servers]) -> Response[Json]:
-    return await _run(request, _change(request, name, data.operation, data.selectors()))
+    """Give or take whole servers. One that is added as shared is only attached, and its GPUs are named later."""
+    database, named = request.plane.database, [server.server_name for server in data.servers]
+    if data.operation == "ADD":
+        attach, detach = [server.server_name for server in data.servers if server.shared], []
+        await attachments.check(database, attach)
+        without_gpus = {server.lower() for server in attach}
+    else:
+        attach, detach, without_gpus = [], named, await _only_attached(request, name)
+    whole = [Selector(node=server) for server in named if server.lower() not in without_gpus]
+    operation = await operations.submit(request, data, _change(name, data.operation, whole))
+    await attachments.update(database, operation.tenant_id, attach, detach)
+    note = "A shared server gives no GPU until they are named in gpuAllocations." if attach else ""
+    return operations.answer(request, data, operation, note)
+
+
+@post(f"{ONE}/gpuAllocations", opt=needs(Right.OPERATE))
+async def change_labelled_gpus(
+    request: Call, name: FromPath[str], data: JSONBody[wire.GpuAllocations]
+) -> Response[Json]:
+    change = _change(name, data.operation, data.selectors())
+    return operations.answer(request, data, await operations.submit(request, data, change))
 
 
 @post(f"{ONE}/gpus", opt=needs(Right.OPERATE), status_code=200)
 async def change_gpus(request: Call, fabric: FromPath[str], name: FromPath[str], data: JSONBody[wire.Gpus]) -> Json:
-    change = _change(request, name, data.operation, data.selectors())
-    operation = await coordinator.submit(request.plane.fencing, request.caller, change)
-    if operation.state != "succeeded":
-        raise OperationFailed(operation)
+    operation = await operations.submit(request, data, _change(name, data.operation, data.selectors()), wait=True)
     done = {
         "success": True,
         "fabricName": fabric,
@@ -78,61 +92,37 @@ async def change_gpus(request: Call, fabric: FromPath[str], name: FromPath[str],
         "gpuIdsProcessed": len(data.gpu_ids) or None,
         "message": views.outcome(operation),
     }
-    return success(views.outcome(operation), done)
+    return success(views.outcome(operation), done) | done  # The SDK reads `data`, and Terraform the top level.
 
 
-@get("/operations/{id:uuid}", opt=needs(Right.READ_OWN))
-async def get_operation(request: Call, id: FromPath[UUID]) -> Json:
-    plane, caller = request.plane, request.caller
-    if id.int >= 2**31:
-        return views.operation(plane, await tenancy.operation(plane.database, caller, id))
-    found = await tenancy.page(plane.replica, replace(caller, tenant_id=id.int), Paging(1))
-    if not found.items or not caller.sees(id.int):
-        raise Rejected("not_found", ForAnyone(f"There is no operation {id}."))
-    tenant = found.items[0]
-    creation = Operation(
-        id=id,
-        kind="create",
-        tenant=tenant.name,
-        tenant_id=tenant.id,
-        state="succeeded",
-        actor="",
-        created_at=tenant.created_at,
-        ended_at=tenant.created_at,
-        added=[],
-        removed=[],
-        steps=[],
-        warnings=[],
-    )
-    return views.operation(plane, creation)
+@post("/autoAllocateGpusToTenants", opt=needs(Right.OPERATE), status_code=200)
+async def choose_servers(request: Call, data: JSONBody[wire.AutoAllocation]) -> bool:
+    wire.check_fabric(request.plane.settings.ones_fabric, data.fabric_name)
+    if len(sizes := await ones.tray_sizes(request.plane.database)) != 1:
+        raise Rejected("no_capacity", "A count of servers needs a site whose servers have one size. Name them instead.")
+    wanted = Allocation(count=data.auto_allocation_devices_need * sizes[0], segment=1)
+    await operations.submit(request, data, changes.allocate(request.caller, data.tenant_name, wanted), wait=True)
+    return True
 
 
-def _change(request: Call, tenant: str, operation: Literal["ADD", "DELETE"], gpus: list[Selector]) -> Change:
-    return (changes.allocate if operation == "ADD" else changes.release)(request.caller, tenant, Allocation(gpus=gpus))
+def _change(tenant: str, operation: Literal["ADD", "DELETE"], gpus: Sequence[Selector]) -> Change:
+    return Change("allocate", tenant, add=gpus) if operation == "ADD" else Change("release", tenant, remove=gpus)
 
 
-def _is_async(request: Call) -> bool:
-    return "respond-async" in request.headers.get("prefer", "").lower()
+async def _only_attached(request: Call, name: str) -> set[str]:
+    """The tenant's shared servers on which it has no GPU, in lower case. A release there would name another's."""
+    tenant = await tenancy.get(request.plane.replica, request.caller, name)
+    attached = (await attachments.of_tenants(request.plane.database, [tenant.id])).get(tenant.id, ())
+    return {server.lower() for server in attached} - {each.node.lower() for each in tenant.gpus}
 
 
-async def _run(request: Call, change: Change) -> Response[Json]:
-    key = request.headers.get("idempotency-key") or None
-    if key and len(key) > 255:
-        raise Rejected("invalid_request", ForAnyone("An Idempotency-Key has at most 255 characters."))
-    options = Options(wait=not _is_async(request), idempotency_key=key)
-    operation = await coordinator.submit(request.plane.fencing, request.caller, change, options)
-    if not options.wait or operation.state == "running":
-        return _accepted(operation.id, views.operation_type(operation))
-    if operation.state != "succeeded":
-        raise OperationFailed(operation)
-    message = views.outcome(operation)
-    data = {"operationId": operation.id, "status": "SUCCESS", "result": message} if key else None
-    return Response(success(message, data), status_code=200)
-
-
-def _accepted(operation_id: UUID, kind: str) -> Response[Json]:
-    data = {"operationId": operation_id, "status": "PENDING", "operationType": kind, "webhookRegistered": False}
-    return Response(success("Accepted.", data), status_code=202)
-
-
-HANDLERS = [create_tenant, list_tenants, get_tenant, delete_tenant, change_servers, change_gpus, get_operation]
+HANDLERS = [
+    create_tenant,
+    list_tenants,
+    get_tenant,
+    delete_tenant,
+    change_servers,
+    change_labelled_gpus,
+    change_gpus,
+    choose_servers,
+]

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 import httpx
 import structlog
-from pydantic import HttpUrl
+from pydantic import HttpUrl, SecretStr
 from pydantic_core import to_json
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
@@ -32,6 +32,16 @@ from fabricmgr.store.events.events import NewEvent
 
 log = structlog.get_logger()
 _SHORTEST_KEY = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int | None
+    fault: str | None = None  # None if the message was accepted
+
+    @property
+    def is_gone(self) -> bool:
+        return self.status == httpx.codes.GONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,16 +66,39 @@ class Receiver:
         signed = f"{message_id}.{timestamp}.".encode() + body
         return " ".join(f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in self.keys)
 
+    async def send(self, http: httpx.AsyncClient, message_id: str, body: bytes, timeout_s: float) -> Answer:
+        """Make one attempt. A redirect is not followed."""
+        now = int(time.time())
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": str(now),
+            "webhook-signature": self.signature(message_id, now, body),
+        }
+        try:
+            async with asyncio.timeout(timeout_s), http.stream("POST", self.url, content=body, headers=headers) as got:
+                answer = Answer(got.status_code, None if got.is_success else f"status {got.status_code}")
+        except (httpx.TransportError, TimeoutError) as error:
+            answer = Answer(None, f"{type(error).__name__} {error}".strip())
+        if answer.fault:
+            log.warning("webhook not delivered", receiver=self.label, id=message_id, cause=answer.fault)
+        return answer
+
 
 def receivers(settings: Settings) -> list[Receiver]:
-    # A comma may be part of a URL, so it divides two only where another begins.
-    urls = dict.fromkeys(re.sub(r",(?=\s|https?://|$)", " ", reveal(settings.webhook_urls) or "").split())
-    for number, url in enumerate(urls, 1):
-        if not _is_url(url):
-            raise SettingsError(f"FABRICMGR_WEBHOOK_URLS: entry {number} is not an http:// or https:// URL.")
+    """The receivers of the event log."""
     for name in settings.webhook_events:
         if why := eventtypes.why_unknown(name):
             raise SettingsError(f"FABRICMGR_WEBHOOK_EVENTS: {why}")
+    return listed(settings, settings.webhook_urls, "WEBHOOK_URLS")
+
+
+def listed(settings: Settings, text: SecretStr | None, variable: str) -> list[Receiver]:
+    # A comma may be part of a URL, so it divides two only where another begins.
+    urls = dict.fromkeys(re.sub(r",(?=\s|https?://|$)", " ", reveal(text) or "").split())
+    for number, url in enumerate(urls, 1):
+        if not _is_url(url):
+            raise SettingsError(f"FABRICMGR_{variable}: entry {number} is not an http:// or https:// URL.")
     return [Receiver(url, _keys(settings)) for url in urls]
 
 
@@ -145,28 +178,12 @@ class Courier:
     async def _send(self, http: httpx.AsyncClient, term: Term, event: Event) -> bool:
         term.check()
         # With the time in it, since a database restored from a backup gives out the same positions again.
-        message_id, now = f"evt_{event.id}_{event.at:%Y%m%d%H%M%S%f}", int(time.time())
+        message_id = f"evt_{event.id}_{event.at:%Y%m%d%H%M%S%f}"
         body = to_json({"type": event.type, "timestamp": event.at, "data": event})
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": message_id,
-            "webhook-timestamp": str(now),
-            "webhook-signature": self._receiver.signature(message_id, now, body),
-        }
-        try:
-            async with (
-                asyncio.timeout(self._replica.settings.webhook_timeout_s),
-                http.stream("POST", self._receiver.url, content=body, headers=headers) as reply,
-            ):
-                if reply.is_success:
-                    return True
-                if reply.status_code == httpx.codes.GONE:
-                    raise Gone
-                cause = f"status {reply.status_code}"
-        except (httpx.TransportError, TimeoutError) as error:
-            cause = f"{type(error).__name__} {error}".strip()
-        log.warning("webhook not delivered", receiver=self._receiver.label, position=event.id, cause=cause)
-        return False
+        answer = await self._receiver.send(http, message_id, body, self._replica.settings.webhook_timeout_s)
+        if answer.is_gone:
+            raise Gone
+        return answer.fault is None
 
     async def _advance(self, term: Term, position: int, *news: NewEvent) -> None:
         async with self._replica.database.transaction() as tx:

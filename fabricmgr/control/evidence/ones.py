@@ -22,3 +22,8 @@ async def free_nodes(database: Database) -> Sequence[str]:
 async def rack_shares(database: Database, tenant_ids: Sequence[int]) -> Shares:
     async with database.statements() as db:
         return await ones.rack_shares(db, tenant_ids)
+
+
+async def tray_sizes(database: Database) -> Sequence[int]:
+    async with database.statements() as db:
+        return await ones.tray_sizes(db)

@@ -19,6 +19,14 @@ async def free_nodes(db: Queries) -> Sequence[str]:
     )
 
 
+async def tray_sizes(db: Queries) -> Sequence[int]:
+    """How many GPUs a tray has, by the fullest tray of each rack."""
+    return await db.values(
+        """SELECT DISTINCT max(gpus) FROM (SELECT rack_id, count(*) AS gpus FROM gpus
+            WHERE node_id IS NOT NULL GROUP BY rack_id, node_id) trays GROUP BY rack_id"""
+    )
+
+
 class RackShare(NamedTuple):
     """What a tenant has in one rack."""
 

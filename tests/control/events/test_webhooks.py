@@ -1,15 +1,10 @@
 import asyncio
-import base64
-import hmac
-import json
 import re
 import time
 from contextlib import AsyncExitStack
-from itertools import groupby
 
 import pytest
 import trustme
-from litestar import Request
 from structlog.testing import capture_logs
 
 from fabricmgr.cli.main import main
@@ -17,49 +12,10 @@ from fabricmgr.control.events import webhooks
 from fabricmgr.settings import Settings, SettingsError
 from fabricmgr.store.events import events
 from fabricmgr.store.evidence import metrics
-from tests.support.api import ADMIN_TOKEN, eventually, ok, problem, until_passes
+from tests.support.api import ADMIN_TOKEN, eventually, ok, problem
+from tests.support.inbox import SECRET, Inbox, signature
 from tests.support.servers import serving
 from tests.ui.visitor import Visitor, words
-
-KEY = b"thirty-two bytes of shared secret"
-SECRET = f"whsec_{base64.b64encode(KEY).decode()}"
-
-
-async def read_body(receive):
-    message = await receive()
-    return message["body"] + (await read_body(receive) if message["more_body"] else b"")
-
-
-class Inbox:
-    def __init__(self):
-        self.status, self.attempts, self.accepted = 204, [], []
-        self.open = asyncio.Event()
-        self.open.set()
-
-    async def __call__(self, scope, receive, send):
-        request = Request(scope, receive)
-        body = await read_body(receive)
-        self.attempts.append((request.headers, body))
-        await self.open.wait()
-        if (status := self.status) == 204:
-            self.accepted.append(json.loads(body)["data"])
-        await send({"type": "http.response.start", "status": status, "headers": [(b"location", b"/elsewhere")]})
-        await send({"type": "http.response.body"})
-
-    async def until_tried(self, times):
-        async def tried():
-            return len(self.attempts) >= times
-
-        await eventually(tried)
-
-    async def until_told_of(self, *tenants, repeats=False):
-        """An event may come twice when its sender has stopped, or has a lease so short that it can lapse."""
-
-        async def told():
-            names = [each["tenant"] for each in self.accepted]
-            assert ([name for name, _ in groupby(names)] if repeats else names) == list(tenants)
-
-        await until_passes(told)
 
 
 @pytest.fixture
@@ -112,8 +68,7 @@ async def test_events_are_signed_retried_and_kept_in_order(inbox, sender):
     ids = [headers["webhook-id"] for headers, _ in receiver.attempts]
     assert len(set(ids[:-2])) == 1 and len(set(ids)) == 3
     for headers, body in receiver.attempts:
-        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-        assert headers["webhook-signature"] == f"v1,{base64.b64encode(hmac.digest(KEY, signed, 'sha256')).decode()}"
+        assert headers["webhook-signature"] == signature(headers, body)
         assert int(headers["webhook-timestamp"]) == pytest.approx(time.time(), abs=60)
 
 

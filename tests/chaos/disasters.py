@@ -153,8 +153,26 @@ class Site:
 
             await eventually(held, self._patience_s)
             await api.ready()
+            await self._judge_what_is_said(api)
         if writes := await self._sim.writes(since=since):
             self.ledger.findings.append(Finding("wrote before a side was taken", str(writes)))
+
+    async def _judge_what_is_said(self, api):
+        """Nothing moves until a side is taken, so each statement can be held against the devices as they are."""
+        fences, find = await fabric.fences(self._sim), self.ledger.findings.append
+        recorded = fabric.expected(self._sim.site, holdings := await fabric.holdings(api))
+        free = {(gpu["node"], gpu["index"]) for gpu in await api.items("/gpus", state="free")}
+        if taken := free & set().union(*fences.values()):
+            find(Finding("said free", f"{sorted(taken)}, after commits were lost"))
+        for tenant in await api.items("/tenants"):
+            if tenant["status"] == "verified" and any(
+                gpus - fences.get(key, set()) for key, gpus in recorded.items() if key[1] == tenant["name"]
+            ):
+                find(Finding("said verified", f"of {tenant['name']}, after commits were lost"))
+        for tenant, gpus in holdings.items():
+            others = set().union(*(each for key, each in fences.items() if key[1] != tenant))
+            if others & set(gpus) and (await api.read("/audit", tenant=tenant))["verdict"] == "isolated":
+                find(Finding("said isolated", f"of {tenant}, whose GPUs another has since commits were lost"))
 
     async def _recover(self, choice):
         ledger = self.ledger

@@ -64,9 +64,11 @@ def check_cabling(plan: Iterable[Cable], links: Sequence[Link], site_ports: Mapp
     def describe(link: Link) -> str:
         return " to ".join(port_words(names.name(end)) for end in (link.a, link.b))
 
-    stray_at: dict[_End, Link] = {end: link for link in unplanned.values() for end in (link.a, link.b)}
+    wanted = {end for _, _, a, b, _ in absent for end in (a, b) if isinstance(end, LinkEnd)}
+    stray_at: dict[_End, Link] = {end: link for link in unplanned.values() for end in (link.a, link.b) if end in wanted}
     explained: set[Link] = set()
-    for line, planned, a, b, hint in absent:
+    while absent:  # The faults take over its memory.
+        line, planned, a, b, hint = absent.pop()
         if strays := [stray_at[end] for end in (a, b) if end in stray_at]:
             explained.update(strays)
             found = ", and ".join(map(describe, strays))
@@ -74,8 +76,10 @@ def check_cabling(plan: Iterable[Cable], links: Sequence[Link], site_ports: Mapp
         else:
             faults.append(Fault("missing", line, f"{planned} is down or not there.{hint}"))
     faults.sort(key=lambda fault: fault.line or 0)
-    extra = sorted((describe(link) for link in unplanned.values() if link not in explained), key=_order)
-    return faults + [Fault("unexpected", None, f"{cable} is not in the plan.") for cable in extra]
+    extra = [link for link in unplanned.values() if link not in explained]
+    unplanned.clear()
+    details = sorted((f"{describe(link)} is not in the plan." for link in extra), key=_order)
+    return faults + [Fault("unexpected", None, detail) for detail in details]
 
 
 def _distinct(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
 
-from fabricmgr.domain.sheets import Column, Row, iter_sheet, parse_guid, whole_number
+from fabricmgr.domain.sheets import Column, Row, Text, iter_sheet, parse_guid, whole_number
 
 LANE_MBPS = {
     "SDR": 2_500,
@@ -62,7 +62,7 @@ class Cable:
     mbps: int = 0  # the whole link's rate, where the plan gives that for its speed
 
 
-def read_plan(text: str) -> Iterator[Cable]:
+def read_plan(text: Text) -> Iterator[Cable]:
     """The plan's cables, one at a time. Raises `SheetError`."""
     for row in iter_sheet(text, COLUMNS):
         yield Cable(row.line, _socket(row, "A"), _socket(row, "B"), _width(row), *_speed(row))

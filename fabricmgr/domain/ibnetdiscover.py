@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fabricmgr.domain.devices import Link, LinkEnd
-from fabricmgr.domain.sheets import TERMINAL_CODES
+from fabricmgr.domain.sheets import TERMINAL_CODES, Text, lines_of
 
 MAX_PORTS = 1_000_000
+MAX_DEVICES = 120_000  # A subnet has 49,151 addresses, and 1,400 racks have 100,800 adapters.
 PLANES = 4  # of an XDR port
 
 _LINE = re.compile(r"(?=(?s:.))([^\r\n]{0,4096})(?:\r*\n|\r)?")
@@ -52,7 +53,7 @@ class _Port(NamedTuple):
     rate: str  # "4x NDR"; " " if the program did not know it, and "" if the line does not say
 
 
-def read_ibnetdiscover(text: str) -> list[Link]:
+def read_ibnetdiscover(text: Text) -> list[Link]:
     """Every cable once. Raises `DiscoveryError` rather than take part of a fabric for the whole."""
     nodes, ports = _parse(text)
     _check_whole(ports)
@@ -92,7 +93,7 @@ def switch_name(description: str) -> str:
     return match[1] if match[2] == "U1" else f"{match[1]}/{match[2]}"
 
 
-def _parse(text: str) -> tuple[dict[str, _Node], dict[tuple[str, int], _Port]]:
+def _parse(text: Text) -> tuple[dict[str, _Node], dict[tuple[str, int], _Port]]:
     nodes: dict[str, _Node] = {}
     ports: dict[tuple[str, int], _Port] = {}
     node, system = None, 0
@@ -121,16 +122,19 @@ def _parse(text: str) -> tuple[dict[str, _Node], dict[tuple[str, int], _Port]]:
             raise DiscoveryError(
                 f"Line {number} is not a port as ibnetdiscover writes it: {line[:80]!r}. Is the file cut short?"
             )
-        if max(len(ports), len(nodes)) > MAX_PORTS:
+        if len(nodes) > MAX_DEVICES:
+            raise DiscoveryError(f"The file lists over {MAX_DEVICES:,} devices, which is more than a subnet can have.")
+        if len(ports) > MAX_PORTS:
             raise DiscoveryError(f"The file lists over {MAX_PORTS:,} ports, which is more than a subnet can have.")
     return nodes, ports
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
+def _lines(text: Text) -> Iterator[tuple[int, str]]:
     """Each line with its number, and without the codes that colour it or move the cursor."""
-    for number, match in enumerate(_LINE.finditer(text), 1):
-        if match[1]:
-            yield number, TERMINAL_CODES.sub("", match[1]).strip()
+    # A host can put any bytes in its description, and must not be able to spoil the file by it.
+    for number, line in enumerate(lines_of(text, _LINE, "replace"), 1):
+        if line:
+            yield number, TERMINAL_CODES.sub("", line).strip()
 
 
 def _breaks_off(line: str) -> bool:

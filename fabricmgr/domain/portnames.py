@@ -26,24 +26,24 @@ class UnclearPort(ValueError):
 
 
 class _Index:
-    """Ports by name. Few names have several ports, so the others are spared a list each."""
+    """Ports by device and name. Few names have several ports, so the others are spared a list each."""
 
     def __init__(self) -> None:
-        self._first: dict[Socket, LinkEnd] = {}
+        self._first: dict[str, dict[str, LinkEnd]] = {}
         self._others: dict[Socket, dict[LinkEnd, None]] = defaultdict(dict)
 
     def add(self, socket: Socket, end: LinkEnd) -> None:
-        if self._first.setdefault(socket, end) != end:
+        if self._first.setdefault(socket[0], {}).setdefault(socket[1], end) != end:
             self._others[socket][end] = None
 
     def only(self, socket: Socket) -> LinkEnd | None:
-        return None if socket in self._others else self._first.get(socket)
+        return None if socket in self._others else self._first.get(socket[0], {}).get(socket[1])
 
     def all(self, socket: Socket) -> list[LinkEnd]:
-        return [self._first[socket], *self._others.get(socket, ())]
+        return [self._first[socket[0]][socket[1]], *self._others.get(socket, ())]
 
     def __contains__(self, socket: Socket) -> bool:
-        return socket in self._first
+        return socket[1] in self._first.get(socket[0], ())
 
 
 class PortNames:

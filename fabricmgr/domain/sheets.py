@@ -4,6 +4,7 @@ Layout is forgiven: any usual delimiter, titles above the header, blank rows, ex
 order or punctuation. A value that the spreadsheet may have changed is refused, with its line and the cure.
 """
 
+import codecs
 import csv
 import io
 import re
@@ -11,11 +12,13 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from fabricmgr.domain.errors import Rejected
 
 T = TypeVar("T")
+Text: TypeAlias = str | bytes
+"""A large file stays in UTF-8, and is decoded by the line. As one string, an emoji in it would quadruple its size."""
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 50
@@ -23,6 +26,7 @@ MAX_ROWS = 300_000  # of a sheet that is held whole
 MAX_ROW_CHARACTERS = 128 * 1024
 TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()].|[=>])|[\x00-\x08\x0e-\x1f\x7f]")
 
+_NOT_UTF8 = "The sheet is not UTF-8 text. Save it as CSV UTF-8."
 _LINE = re.compile(rf"(?=(?s:.))([^\r\n]{{0,{MAX_ROW_CHARACTERS}}})(?:\r\n?|\n)?")
 
 
@@ -67,7 +71,15 @@ def decode_sheet(content: bytes) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Rejected("invalid_request", "The sheet is not UTF-8 text. Save it as CSV UTF-8.") from None
+        raise Rejected("invalid_request", _NOT_UTF8) from None
+
+
+def lines_of(text: Text, line: re.Pattern[str], errors: str = "strict") -> Iterator[str]:
+    """The first group of each match of `line`."""
+    if isinstance(text, str):
+        return (match[1] for match in line.finditer(text))
+    start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
+    return (match[1].decode(errors=errors) for match in re.compile(line.pattern.encode()).finditer(text, start))
 
 
 def read_sheet(text: str, columns: Sequence[Column]) -> list[Row]:
@@ -87,7 +99,7 @@ def filled_lines(text: str) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in lines if line)
 
 
-def iter_sheet(text: str, columns: Sequence[Column]) -> Iterator[Row]:
+def iter_sheet(text: Text, columns: Sequence[Column]) -> Iterator[Row]:
     """`read_sheet` a row at a time, for sheets whose rows would not all fit in memory."""
     delimiter, header_line, header = _find_header(text, columns)
     positions = _positions(header, columns)
@@ -156,7 +168,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@'#")) else cell
 
 
-def _find_header(text: str, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
+def _find_header(text: Text, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
     """The header's delimiter, line and cells. The delimiter is whichever one makes a header appear."""
     required = [column.name for column in columns if column.required]
     candidates = []
@@ -201,19 +213,19 @@ def _key(header: str) -> str:
     return re.sub(r"^#\s*fields:|[\W_]", "", header.casefold())
 
 
-def _records(text: str, delimiter: str, *, in_body: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(text: Text, delimiter: str, *, in_body: bool) -> Iterator[tuple[int, list[str]]]:
     line, length = 1, 0
 
     def lines() -> Iterator[str]:
         # StringIO would copy the text at four bytes a character, and the reader builds a row of any length in one call.
         nonlocal length
-        for match in _LINE.finditer(text):
-            length += len(match[1]) + 1
+        for each in lines_of(text, _LINE):
+            length += len(each) + 1
             if length > MAX_ROW_CHARACTERS:
                 raise SheetError(
                     f"Line {line} starts a row of over {MAX_ROW_CHARACTERS:,} characters. Is a quote left open?"
                 )
-            yield f"{match[1]}\n"
+            yield f"{each}\n"
 
     reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -226,6 +238,8 @@ def _records(text: str, delimiter: str, *, in_body: bool) -> Iterator[tuple[int,
             if any(cells) and not (in_body and record[0].startswith("#")):
                 yield line, cells
             line, length = reader.line_num + 1, 0
+    except UnicodeDecodeError:
+        raise SheetError(_NOT_UTF8) from None
     except csv.Error as error:
         raise SheetError(f"Line {line} is not CSV: {error}.") from None
 

@@ -7,6 +7,7 @@ import resource
 import socket
 import ssl
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 import httpx
@@ -16,7 +17,9 @@ import trustme
 
 from fabricmgr.api.bodies import MAX_FORM_FIELDS, MAX_INFLATED_BYTES
 from fabricmgr.client import ApiError, Client, InvalidInput
+from fabricmgr.domain.cabling import MAX_ABSENT_CABLES
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.domain.ibnetdiscover import MAX_DEVICES, MAX_PORTS
 from fabricmgr.domain.sheets import MAX_ROWS
 from fabricmgr.models import sitefile
 from fabricmgr.models.base import MAX_FIELDS, MAX_VALUES
@@ -80,34 +83,50 @@ def ring(switches):
     return ((n, port, (n + port) % switches, port + half) for n in range(switches) for port in range(1, half + 1))
 
 
-def capture(switches, host_guid):
-    half, host = RING // 2, host_guid[2:]
-    lines = [f'Ca 1 "H-{host}" # "host \N{ROCKET}"', f'[1]({host}) "S-{1:016x}"[65] # "leaf" 4xNDR']
-    for n in range(switches):
+def capture(ports, host_guid):
+    """A ring of switches, and as many hosts on the first switch as make up the number of ports."""
+    switches, half = (ports - 2) // RING, RING // 2
+    guids = [host_guid[2:], *(f"a{n:015x}" for n in range(1, (ports - switches * RING) // 2))]
+    lines = []
+    for n in reversed(range(switches)):
         lines.append(f'Switch\t65 "S-{n + 1:016x}"\t\t# "MF0;sw{n}:MQM9700/U1" enhanced port 0 lid 1 lmc 0')
         for port in range(1, RING + 1):
             peer, there = ((n + port), port + half) if port <= half else (n - port + half, port - half)
-            peer %= switches
-            lines.append(f'[{port}]\t"S-{peer + 1:016x}"[{there}]\t\t# "MF0;sw{peer}:MQM9700/U1" lid 15000 4xNDR')
-        if n == 0:
-            lines.append(f'[65]\t"H-{host}"[1]({host})\t\t# "host" lid 7 4xNDR')
+            lines.append(f'[{port}]\t"S-{peer % switches + 1:016x}"[{there}]\t\t# "sw" lid 15000 4xNDR')
+    lines += [f'[{port}]\t"H-{guid}"[1]({guid})\t\t# "host" lid 7 4xNDR' for port, guid in enumerate(guids, RING + 1)]
+    for port, guid in enumerate(guids, RING + 1):
+        lines += [f'Ca 1 "H-{guid}" # "host \N{ROCKET}"', f'[1]({guid}) "S-{1:016x}"[{port}] # "leaf" 4xNDR']
     return "\n".join([*lines, ""]).encode()
+
+
+def plan_of_another_fabric(cables):
+    rows = (f"x{a},{port},x{b},{there},{'x' * 290}\n" for a, port, b, there in islice(ring(cables), cables))
+    return f"device A,port A,device B,port B,\N{ROCKET}\n{''.join(rows)}".encode()
 
 
 @pytest.mark.timeout(900)
 async def test_a_capture_and_a_plan(capped, sim):
-    switches, guid = 13_000, sim.site["racks"][0]["nodes"][0]["hcas"][0][0]
-    content = padded(capture(switches, guid), MAX_DOCUMENT_BYTES)
-    url = "/subnets/compute/ibnetdiscover"
-    assert ok(await meanwhile(capped, capped.put(url, content=content)))["links"] == switches * RING // 2 + 1
-    problem(await capped.put(url, content=content + b" "), 413, "too_large")
+    guid = sim.site["racks"][0]["nodes"][0]["hcas"][0][0]
+    upload, check = "/subnets/compute/ibnetdiscover", "/subnets/compute/cabling/check"
 
-    rows = (f"sw{a},{port},sw{b},{there},{'x' * 130}\n" for a, port, b, there in ring(switches))
-    content = padded(f"device A,port A,device B,port B,note\n{''.join(rows)}".encode(), MAX_DOCUMENT_BYTES, b"\n")
-    url = "/subnets/compute/cabling/check"
-    report = ok(await meanwhile(capped, capped.post(url, content=content)))
-    assert (report["planned"], report["counts"]) == (switches * RING // 2, {"unexpected": 1})
-    problem(await capped.post(url, content=content + b"\n"), 413, "too_large")
+    async def refusal(request):
+        return problem(await request, 400, "invalid_request")["detail"]
+
+    devices = [f'Ca 1 "H-{n:016x}" # "host"\n' for n in range(MAX_DEVICES + 1)]
+    assert "No cables" in await refusal(capped.put(upload, content="".join(devices[1:])))
+    assert "over 120,000 devices" in await refusal(capped.put(upload, content="".join(devices)))
+    assert "over 1,000,000 ports" in await refusal(capped.put(upload, content=capture(MAX_PORTS + 2, guid)))
+    assert "Over 200,000" in await refusal(capped.post(check, content=plan_of_another_fabric(MAX_ABSENT_CABLES + 1)))
+
+    content = padded(capture(MAX_PORTS, guid), MAX_DOCUMENT_BYTES)
+    assert ok(await meanwhile(capped, capped.put(upload, content=content)))["links"] == MAX_PORTS // 2
+    problem(await capped.put(upload, content=content + b" "), 413, "too_large")
+
+    # A plan costs most when every cable in it, and every cable on the fabric, is a fault.
+    content = padded(plan_of_another_fabric(MAX_ABSENT_CABLES), MAX_DOCUMENT_BYTES, b"\n")
+    report = ok(await meanwhile(capped, capped.post(check, content=content)))
+    assert report["counts"] == {"missing": MAX_ABSENT_CABLES, "unexpected": MAX_PORTS // 2}
+    problem(await capped.post(check, content=content + b"\n"), 413, "too_large")
 
 
 async def test_uploads_take_turns(capped):

@@ -17,7 +17,6 @@ from fabricmgr.control.site import cabling
 from fabricmgr.domain.access import Right
 from fabricmgr.domain.audience import ForAnyone
 from fabricmgr.domain.errors import Rejected
-from fabricmgr.domain.sheets import decode_sheet
 from fabricmgr.models.site import MAX_DOCUMENT_BYTES
 from fabricmgr.models.topology import WARNING_HEADER, CablingReport, SwitchFabric
 from fabricmgr.topology.formats import FORMATS
@@ -77,10 +76,7 @@ async def get_switches(request: Call, name: FromPath[str]) -> SwitchFabric:
 )
 async def upload_ibnetdiscover(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Take the subnet's links from the body, which is ibnetdiscover's output, until UFM reports a change."""
-    # A host can put any bytes in its description, and must not be able to spoil the file by it.
-    return await cabling.upload(
-        request.plane.database, name, (await request.content()).decode(errors="replace"), request.caller.name
-    )
+    return await cabling.upload(request.plane.database, name, await request.content(), request.caller.name)
 
 
 @get(f"{SUBNET}/cabling", opt=needs(Right.READ_ALL) | BULKY, tags=TAGS, media_type="text/csv")
@@ -98,7 +94,7 @@ async def get_cabling(request: Call, name: FromPath[str]) -> str:
 )
 async def check_cabling(request: Call, name: FromPath[str]) -> CablingReport:
     """Compare the links with the body, which is a cabling plan in CSV. Changes nothing."""
-    return await cabling.check(request.plane.database, name, decode_sheet(await request.content()))
+    return await cabling.check(request.plane.database, name, await request.content())
 
 
 def _file(document: Document, if_none_match: str) -> Response[str]:

@@ -30,7 +30,7 @@ from fabricmgr.domain.devices import DeviceError, Link, LinkEnd
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.ibnetdiscover import DiscoveryError, read_ibnetdiscover
 from fabricmgr.domain.inventory import DeviceRecord
-from fabricmgr.domain.sheets import SheetError
+from fabricmgr.domain.sheets import SheetError, Text
 from fabricmgr.domain.sorting import natural_order
 from fabricmgr.domain.switches import TIERS, Group, SwitchTree, cables_down, port_switches, switch_tree
 from fabricmgr.models.topology import CablingFault, CablingReport, Switch, SwitchFabric
@@ -221,7 +221,7 @@ class Mapper:
         return True
 
 
-async def upload(database: Database, subnet_name: str, text: str, actor: str | None = None) -> SwitchFabric:
+async def upload(database: Database, subnet_name: str, text: Text, actor: str | None = None) -> SwitchFabric:
     """Take a subnet's links from a capture. They stand until UFM reports a change."""
     subnet = await _subnet(database, subnet_name)
     try:
@@ -247,7 +247,7 @@ async def plan_of(database: Database, subnet_name: str) -> str:
     return await to_thread(lambda: write_plan(fabric.links, fabric.site_ports()))
 
 
-async def check(database: Database, subnet_name: str, plan_text: str) -> CablingReport:
+async def check(database: Database, subnet_name: str, plan_text: Text) -> CablingReport:
     fabric, _ = await _load(database, subnet_name)
 
     planned = 0

@@ -3,6 +3,7 @@
 Changes, sign-ins and refusals go in the access log too. This wraps the whole server, so no route can forget to.
 """
 
+import asyncio
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -42,23 +43,26 @@ def logged(app: ASGIApp, access_log: AccessLog, region: str | None) -> ASGIApp:
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         noted, started, path = notes(scope), time.monotonic(), scope["path"]
 
+        def record(sent: int) -> None:
+            status = noted.refusal.status if noted.refusal else sent
+            refused = status >= 400 and (path, status) != ("/readyz", 503)
+            if refused or noted.signed_in or scope.get("method") not in _READS:
+                access_log.note(_entry(scope, noted, path, status, region), scope.get("user"))
+            # The path alone: a query string can hold a sign-in code.
+            (log.debug if path.endswith(_PROBES) else log.info)(
+                "request",
+                method=scope.get("method"),
+                path=path,
+                status=sent,
+                actor=getattr(scope.get("user"), "name", None),
+                address=_address(scope),
+                ms=round((time.monotonic() - started) * 1000, 1),
+            )
+
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"x-request-id", noted.request_id.encode())]
-                status = noted.refusal.status if noted.refusal else message["status"]
-                refused = status >= 400 and (path, status) != ("/readyz", 503)
-                if refused or noted.signed_in or scope.get("method") not in _READS:
-                    access_log.note(_entry(scope, noted, path, status, region), scope.get("user"))
-                # The path alone: a query string can hold a sign-in code.
-                (log.debug if path.endswith(_PROBES) else log.info)(
-                    "request",
-                    method=scope.get("method"),
-                    path=path,
-                    status=message["status"],
-                    actor=getattr(scope.get("user"), "name", None),
-                    address=_address(scope),
-                    ms=round((time.monotonic() - started) * 1000, 1),
-                )
+                asyncio.get_running_loop().call_soon(record, message["status"])  # The reply goes out first.
             await send(message)
 
         with structlog.contextvars.bound_contextvars(request=noted.request_id):

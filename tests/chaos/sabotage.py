@@ -44,7 +44,7 @@ def rebuild_to_grow():
 @breaks("acknowledged change lost")
 def forget_releases():
     commit = allocations.commit
-    allocations.commit = lambda tx, joining, leaving: commit(tx, joining, [])
+    allocations.commit = lambda tx, tenant_id, joining, leaving: commit(tx, tenant_id, joining, [])
 
 
 @breaks("access log wrong")

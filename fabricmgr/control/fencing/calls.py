@@ -8,8 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 from fabricmgr.control.fencing.admission import Busy, Turn
 from fabricmgr.control.fencing.connections import Connection, Connections
+from fabricmgr.control.fencing.readahead import ReadAhead
 from fabricmgr.control.replica.lease import Term
-from fabricmgr.domain.devices import OutcomeUnknown, Refused, Temporary, Unreachable
+from fabricmgr.domain.devices import Listing, OutcomeUnknown, Refused, Temporary, Unreachable
 from fabricmgr.domain.inventory import DeviceRecord
 from fabricmgr.settings import Settings
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 class Claimant(Protocol):
     term: Term
     turns: dict[int, Turn]  # taken ahead, by device
+    ahead: ReadAhead
 
     async def next_step(self) -> float: ...
 
@@ -50,6 +52,17 @@ class Calls:
                 return await call()
         except TimeoutError:
             raise Unreachable("it did not answer in time") from None
+
+    async def listing(self, number: int) -> Listing:
+        """Read the partition with this number, unless a reading was begun while the claim was being recorded."""
+        early = self._claim.ahead.take(self.device.id, number)
+        return await (early or self.read(lambda: self.connection.driver.partitions(number)))
+
+    def read_ahead(self, number: int, deadline: float) -> None:
+        self.deadline = deadline
+        self._claim.ahead.start(
+            self.device.id, number, lambda: self.read(lambda: self.connection.driver.partitions(number))
+        )
 
     async def wait_for_turn(self, *, urgent: bool) -> bool:
         """Get this step's turn to write. Returns whether it had to wait, which makes an earlier reading stale."""

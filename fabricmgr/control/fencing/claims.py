@@ -1,6 +1,7 @@
 """The claim protocol, which operations, repairs and recovery all follow to write to a partition.
 
 take_turns  for an operation: first make sure that the devices can serve its writes in time
+read_ahead  for an operation: begin its first readings, which need not wait for the commit
 take        in the planning transaction: claim the partitions, and record until when a write to them may land
 next_step   before each step: extend that time, and give the step its deadline
 converger   write and read back
@@ -17,6 +18,7 @@ from fabricmgr.control.fencing.admission import Busy, Turn
 from fabricmgr.control.fencing.calls import Calls
 from fabricmgr.control.fencing.connections import Connections
 from fabricmgr.control.fencing.converge import Converger
+from fabricmgr.control.fencing.readahead import ReadAhead
 from fabricmgr.control.fencing.readers import Readers
 from fabricmgr.control.replica.lease import Lapsed
 from fabricmgr.control.replica.process import Replica
@@ -50,6 +52,7 @@ class Claim:
         self.id = uuid4()
         self._replica, self._connections, self.term = replica, connections, replica.lease.term
         self.turns: dict[int, Turn] = {}
+        self.ahead = ReadAhead()
         self._taken_at: float | None = None  # until the first step has begun
 
     def take_turns(self, device_ids: Collection[int]) -> bool:
@@ -70,12 +73,16 @@ class Claim:
     def give_back_turns(self, keeping: Collection[int] = ()) -> None:
         self._connections.admission.give_back([self.turns.pop(each) for each in self.turns.keys() - keeping])
 
+    def read_ahead(self, device: DeviceRecord, fence: Fence) -> None:
+        """Begin to read a partition for the first step. The caller holds its tenant's lock, and it has no claim."""
+        self._calls(device).read_ahead(fence.number, time.monotonic() + self._replica.settings.device_timeout_s)
+
     async def take(self, tx: Tx, fences: Collection[Fence]) -> None:
         """Claim partitions that nobody else has. The caller holds their tenants' locks, or the site's."""
         self._taken_at = time.monotonic()
-        if not (self.term.good and await replicas.open_claim(tx, self.id, self.term.id)):
+        lands_in_s = self._replica.settings.lands_in_s
+        if not (self.term.good and await partitions.claim(tx, self.id, fences, lands_in_s, self.term.id)):
             raise Contended("database_unavailable", "This server is renewing its lease. Retry shortly.")
-        await partitions.claim(tx, self.id, fences, self._replica.settings.lands_in_s)
 
     async def next_step(self) -> float:
         """Put on record that another step's writes may land, and return its deadline. Raises `Lapsed` if lost."""
@@ -87,11 +94,15 @@ class Claim:
             return moment
 
         taken_at, self._taken_at = self._taken_at, None
+        if not taken_at:  # An earlier step may have changed what they show.
+            self.ahead.drop()
         return (taken_at or await self.persistently(extend)) + self._replica.settings.device_timeout_s
 
     def converger(self, device: DeviceRecord, fence: Fence) -> Converger:
-        calls = Calls(self._replica.settings, self._connections, self._replica.here(device), self)
-        return Converger(calls, fence, self._store_as_found, self._withhold)
+        return Converger(self._calls(device), fence, self._store_as_found, self._withhold)
+
+    def _calls(self, device: DeviceRecord) -> Calls:
+        return Calls(self._replica.settings, self._connections, self._replica.here(device), self)
 
     async def _withhold(self, ports: Collection[Member]) -> None:
         try:
@@ -142,6 +153,7 @@ class Fencing:
             yield claim
         finally:
             claim.give_back_turns()
+            claim.ahead.drop()
             self.replica.lease.claims.discard(claim.id)
 
     @asynccontextmanager

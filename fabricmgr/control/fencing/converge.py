@@ -229,7 +229,7 @@ class Converger:
             raise Temporary(f"its {setting} could not be set: {error}") from None
 
     async def _read(self) -> tuple[Listing, Partition | None]:
-        listing = await self._calls.read(lambda: self._driver.partitions(self.fence.number))
+        listing = await self._calls.listing(self.fence.number)
         if listing.domain_uuid != self.device.domain_uuid:
             raise Refused(f"the controller at its address serves another NVLink domain, {listing.domain_uuid}")
         may_exist = self.written or self._lost_deadline or self.fence.members or self.fence.unsettled_until

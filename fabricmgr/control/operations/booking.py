@@ -18,11 +18,13 @@ from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import allocations, hosts, numbers, tenants
 
 
-async def book(tx: Tx, plan: Plan, claim: Claim | None, *, rest_s: float) -> Mapping[Slot, Fence]:
+async def book(
+    tx: Tx, plan: Plan, claim: Claim | None, *, rest_s: float, read_ahead: bool = False
+) -> Mapping[Slot, Fence]:
     """Take the GPUs and hosts, name the new partitions, and claim all that change. Returns their records.
 
     Without a claim nothing will be written, and the devices are left to their reconcilers. When no PKey is
-    free, one that another tenant has not used for `rest_s` is taken.
+    free, one that another tenant has not used for `rest_s` is taken. `read_ahead` is for a saga that follows.
     """
     standing = {**plan.fences, **await _new_fences(tx, plan, rest_s)}
     fences = {}
@@ -37,6 +39,8 @@ async def book(tx: Tx, plan: Plan, claim: Claim | None, *, rest_s: float) -> Map
         retuning = fence.retuning or slot in plan.tunings
         fences[slot] = replace(fence, possible_members=possible, retired=False, retuning=retuning)
     if claim:
+        for slot in plan.written_first() if read_ahead else ():
+            claim.read_ahead(plan.devices[slot.device_id], fences[slot])
         await claim.take(tx, [*fences.values(), *plan.unparking])
     elif fences:
         await partitions.claim(tx, None, fences.values(), 0)
@@ -132,12 +136,12 @@ async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
     """Make the plan's GPUs and hosts the tenant's. `settle` must follow."""
     tenant = plan.tenant
     if gpus_change := bool(plan.joining or plan.moved or plan.leaving):
-        await allocations.commit(tx, [*plan.joining, *plan.moved], plan.leaving)
+        await allocations.commit(tx, tenant.id, [*plan.joining, *plan.moved], plan.leaving)
     if hosts_change := bool(plan.hosts.joining or plan.hosts.leaving):
         await hosts.commit(tx, plan.hosts.joining, plan.hosts.leaving)
     for slot, tuning in plan.tunings.items():
         await partitions.set_tuning(tx, plan.fences[slot].id, tuning)
-    if gpus_change or hosts_change or plan.change.patch or plan.change.rewire:
+    if hosts_change or plan.change.patch or plan.change.rewire:
         await tenants.update(tx, tenant.id, plan.change.patch)
     if plan.change.rewire:
         await rewiring.store(tx, plan.change.rewire, actor)

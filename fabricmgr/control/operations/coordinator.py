@@ -104,7 +104,9 @@ async def _reserve(
         writes = {each: plan.devices[each] for each in {slot.device_id for slot in plan.targets} - plan.deferred}
         if not (options.dry_run or claim.take_turns(writes)):
             raise _NoRoom(writes)
-        fences = await booking.book(tx, plan, claim if writes else None, rest_s=replica.settings.settle_s)
+        fences = await booking.book(
+            tx, plan, claim if writes else None, rest_s=replica.settings.settle_s, read_ahead=not options.dry_run
+        )
         operation = OperationRecord(
             id=uuid4(),
             kind=change.kind,

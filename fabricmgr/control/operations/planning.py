@@ -58,6 +58,13 @@ class Plan:
         leaving = (self._members(slot) - self.targets[slot] for slot in slots)
         return frozenset[Member]().union(*joining) & frozenset[Member]().union(*leaving)
 
+    def written_first(self) -> list[Slot]:
+        """The partitions that a plain change begins with: those that it adds to, or else those that it takes from."""
+        if self.moved or self.unparking:
+            return []
+        slots = [slot for slot in self.targets if slot.device_id not in self.deferred]
+        return [slot for slot in slots if slot in self.tunings or self.targets[slot] - self._members(slot)] or slots
+
     def deleted_before(self, new: Slot) -> list[Fence]:
         """The partitions that a move will have deleted by the time that this one is created."""
         moving = self.moving(new.device_id)

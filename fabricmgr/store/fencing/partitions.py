@@ -108,17 +108,27 @@ async def insert(db: Queries, fences: Sequence[Fence]) -> Mapping[int, int]:
     return {row["device_id"]: row["id"] for row in rows}
 
 
-async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_in_s: float) -> None:
-    """Claim partitions, and record before any write what it may touch and until when it may land."""
-    await tx.run(
-        """UPDATE partitions p SET claim_id = :claim, footprint = f.footprint, changed_at = clock_timestamp(),
+async def claim(
+    tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_in_s: float, replica: UUID | None = None
+) -> bool:
+    """Open a claim on partitions, and record before any write what it may touch and until when it may land.
+
+    Returns whether it was opened, which it is not once its replica has been taken over.
+    """
+    opened: bool = await tx.value(
+        """WITH opened AS (INSERT INTO claims (id, replica_id)
+            SELECT :claim, id FROM replicas WHERE id = :replica FOR KEY SHARE RETURNING id),
+        claimed AS (UPDATE partitions p SET claim_id = (SELECT id FROM opened),
+            footprint = f.footprint, changed_at = clock_timestamp(),
             unsettled_until = greatest(p.unsettled_until, clock_timestamp() + make_interval(secs => :lands_in_s)),
             retired_at = CASE WHEN f.retired THEN p.retired_at END, by_uid = f.by_uid, qos = f.qos,
             sharp = f.sharp, retuning = f.retuning
         FROM jsonb_to_recordset(:fences)
             f(id bigint, footprint text[], retired bool, by_uid bool, qos jsonb, sharp bool, retuning bool)
-        WHERE p.id = f.id AND p.id = ANY(:ids)""",
+        WHERE p.id = f.id AND p.id = ANY(:ids))
+        SELECT EXISTS (SELECT FROM opened)""",
         claim=claim_id,
+        replica=replica,
         ids=[fence.id for fence in fences],
         fences=as_json(
             [
@@ -136,6 +146,7 @@ async def claim(tx: Tx, claim_id: UUID | None, fences: Collection[Fence], lands_
         ),
         lands_in_s=lands_in_s,
     )
+    return opened
 
 
 async def extend(db: Queries, claim_id: UUID, lands_in_s: float) -> bool:

@@ -85,14 +85,16 @@ async def hold(tx: Tx, tenant_id: int, held_by: Mapping[int, Collection[int]]) -
     return held_by.keys() - taken
 
 
-async def commit(tx: Tx, having: Collection[Gpu], leaving: Collection[Gpu]) -> None:
-    """`having` are those that join, or change their group."""
+async def commit(tx: Tx, tenant_id: int, having: Collection[Gpu], leaving: Collection[Gpu]) -> None:
+    """`having` are those that join, or change their group. The tenant gets a new revision, and so a new ETag."""
     await tx.run(
-        """UPDATE allocations a SET committed = c.has, group_name = c.group_name, retiring = a.retiring AND a.committed,
+        """WITH revised AS (UPDATE tenants SET revision = revision + 1, updated_at = now() WHERE id = :tenant)
+        UPDATE allocations a SET committed = c.has, group_name = c.group_name, retiring = a.retiring AND a.committed,
             awaiting_wipe = NOT c.has AND (SELECT require_wipe FROM site)
         FROM (SELECT *, true FROM unnest(CAST(:having AS int[]), CAST(:groups AS text[]))
             UNION ALL SELECT unnest(CAST(:leaving AS int[])), '', false) c(gpu_id, group_name, has)
         WHERE a.gpu_id = c.gpu_id""",
+        tenant=tenant_id,
         having=[gpu.id for gpu in having],
         groups=[gpu.group for gpu in having],
         leaving=[gpu.id for gpu in leaving],

@@ -15,10 +15,12 @@ import uvloop
 from fabricmgr.store.cluster import Cluster
 from fabricmgr_adapters.simulator import Simulator
 from tests.chaos.disasters import run as run_disasters
+from tests.chaos.offerings import run as run_offerings
 from tests.chaos.opensm import site_on_opensm
 from tests.chaos.repairs import run as run_repairs
 from tests.chaos.run import run
 from tests.chaos.sabotage import BREAKS
+from tests.support.offerings import STORAGE
 from tests.support.standby import Replicated
 
 SHOWN = 5
@@ -32,6 +34,7 @@ def chaos(
     slowdown: float = 1,
     opensm: bool = False,
     disasters: bool = False,
+    offerings: bool = False,
     parking: bool = False,
     repairs: bool = False,
     sabotage: Literal[tuple(BREAKS)] | None = None,
@@ -56,13 +59,15 @@ def chaos(
         Park the free trays.
     repairs
         Fail trays in crowds under automatic repair: a storm for each hundred operations.
+    offerings
+        Give tenants groups, hosts, storage, QoS and SHARP, and judge who can reach whom.
     sabotage
         Break the product, to see the run fail.
     """
     seed = secrets.randbelow(10**9) if seed is None else seed
     folder, started = Path(tempfile.mkdtemp(prefix="fabricmgr-chaos-")), time.monotonic()
     print(f"Seed {seed}. Logs are in {folder}, and stay there if the run fails.", flush=True)
-    site = site_on_opensm(folder, racks) if opensm else Simulator(racks)
+    site = site_on_opensm(folder, racks) if opensm else Simulator(racks, shared_pkeys=[STORAGE] * offerings)
     options = {"seed": seed, "operations": operations, "slowdown": slowdown}
     options["patch"] = BREAKS[sabotage][0] if sabotage else None
     with Replicated() if disasters else Cluster(None, durable=False) as cluster, site as sim:
@@ -70,6 +75,8 @@ def chaos(
             report = uvloop.run(run_disasters(sim, cluster, folder, **options))
         elif repairs:
             report = uvloop.run(run_repairs(sim, cluster.url(), folder, cluster=cluster, **options))
+        elif offerings:
+            report = uvloop.run(run_offerings(sim, cluster.url(), folder, cluster=cluster, **options))
         else:
             report = uvloop.run(run(sim, cluster.url(), folder, cluster=cluster, parking=parking, **options))
     rules = Counter(finding.rule for finding in report.findings)

@@ -54,6 +54,12 @@ class Fence:
             stay.until, stay.removed_by_us = write["applied_at"], write["origin"] == "client"
 
 
+def answers_for(write, settle_s):
+    """Whether a write is ours, and within the settle time. Nobody can stop a later write, only repair it."""
+    held_back = write["fault"] in ("late", "gate_before")
+    return write["origin"] != "outside" and not (held_back and write["applied_at"] - write["time"] > settle_s)
+
+
 class Replay:
     def __init__(self, site, ledger, settle_s):
         self.findings = []
@@ -74,17 +80,12 @@ class Replay:
             self._apply(write)
         for violation in violations:
             write = violation["write"]
-            if self._answerable(write) and write["seq"] not in self._explained:
+            if answers_for(write, self._settle_s) and write["seq"] not in self._explained:
                 self._find("tenants mixed", write, f"the simulator says: {violation['detail']}")
         return self
 
     def fences(self):
         return {(device, each.tenant): set(each.members) for (device, _), each in self._fences.items() if each.tenant}
-
-    def _answerable(self, write):
-        """Ours, and within the settle time. Nobody can stop a later write, only repair it."""
-        held_back = write["fault"] in ("late", "gate_before")
-        return write["origin"] != "outside" and not (held_back and write["applied_at"] - write["time"] > self._settle_s)
 
     def _apply(self, write):
         key, call = (write["device"], write["target"]), write["call"]
@@ -98,7 +99,7 @@ class Replay:
             return
         fence = self._fences.setdefault(key, Fence(write["name"]))
         moved = {each: stay.gpu for each, stay in fence.entries.items()} if call == "delete" else self._moved(write)
-        joins, answerable = call in ("create", "add"), self._answerable(write)
+        joins, answerable = call in ("create", "add"), answers_for(write, self._settle_s)
         if write["origin"] != "outside":
             self.counts["writes judged"] += 1
             self.counts["writes past the settle time"] += not answerable
@@ -176,9 +177,7 @@ async def leftovers(api, sim, ledger, watcher=None):
     site = sim.site | {"subnets": []} if watcher else sim.site
 
     def compare(rule, actual, wanted):
-        for key in sorted(actual.keys() | wanted.keys()):
-            if actual.get(key) != wanted.get(key):
-                found.append(Finding(rule, f"{key} is {actual.get(key)}, and should be {wanted.get(key)}"))
+        found.extend(differences(rule, actual, wanted))
 
     holdings, promised = await fabric.holdings(api), ledger.holdings()
     compare("acknowledged change lost", holdings, promised)
@@ -200,6 +199,20 @@ async def leftovers(api, sim, ledger, watcher=None):
     owned = set().union(*promised.values())
     gpus = {(gpu["node"], gpu["index"]): gpu["state"] for gpu in await api.items("/gpus", limit=1000)}
     compare("GPU leaked", gpus, {gpu: "allocated" if gpu in owned else "free" for gpu in gpus})
+    return found + await unfinished(api, audit=not found)
+
+
+def differences(rule, actual, wanted):
+    return [
+        Finding(rule, f"{key} is {actual.get(key)}, and should be {wanted.get(key)}")
+        for key in sorted(actual.keys() | wanted.keys(), key=str)
+        if actual.get(key) != wanted.get(key)
+    ]
+
+
+async def unfinished(api, *, audit):
+    """What the product itself says is not at rest. With `audit`, and nothing else amiss, it reads the devices too."""
+    found = []
     for name, device in (await api.devices()).items():
         if device["state"] != "ready":
             found.append(Finding("device not ready", f"{name}: {device['error']}"))
@@ -208,8 +221,8 @@ async def leftovers(api, sim, ledger, watcher=None):
         found += [Finding("partition unsettled", str(each)) for each in unsettled]
     for state in ("running", "rolling_back", "stuck"):
         found += [Finding("operation not ended", str(each)) for each in await api.items("/operations", state=state)]
-    if not found and (audit := await api.read("/audit"))["verdict"] != "isolated":
-        found.append(Finding("audit not clean", str(audit["findings"])))
+    if audit and not found and (judged := await api.read("/audit"))["verdict"] != "isolated":
+        found.append(Finding("audit not clean", str(judged["findings"])))
     return found
 
 

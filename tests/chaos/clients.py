@@ -94,11 +94,13 @@ class Client:
             return None, bodies[0]["code"]
         if None in replies:
             await asyncio.sleep(0.3)  # a dead server's last commit may still be on its way
+        return await self._unknown_operation(), "no server or database"
+
+    async def _unknown_operation(self):
+        """The tenant's latest operation, if no answer has told of it."""
         history = (await self._insist("GET", "/operations", params={"tenant": self._tenant})).json()["items"]
         latest = [each for each in history if each["kind"] != "rewire"][:1]  # Those are the operator's.
-        return next(
-            (each for each in latest if each["id"] not in self._ledger.operations), None
-        ), "no server or database"
+        return next((each for each in latest if each["id"] not in self._ledger.operations), None)
 
     async def _try(self, method, path, **options):
         """None if nobody can say what came of it."""

@@ -99,7 +99,7 @@ async def run(
         balancer = Balancer(replicas)
         scene = seed, sim, cluster, balancer, timings
         nemesis = OpenSmNemesis(*scene, watcher) if watcher else Nemesis(*scene, proxy)
-        stack.callback(_keep_evidence, folder, nemesis, writes)
+        stack.callback(keep_evidence, folder, nemesis, writes)
         helpers = sim, ledger, await stack.enter_async_context(Api(replicas[0].url)), balancer
         operator, listener = Operator(*helpers), Listener(*helpers, timings)
         if not watcher:  # Real OpenSM can swap no tray, and keeps no writes to hold statements against.
@@ -169,6 +169,6 @@ async def at_rest(api, sim, ledger, watcher, patience_s):
     return found
 
 
-def _keep_evidence(folder, nemesis, writes):
+def keep_evidence(folder, nemesis, writes):
     for name, entries in (("faults", nemesis.diary), ("writes", writes.values())):
         (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))

@@ -27,6 +27,7 @@ class Write:
     seq: int = 0
     time: float = field(default_factory=time.time)
     applied_at: float | None = None
+    limited: list[str] = field(default_factory=list)  # those of its members that join a PKey as limited ones
 
 
 @dataclass(frozen=True, slots=True)

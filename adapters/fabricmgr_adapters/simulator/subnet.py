@@ -158,6 +158,7 @@ class Subnet(Device):
             change.name or (existing.name if existing else ""),
             [hex64(member.guid) for member in change.members],
             sorted({gpu.label for member in change.members if (gpu := self._gpu(member.guid))}),
+            limited=[hex64(member.guid) for member in change.members if member.membership == "limited"],
         )
 
         def effect(members: Sequence[Member]) -> None:

@@ -56,7 +56,7 @@ def chaos(
     disasters
         Restore the database and fail it over, and recover in each way.
     parking
-        Park the free trays.
+        Park the free trays. A run with disasters does not.
     repairs
         Fail trays in crowds under automatic repair: a storm for each hundred operations.
     offerings

@@ -85,8 +85,8 @@ class _Account:
     spent_until: float = -math.inf  # when its share will have made up for the time that it has taken
 
     def is_blank(self, now: float) -> bool:
-        owes = max(self.spent_until, self.served_at + _LINGER_S) > now
-        return not owes and not any(queue.length for queue in self.queues.values())
+        over_share = max(self.spent_until, self.served_at + _LINGER_S) > now
+        return not over_share and not any(queue.length for queue in self.queues.values())
 
 
 def holder_of(caller: Caller) -> Holder:

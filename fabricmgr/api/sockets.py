@@ -21,20 +21,20 @@ log = structlog.get_logger()
 FIRST_REQUEST_S = 10.0
 MAX_HEAD_BYTES = 32 * 1024
 MAX_PARAMETERS = 500  # of a query or of cookies. Litestar keeps the last thousand of each that it has parsed.
-MAX_STRANGERS = 1024
+MAX_ANONYMOUS = 1024
 _MOST_PIPELINED = 16
 _ACCEPTED_TOGETHER = 16
 
 
 class Doorway:
-    """When there are too many connections, the stranger that has waited longest goes, or else the longest idle."""
+    """When there are too many connections, close the oldest that has shown no token, or else the longest idle."""
 
     def __init__(self, server: uvicorn.Server, listener: socket.socket) -> None:
         self.server = server
         self._listener = listener
         self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2  # Devices and the database need the rest.
         self._open: set[Line] = set()
-        self._strangers: dict[Line, None] = {}  # oldest first
+        self._anonymous: dict[Line, None] = {}  # oldest first
         self._idle: dict[Line, None] = {}
         self._handshakes = Tasks()
         self._loop = asyncio.get_running_loop()
@@ -64,7 +64,7 @@ class Doorway:
             if self._make_room():
                 line = Line(self, accepted)
                 self._open.add(line)
-                self._strangers[line] = None
+                self._anonymous[line] = None
                 self._handshakes.start(self._greet(line, accepted))
             else:
                 accepted.close()
@@ -74,11 +74,11 @@ class Doorway:
         self.open()
 
     def _make_room(self) -> bool:
-        if len(self._open) < self._most and len(self._strangers) < MAX_STRANGERS:
+        if len(self._open) < self._most and len(self._anonymous) < MAX_ANONYMOUS:
             return True
-        # A newcomer is a stranger too, so a few of them are spared while there is an idle connection to close.
-        spare_them = self._idle and len(self._strangers) < min(self._most, MAX_STRANGERS) // 4
-        if line := next(iter(self._idle if spare_them else self._strangers), None):
+        # A newcomer is anonymous too, so a few of them are spared while there is an idle connection to close.
+        spare_them = self._idle and len(self._anonymous) < min(self._most, MAX_ANONYMOUS) // 4
+        if line := next(iter(self._idle if spare_them else self._anonymous), None):
             line.cut()
         return line is not None
 
@@ -89,11 +89,11 @@ class Doorway:
             line.cut()
 
     def note_busy(self, line: "Line") -> None:
-        self._strangers.pop(line, None)
+        self._anonymous.pop(line, None)
         self._idle.pop(line, None)
 
     def note_idle(self, line: "Line") -> None:
-        if line in self._open and line not in self._strangers:
+        if line in self._open and line not in self._anonymous:
             self._idle[line] = None
 
     def note_closed(self, line: "Line") -> None:

@@ -34,7 +34,7 @@ FAMILIES = {
 
 
 def why_unknown(name: str) -> str | None:
-    """None for a type, such as `operation.stuck`, or a family, such as `operation`."""
+    """Say why a name is neither a type of event, such as `operation.stuck`, nor a family. None if it is."""
     family = name.partition(".")[0]
     types = [f"{family}.{each}" for each in FAMILIES.get(family, "").split()]
     if name in (*FAMILIES, *types):

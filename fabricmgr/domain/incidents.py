@@ -64,7 +64,7 @@ def symptoms(findings: Iterable[Finding], fences: Sequence[Fence]) -> list[Sympt
 def _symptom(finding: Finding, fences: Sequence[Fence]) -> Symptom:
     observed, intended = frozenset(finding.observed), frozenset(finding.intended)
     at_fault = observed - intended if finding.severity == "breach" else observed ^ intended
-    if finding.code == "extra_member":  # A member that is just joining or leaving is no stranger.
+    if finding.code == "extra_member":  # A member that is just joining or leaving is not an extra one.
         at_fault = at_fault.difference(*(fence.tolerated for fence in fences)) or at_fault
     neighbours = observed.union(*(fence.members for fence in fences)) if finding.severity == "breach" else at_fault
     key = Key(finding.code, finding.severity, finding.partition)

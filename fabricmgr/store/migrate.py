@@ -83,8 +83,9 @@ async def _keep_first_release_out(connection: AsyncConnection) -> None:
             return
         await attempt.rollback()  # which lets their heartbeats through
         if alive := leases - (seen := seen or leases):
+            names = some(sorted(lease.name for lease in alive))
             raise FirstReleaseRuns(
-                f"fabricmgr 0.1 is still running on this database, as {some(sorted(name for name, _ in alive))}, and "
+                f"fabricmgr 0.1 is still running on this database, as {names}, and "
                 "the two must not run at once. Nothing was changed. Stop every replica of it, and then try again."
             )
         await asyncio.sleep(0.25)

@@ -26,7 +26,7 @@ _SPELT = {"nvlink": "NVLink", "pkey": "PKey", "tls": "TLS", "gpus": "GPUs"}
 
 
 def tone(state: str) -> str:
-    """A state that is not known here is shown as bad, so that it is never overlooked."""
+    """Choose a state's colour. A state that is not known here is shown as bad, so that it is never overlooked."""
     return _TONE.get(state, "bad")
 
 
@@ -56,7 +56,7 @@ def number(count: int) -> str:
 
 
 def when(moment: datetime | None) -> Markup:
-    """The page's script turns it into an age, and keeps that current."""
+    """Show a time. The page's script turns it into an age, and keeps that current."""
     if moment is None:
         return Markup("never")
     utc = moment.astimezone(UTC)

@@ -5,7 +5,7 @@ import asyncpg
 import pytest
 
 from fabricmgr.control.identity import access_log
-from fabricmgr.control.identity.access_log import FOR_ALL_STRANGERS, FOR_EACH_SENDER, WINDOW_S, FloodLimit
+from fabricmgr.control.identity.access_log import FOR_ALL_ANONYMOUS, FOR_EACH_SENDER, WINDOW_S, FloodLimit
 from fabricmgr.domain.access import Caller
 from fabricmgr.models.access_log import AccessEntry
 from fabricmgr.store.database import DatabaseUnavailable
@@ -112,7 +112,7 @@ def test_a_flood_from_many_addresses_takes_a_bounded_number_of_rows():
 
     for number in range(3000):
         refuse(number)
-    assert (len(rows), sum(row.count for row in rows.values())) == (FOR_ALL_STRANGERS + 2, 3000)
+    assert (len(rows), sum(row.count for row in rows.values())) == (FOR_ALL_ANONYMOUS + 2, 3000)
     assert {row.address for row in rows.values() if row.count > 1} == {None}
     assert refuse(3000, Caller("token:1", "ci", "viewer")) == 1
     now += WINDOW_S

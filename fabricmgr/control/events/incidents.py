@@ -110,16 +110,16 @@ class Incidents:
         self.news += [NewEvent("incident.ended", detail, "info", who, name, data=data) for who in tenant_ids]
 
 
-async def note_strangers(
-    tx: Tx, device: DeviceRecord, fence: Fence, strangers: Set[Member], by: Ending | None, **data: object
+async def note_extra_members(
+    tx: Tx, device: DeviceRecord, fence: Fence, extra: Set[Member], by: Ending | None, **data: object
 ) -> list[NewEvent]:
     """Record a breach that an operation or a repair came upon. It may be gone before a reconciler can read it.
 
-    `by` is given if the strangers have been removed. The reconciler's next reading ends the incident.
+    `by` is given if the extra members have been removed. The reconciler's next reading ends the incident.
     """
-    owners = {member: tenant.id for member, tenant in (await allocations.owners(tx, device, strangers)).items()}
+    owners = {member: tenant.id for member, tenant in (await allocations.owners(tx, device, extra)).items()}
     # A GPU in another of its tenant's groups is no breach, nor is a free one beside a parked tray.
-    if not (members := frozenset(each for each in strangers if owners.get(each) != fence.tenant_id)):
+    if not (members := frozenset(each for each in extra if owners.get(each) != fence.tenant_id)):
         return []
     detail = f"The {device.spell(fence.number)} had {counted(len(members), 'member')} too many."
     key, exposed = (

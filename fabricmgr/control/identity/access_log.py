@@ -26,10 +26,10 @@ log = structlog.get_logger()
 WRITE_EVERY_S = 1
 WINDOW_S = 600
 FOR_EACH_SENDER = 100
-FOR_ALL_STRANGERS = 300
+FOR_ALL_ANONYMOUS = 300
 MOST_UNWRITTEN = 20_000
 _BATCH = 1000
-_STRANGERS = "strangers"
+_ANONYMOUS = "anonymous"
 _MAY_DIFFER = ("actor", "role", "tenant", "address", "user_agent", "method", "path", "code", "action", "dry_run")
 _MIXED = {"method": "*", "path": "*", "dry_run": False}
 
@@ -53,9 +53,9 @@ class FloodLimit:
             self._ends, self._rows, self._totals = now + WINDOW_S, Counter(), {}
         sender = caller.key if caller else f"from {origin_of(entry.address or '')}"
         if not caller and (sender, entry.status) not in self._totals:
-            if self._rows[_STRANGERS] >= FOR_ALL_STRANGERS:
-                return self._counted(_STRANGERS, entry)
-            self._rows[_STRANGERS] += 1
+            if self._rows[_ANONYMOUS] >= FOR_ALL_ANONYMOUS:
+                return self._counted(_ANONYMOUS, entry)
+            self._rows[_ANONYMOUS] += 1
         self._rows[sender] += 1
         return entry if self._rows[sender] <= FOR_EACH_SENDER else self._counted(sender, entry)
 

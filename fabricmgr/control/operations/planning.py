@@ -263,7 +263,7 @@ async def _rewired(tx: Tx, tenant: TenantRecord, new: NewPorts | None, kept: lis
 
 
 def _check_own(tenant: TenantRecord, remove: Sequence[Selector], dropped: Sequence[Gpu]) -> None:
-    """Naming a shared tray releases the tenant's part of it. Naming another's GPUs is taken to be a mistake."""
+    """Refuse to release another tenant's GPUs. Naming a shared tray releases the tenant's own part of it."""
     whole = {selector.node.lower() for selector in remove if selector.indices is None}
     shared = whole & {gpu.node.lower() for gpu in dropped if gpu.holder_id == tenant.id}
     others = (gpu for gpu in dropped if gpu.committed and gpu.holder_id != tenant.id and gpu.node.lower() not in shared)

@@ -25,7 +25,7 @@ from enum import Enum, auto
 
 import structlog
 
-from fabricmgr.control.events.incidents import note_strangers
+from fabricmgr.control.events.incidents import note_extra_members
 from fabricmgr.control.fencing.claims import Claim, settle
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.steps import new_step, timed
@@ -106,10 +106,10 @@ class PartitionChange:
         external = {each.member for each in self.memberships if each.external}
         missing = {each.member for each in self.memberships if each.missing}
         # A GPU that moves is out of its old partition by now, so its new one is not complete without it.
-        owed = {Stage.MOVE_IN: self.moving, Stage.ROLLBACK: self.before - self.after}.get(stage, frozenset())
+        required = {Stage.MOVE_IN: self.moving, Stage.ROLLBACK: self.before - self.after}.get(stage, frozenset())
         if self.converger.kind.accepts_missing:
-            return Target(members, external, external & owed, unlisted=missing, tuning=tuning)
-        return Target(members, external | missing, external & owed, tuning=tuning)
+            return Target(members, external, external & required, unlisted=missing, tuning=tuning)
+        return Target(members, external | missing, external & required, tuning=tuning)
 
 
 class Saga:
@@ -268,13 +268,13 @@ class Saga:
         return operation
 
     async def _breaches(self, tx: Tx) -> Sequence[NewEvent]:
-        """Record the strangers that its readings found. Devices are taken in order, since each is locked."""
+        """Record the extra members that its readings found. Devices are taken in order, since each is locked."""
         news: list[NewEvent] = []
         for change in sorted(self._changes, key=lambda change: change.converger.device.id):
-            if strangers := change.converger.extra_members:
+            if extra := change.converger.extra_members:
                 device, fence = change.converger.device, change.converger.fence
                 by: Ending | None = None if change.reached is None else "operation"
-                news += await note_strangers(tx, device, fence, strangers, by, operation=self.operation.id)
+                news += await note_extra_members(tx, device, fence, extra, by, operation=self.operation.id)
         return news
 
     async def _publish_progress(self, ended: asyncio.Event) -> None:

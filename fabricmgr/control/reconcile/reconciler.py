@@ -83,7 +83,7 @@ class Reconciler:
                 await asyncio.sleep(retry_at - time.monotonic())
 
     async def _serve(self, alarm: asyncio.Event) -> None:
-        """One connection's life. It ends only by raising."""
+        """Connect, and make passes until an error ends the connection."""
         if self._device.kind == "rack":  # subnets are few, and most allocations need them
             await self._pacer.turn()
         async with aclosing(self._readers.device(self._device).changes()) as changes:
@@ -129,7 +129,7 @@ class Reconciler:
             await asyncio.sleep(self._readers.operated_at(self._device) + _ECHO_S - time.monotonic())
 
     async def _pass(self, alarm: asyncio.Event) -> float:
-        """Returns how soon another is needed, should nothing happen meanwhile."""
+        """Read, record and repair once. Returns how soon another pass is needed if nothing happens."""
         if time.monotonic() >= self._survey_at:
             await self._survey()
         testimony = await self._tables.testimony() if self._tables else None  # before our records are fetched
@@ -237,7 +237,7 @@ class Reconciler:
 
 
 async def reconcile(fencing: Fencing, device_id: int, observed: dict[int, float], pacer: Pacer) -> None:
-    """Until the device changes or is no longer this replica's. The supervisor then starts afresh, or does not."""
+    """Keep one device true, until it changes in the site or is no longer this replica's."""
     replica = fencing.replica
     with suppress(Superseded, DatabaseUnavailable), replica.signals.alarm(device_topic(device_id)) as alarm:
         async with replica.reading_slots, replica.database.statements() as db:

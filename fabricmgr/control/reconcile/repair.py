@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from fabricmgr.control.events.incidents import note_strangers
+from fabricmgr.control.events.incidents import note_extra_members
 from fabricmgr.control.fencing.claims import Claim, Closed, Fencing, settle
 from fabricmgr.control.fencing.converge import Converger
 from fabricmgr.control.fencing.steps import new_step, timed
@@ -79,10 +79,10 @@ async def repair(fencing: Fencing, job: Job) -> bool:
 
 
 async def _note_breach(tx: Tx, converger: Converger, by: Ending | None) -> None:
-    """Its own reading may have found strangers that the reconciler's lacked."""
+    """Its own reading may have found extra members that the reconciler's lacked."""
     device, fence = converger.device, converger.fence
     if converger.extra_members:
-        await events.append(tx, await note_strangers(tx, device, fence, converger.extra_members, by))
+        await events.append(tx, await note_extra_members(tx, device, fence, converger.extra_members, by))
     elif by:
         await incidents.credit(tx, device.id, by, partition=fence.number)
 

@@ -27,8 +27,8 @@ def of_database_side(found: SiteSides, sides: TenantSides, withheld: Collection[
             continue
         lost, action = pair.seen - pair.recorded, _action(pair, gains=bool(gained))
         gains, loses = found.gpus_at(device, gained), found.gpus_at(device, lost)
-        strangers = sorted(lost.intersection(found.fabric.unknown_members(pair.sighting))) if pair.sighting else []
-        changes = "; ".join([*_changes(device, gains, loses, strangers, absent), *_host_changes(found, gained, lost)])
+        unknown = sorted(lost.intersection(found.fabric.unknown_members(pair.sighting))) if pair.sighting else []
+        changes = "; ".join([*_changes(device, gains, loses, unknown, absent), *_host_changes(found, gained, lost)])
         effects.append(
             Effect(
                 device=device.name,
@@ -36,7 +36,7 @@ def of_database_side(found: SiteSides, sides: TenantSides, withheld: Collection[
                 action=action,
                 gains=NodeGpus.of(gains),
                 loses=NodeGpus.of(loses),
-                loses_unknown=strangers,
+                loses_unknown=unknown,
                 detail=f"The {pair} is {_DONE[action]}{changes and ': '}{changes}.",
             )
         )
@@ -68,15 +68,15 @@ def _host_changes(found: SiteSides, gained: Set[Member], lost: Set[Member]) -> I
 
 
 def _changes(
-    device: DeviceRecord, gains: Sequence[Gpu], loses: Sequence[Gpu], strangers: Sequence[Member], absent: Set[Member]
+    device: DeviceRecord, gains: Sequence[Gpu], loses: Sequence[Gpu], unknown: Sequence[Member], absent: Set[Member]
 ) -> Iterator[str]:
     member = device.partitions.member
     if gains:
         yield f"it gains {_named(gains)}"
     if loses:
         yield f"it cuts off {_named(loses)}"
-    if strangers:
-        yield f"it cuts off {counted(len(strangers), member)} that the site document lacks, such as a new tray's"
+    if unknown:
+        yield f"it cuts off {counted(len(unknown), member)} that the site document lacks, such as a new tray's"
     if absent:
         yield f"it cannot get back {counted(len(absent), member)} that the device no longer lists"
 

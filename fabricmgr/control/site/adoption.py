@@ -131,7 +131,10 @@ async def preview(readers: Readers) -> Candidates:
 
 
 async def adopt(readers: Readers, caller: Caller, request: Adoption, *, dry_run: bool = False) -> Candidates:
-    """All or nothing. A dry run lists the obstacles where the real thing is refused for them."""
+    """Adopt partitions as tenants.
+
+    All or nothing. A dry run lists the obstacles where the real thing is refused for them.
+    """
     reading = await read(readers, {ref.device.lower() for each in request.tenants for ref in each.partitions})
     seen = {(s.device.name.lower(), s.device.partition_id(s.partition.number)): s for s in reading.sightings}
     groups = {
@@ -209,7 +212,10 @@ def described(sighting: Sighting, group: str | None = None) -> SeenPartition:
 
 
 def _candidates(scene: Scene, groups: Mapping[str, Sequence[Sighting]]) -> list[Candidate]:
-    """Each is judged as if those before it were tenants: a PKey's number is one tenant's on every subnet."""
+    """Judge possible tenants in turn.
+
+    Each is judged as if those before it were tenants: a PKey's number is one tenant's on every subnet.
+    """
     found, numbers = [], dict(scene.numbers)
     for name, group in groups.items():
         found.append(_candidate(replace(scene, numbers=numbers), name, group))

@@ -61,7 +61,10 @@ async def apply(
     if_match: str | None = None,
     readdress: Collection[str] = (),
 ) -> tuple[SiteResult, str]:
-    """Returns the result and the site's ETag. `readdress` names subnets whose UFM has moved while in use."""
+    """Replace the site.
+
+    Returns the result and the site's ETag. `readdress` names subnets whose UFM has moved while in use.
+    """
     check_drivers(document)
     attempt = partial(_apply, readers.replica, caller, document, dry_run, if_match, readdress)
     try:

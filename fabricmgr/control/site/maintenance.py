@@ -50,12 +50,12 @@ async def site_pause(replica: Replica) -> SitePause:
 
 
 async def cordon(replica: Replica, caller: Caller, request: Cordon) -> Maintenance:
-    """Whoever has the GPUs keeps them. Nobody is given them anew."""
+    """Keep GPUs from being given to anyone anew. Whoever has them keeps them."""
     return await _set_cordon(replica, caller, request, request.reason)
 
 
 async def uncordon(replica: Replica, caller: Caller, request: Uncordon) -> Maintenance:
-    """Naming a tray lifts its GPUs' cordons too. Naming a rack leaves those of its trays."""
+    """Lift cordons. Naming a tray lifts its GPUs' cordons too. Naming a rack leaves those of its trays."""
     return await _set_cordon(replica, caller, request, None)
 
 
@@ -100,7 +100,10 @@ def _check_liftable(standing: Sequence[Cordoned | PausedDevice], what: str) -> N
 
 
 async def pause(replica: Replica, caller: Caller, request: Pause) -> Maintenance:
-    """Returns once the work that had already begun has ended, or has had the time that three steps can take."""
+    """Pause writes to one device, or to the whole site.
+
+    Returns once the work that had already begun has ended, or has had the time that three steps can take.
+    """
     async with replica.database.transaction() as tx:
         await site.lock(tx)  # after this, whatever claims a partition sees the pause
         device = await _device(tx, request.device) if request.device else None
@@ -154,7 +157,10 @@ async def _wake(db: Queries, device: DeviceRecord | None) -> None:
 
 
 async def confirm_wipe(database: Database, caller: Caller, wipe: Wipe) -> Wiped:
-    """GPUs that are not waiting are left alone, so a repeat is harmless and a shared tray can be named whole."""
+    """Return wiped GPUs to the pool.
+
+    GPUs that are not waiting are left alone, so a repeat is harmless and a shared tray can be named whole.
+    """
     async with database.transaction() as tx:
         by_holder: dict[int, list[Gpu]] = defaultdict(list)
         for gpu in await named_gpus(tx, wipe.gpus):

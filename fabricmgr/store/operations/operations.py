@@ -41,7 +41,10 @@ def _whose(tenant_id: int | None) -> str:
 async def insert(
     db: Queries, operation: Operation, origin: Origin, gpus_after: int, claim: UUID | None, partitions: Collection[int]
 ) -> bool:
-    """False if the idempotency key is in use. One with a claim has work ahead, and is logged as started."""
+    """Store an operation.
+
+    False if the idempotency key is in use. One with a claim has work ahead, and is logged as started.
+    """
     inserted = await db.run(
         f"""WITH logged AS ({events.APPEND})
         INSERT INTO operations (id, tenant_id, kind, state, actor, created_at, ended_at, added, removed, steps,

@@ -25,7 +25,7 @@ _LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UP
 
 
 async def create(db: Queries, tenant: NewTenant) -> int | None:
-    """None if the name is taken."""
+    """Create a tenant. None if the name is taken."""
     tenant_id: int | None = await db.value(
         f"""INSERT INTO tenants (name, {_EDITABLE})
         SELECT name, {_EDITABLE} FROM jsonb_populate_record(CAST(NULL AS tenants), :fields)

@@ -22,7 +22,7 @@ async def join(db: Queries, replica: UUID, name: str, reconciles: bool, ttl_s: f
 
 
 async def renew(db: Queries, replica: UUID, ttl_s: float) -> bool:
-    """False once its work has been taken over."""
+    """Extend a replica's lease. False once its work has been taken over."""
     sql = "UPDATE replicas SET expires_at = clock_timestamp() + make_interval(secs => :ttl_s) WHERE id = :id"
     return await db.run(sql, id=replica, ttl_s=ttl_s) == 1
 
@@ -36,7 +36,10 @@ async def leave(db: Queries, replica: UUID) -> None:
 
 
 async def drop_silent(db: Queries, ttl_s: float) -> Sequence[str]:
-    """Nobody could heartbeat while PostgreSQL was down, so after a restart everyone gets one more term."""
+    """Delete the replicas whose leases have run out.
+
+    Nobody could heartbeat while PostgreSQL was down, so after a restart everyone gets one more term.
+    """
     return await db.values(
         """WITH silent AS (
             SELECT id, expires_at - make_interval(secs => :ttl_s) AS last_heard FROM replicas

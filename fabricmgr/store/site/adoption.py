@@ -44,7 +44,7 @@ async def site_policy(db: Queries) -> PKeyPolicy:
 
 
 async def tenant_names(db: Queries) -> dict[int, str]:
-    """By id, the deleted ones too."""
+    """Every tenant's name by its id, deleted tenants included."""
     return {row["id"]: row["name"] for row in await db.rows("SELECT id, name FROM tenants")}
 
 

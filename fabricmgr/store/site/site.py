@@ -13,7 +13,7 @@ _ETAG = """format('"%s"', revision)"""
 
 
 async def lock(tx: Tx) -> None:
-    """Wait for whatever relies on the site as it is, and keep the rest waiting."""
+    """Take the site lock alone: wait for every change that relies on the site, and hold up new ones."""
     # A large document takes a while to compare, with the transaction open.
     await tx.run("SET LOCAL idle_in_transaction_session_timeout = '2min'")
     await tx.run(f"SELECT pg_advisory_xact_lock({Lock.SITE}, 0)")
@@ -103,7 +103,10 @@ async def partitions_on(db: Queries, names: Collection[str]) -> list[OurPartitio
 
 
 async def put_devices(db: Queries, devices: Sequence[Rack | Subnet]) -> Mapping[str, int]:
-    """Returns their ids by lower-case name. Each gets a new revision, which has its reconciler read it afresh."""
+    """Store devices.
+
+    Returns their ids by lower-case name. Each gets a new revision, which has its reconciler read it afresh.
+    """
 
     def columns(device: Rack | Subnet) -> dict[str, object]:
         common = device.model_dump(include={"name", "mode", "credentials", "server_name", "multicast_limit"})
@@ -196,7 +199,10 @@ async def put_nodes(tx: Tx, nodes: Sequence[tuple[int, Node]]) -> None:
 
 
 async def assign_subnets(db: Queries) -> None:
-    """With one subnet every port is on it. With several, a free port that no UFM has listed is on none yet."""
+    """Put ports on their subnets.
+
+    With one subnet every port is on it. With several, a free port that no UFM has listed is on none yet.
+    """
     await db.run(
         """UPDATE ports p SET subnet_id = sole.id
         FROM (SELECT CASE WHEN count(*) = 1 THEN min(id) END AS id FROM devices WHERE kind = 'subnet') sole

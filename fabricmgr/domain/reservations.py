@@ -54,6 +54,21 @@ class Booking(NamedTuple):
         )
 
 
+def against_allocation(bookings: Sequence[Booking], tenant_id: int, now: datetime) -> dict[str, Booking]:
+    """For each tray, the first of these bookings, in order of time, that forbids allocating it to the tenant.
+
+    An allocation has no end date, so any booking by another is in its way, unless the tenant's own comes first and
+    has begun.
+    """
+    first = {each.node: each for each in reversed(bookings)}
+    own_now = {node for node, each in first.items() if each.tenant_id == tenant_id and each.start <= now}
+    in_the_way: dict[str, Booking] = {}
+    for each in bookings:
+        if each.tenant_id != tenant_id and each.node not in own_now:
+            in_the_way.setdefault(each.node, each)
+    return in_the_way
+
+
 class Holder(NamedTuple):
     id: int
     name: str

@@ -16,12 +16,12 @@ from fabricmgr.models.words import counted, duration, gpu_count, gpus_and_hosts,
 LOOKS = 56  # the stylesheet's eight hues in seven textures
 
 _TONES = {
-    "good": ("ready", "isolated", "succeeded", "done", "verified", "healthy", "ok", "active"),
-    "busy": ("running", "connecting", "changing", "planned", "booked", "scheduled"),
-    "warn": ("unverified", "warning", "rolled_back", "rolling_back", "drifted", "paused", "cordoned", "deferred"),
-    "idle": ("info", "pending", "skipped", "view_only", "unknown", "foreign", "free", "held", "external", "expired"),
+    "good": "ready isolated succeeded done verified healthy ok active",
+    "busy": "running connecting changing planned scheduled",
+    "warn": "unverified warning rolled_back rolling_back drifted paused cordoned deferred degraded",
+    "idle": "info pending skipped view_only unknown foreign free held external expired booked ended",
 }
-_TONE = {state: tone for tone, states in _TONES.items() for state in states} | {"degraded": "warn", "ended": "idle"}
+_TONE = {state: tone for tone, states in _TONES.items() for state in states.split()}
 _SPELT = {"nvlink": "NVLink", "pkey": "PKey", "tls": "TLS", "gpus": "GPUs"}
 
 

@@ -6,6 +6,7 @@ import re
 from tests.support.api import ok
 from tests.support.offerings import cloud as cloud
 from tests.support.offerings import members, nvlink, ports_of
+from tests.support.reserving import day, reserve
 from tests.ui.visitor import filled, hidden, words
 
 
@@ -59,3 +60,12 @@ async def test_an_operator_sells_groups_hosts_and_services(cloud, sim, visit):
     assert "Waiting for a wipe" in await browser.page("/hosts")
     assert (await browser.submit("/wiped", **filled(await browser.page("/wiped")) | {"gpus": ""})).status_code == 303
     assert [each["state"] for each in await cloud.items("/hosts")] == ["free", "free"]
+
+
+async def test_the_offer_to_leave_gpus_out_keeps_those_that_are_booked_for_the_tenant(api, visit):
+    ok(await reserve(api, "blue", day(1), day(2), "r00-n01", "r00-n02"), 201)
+    ok(await reserve(api, "gold", day(2), day(3), "r00-n02", "r00-n03"), 201)
+    browser = await visit(api, "operator")
+    wish = {"csrf": browser.csrf, "kind": "allocate", "tenant": "blue", "gpus": "r00-n[01-04]"}
+    refusal = (await browser.post("/changes/preview", data=wish, headers={"HX-Request": "true"})).text
+    assert "Leave out 8 GPUs" in words(refusal) and "r00-n[01,04]" in refusal

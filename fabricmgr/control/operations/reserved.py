@@ -6,9 +6,9 @@ from dataclasses import replace
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import Gpu, TenantRecord
-from fabricmgr.domain.reservations import Booking, grouped, spelt
+from fabricmgr.domain.reservations import against_allocation, grouped, spelt
 from fabricmgr.models.tenants import Selector
-from fabricmgr.store.database import Tx
+from fabricmgr.store.database import Database, Tx
 from fabricmgr.store.events.events import NewEvent
 from fabricmgr.store.operations import allocations, reservations
 
@@ -32,23 +32,13 @@ async def choose(tx: Tx, tenant: TenantRecord, id_: int, revision: int) -> tuple
 
 
 async def admit(tx: Tx, tenant: TenantRecord, joining: Sequence[Gpu]) -> Sequence[Gpu]:
-    """Refuse GPUs that another tenant has booked, and lift the obstacle from the rest.
-
-    An allocation has no end date, so any booking by another is in its way, unless the tenant's own comes first and
-    has begun.
-    """
+    """Refuse GPUs that another tenant has booked, and lift the obstacle from the rest."""
     if not (
         nodes := {gpu.node for gpu in joining if gpu.obstacle == "reserved" and gpu.holder_id in (None, tenant.id)}
     ):
         return joining
     now, bookings = await reservations.now(tx), await reservations.bookings(tx, nodes=nodes)
-    first = {each.node: each for each in reversed(bookings)}
-    own_now = {node for node, each in first.items() if each.tenant_id == tenant.id and each.start <= now}
-    in_the_way: dict[str, Booking] = {}
-    for each in bookings:
-        if each.tenant_id != tenant.id and each.node not in own_now:
-            in_the_way.setdefault(each.node, each)
-    if in_the_way:
+    if in_the_way := against_allocation(bookings, tenant.id, now):
         soonest, last = min(each.start for each in in_the_way.values()), max(each.end for each in bookings)
         before = f"for a period that ends by {spelt(soonest)}, or " if soonest > now else ""
         raise Rejected(
@@ -57,6 +47,15 @@ async def admit(tx: Tx, tenant: TenantRecord, joining: Sequence[Gpu]) -> Sequenc
             f"Choose other GPUs, or reserve these {before}from {spelt(last)}.",
         )
     return [replace(gpu, obstacle=None) if gpu.obstacle == "reserved" else gpu for gpu in joining]
+
+
+async def available(database: Database, tenant_id: int, gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Those of these GPUs that the tenant can be given by name: the free ones, and those that are booked for it."""
+    idle = [gpu for gpu in gpus if not gpu.holder_id and gpu.obstacle in (None, "reserved")]
+    async with database.statements() as db:
+        bookings = await reservations.bookings(db, nodes={gpu.node for gpu in idle if gpu.obstacle})
+        in_the_way = against_allocation(bookings, tenant_id, await reservations.now(db))
+    return [gpu for gpu in idle if gpu.node not in in_the_way]
 
 
 async def check_none(tx: Tx, tenant: TenantRecord) -> None:

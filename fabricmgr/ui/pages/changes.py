@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from fabricmgr.api.call import Call, needs
 from fabricmgr.client.hostlist import fold_gpus
 from fabricmgr.control.evidence import overview
-from fabricmgr.control.operations import changes, coordinator, tenancy
+from fabricmgr.control.operations import changes, coordinator, reserved, tenancy
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.coordinator import Options
 from fabricmgr.domain.access import Right
@@ -121,7 +121,9 @@ async def run(request: Call) -> Response[str]:
 async def _without_the_unavailable(request: Call, change: Change, tenant: Tenant) -> Offer | None:
     """Offer the part of a selection that can still be had. The rest may be on racks that the page no longer shows."""
     named = await selection.gpus(request.plane, [*change.add, *change.remove])
-    usable = [gpu for gpu in named if gpu.belongs_to(tenant.id) or (change.add and not (gpu.holder_id or gpu.obstacle))]
+    usable = [gpu for gpu in named if gpu.belongs_to(tenant.id)]
+    if change.add:
+        usable += await reserved.available(request.plane.database, tenant.id, named)
     if len(usable) == len(named):
         return None
     sizes = await overview.node_sizes(request.plane.database, {gpu.node for gpu in usable})

@@ -1,6 +1,7 @@
 """Running an operation from a terminal, and showing one."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from rich.live import Live
 from rich.text import Text
@@ -14,7 +15,10 @@ from fabricmgr.client.operations import ChangeOptions
 from fabricmgr.models.tenants import Operation, Step
 from fabricmgr.models.words import counted, duration, gpu_count, took
 
-__all__ = ["PLAINLY", "Abandon", "How", "run", "show"]
+if TYPE_CHECKING:
+    from fabricmgr.models.declarations import PlannedStep
+
+__all__ = ["PLAINLY", "Abandon", "How", "run", "show", "show_movements"]
 
 BAR_WIDTH = 24
 LIVE_ROWS = 20
@@ -73,15 +77,7 @@ def show(operation: Operation) -> None:
     """What it changes, and each device's part on a timeline."""
     title, time = text(f"{operation.kind} {operation.tenant}", "bold"), took(operation)
     output.say(title, ": ", state(operation.state), time and f" in {time}")
-    for sign, gpus, hosts in (
-        (Text("  + ", "green"), operation.added, operation.hosts_added),
-        (Text("  - ", "red"), operation.removed, operation.hosts_removed),
-        (Text("  ~ ", "yellow"), operation.moved, ()),
-    ):
-        if hosts:
-            output.say(sign, fold(hosts), text(f"  ({counted(len(hosts), 'host')})", "dim"))
-        if gpus:
-            output.say(sign, fold_gpus(gpus), text(f"  ({counted(gpu_count(gpus), 'GPU')})", "dim"))
+    show_movements(operation)
     if operation.state == "planned":
         rows = [(step.device, _ABANDONED if step.state == "deferred" else _describe(step)) for step in operation.steps]
         output.table(("device", "step"), rows, empty="No device would be written to.")
@@ -105,6 +101,19 @@ def show(operation: Operation) -> None:
         output.note("This was a dry run, and nothing was changed.")
     elif operation.ended_at is None:
         output.note(f"It has not ended. See `fabricmgr operations {operation.id}`.")
+
+
+def show_movements(change: "Operation | PlannedStep") -> None:
+    """Show the GPUs and hosts that join, leave or change their group."""
+    for sign, gpus, hosts in (
+        (Text("  + ", "green"), change.added, change.hosts_added),
+        (Text("  - ", "red"), change.removed, change.hosts_removed),
+        (Text("  ~ ", "yellow"), change.moved, ()),
+    ):
+        if hosts:
+            output.say(sign, fold(hosts), text(f"  ({counted(len(hosts), 'host')})", "dim"))
+        if gpus:
+            output.say(sign, fold_gpus(gpus), text(f"  ({counted(gpu_count(gpus), 'GPU')})", "dim"))
 
 
 def _describe(step: Step) -> str:

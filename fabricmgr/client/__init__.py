@@ -1,5 +1,6 @@
 """A typed, synchronous client of the REST API. Its models are those of `fabricmgr.models`."""
 
+from fabricmgr.client.declarations import Declarations
 from fabricmgr.client.errors import ApiError, ClientError, InvalidInput, Unreachable
 from fabricmgr.client.events import Events
 from fabricmgr.client.evidence import Evidence
@@ -27,6 +28,7 @@ class Client(
     Recovery,
     Reservations,
     Topology,
+    Declarations,
     Tenants,
     Sites,
     Fleet,

@@ -71,7 +71,7 @@ def names(hostlists: str | Iterable[str]) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    return ",".join(_in_order(names))
+    return ",".join(fold_each(names))
 
 
 def fold_gpus(gpus: Iterable[NodeGpus], sizes: Mapping[str, int] | None = None) -> str:
@@ -81,7 +81,7 @@ def fold_gpus(gpus: Iterable[NodeGpus], sizes: Mapping[str, int] | None = None) 
         return "" if sizes and sizes.get(each.node) == len(each.indices) else f":{RangeSet(each.indices)}"
 
     runs = groupby(sorted(gpus, key=lambda each: natural_order(each.node)), key=suffix)
-    return " ".join(nodes + indices for indices, run in runs for nodes in _in_order(each.node for each in run))
+    return " ".join(nodes + indices for indices, run in runs for nodes in fold_each(each.node for each in run))
 
 
 def of_window(window: Window) -> str:
@@ -91,7 +91,7 @@ def of_window(window: Window) -> str:
     return " ".join(filter(None, (window.device, fold(window.racks), trays, fold_gpus(parts))))
 
 
-def _in_order(names: Iterable[str]) -> Iterator[str]:
+def fold_each(names: Iterable[str]) -> Iterator[str]:
     """Fold each rack's trays, then neighbouring racks that are alike. ClusterShell alone would jump between racks."""
     rows = [list(row) for _, row in groupby(sorted(names, key=natural_order), key=partial(_LAST_NUMBER.sub, ""))]
     for _, alike in groupby(rows, key=lambda row: [_LAST_NUMBER.findall(name) for name in row]):

@@ -36,7 +36,7 @@ class Selector(Input):
     """GPUs of one node: all of them, unless `indices` says which."""
 
     node: HostName
-    indices: list[Count] | None = Field(None, min_length=1, max_length=64)
+    indices: list[Count] | None = Field(None, min_length=1, max_length=64, exclude_if=lambda indices: indices is None)
     group: Group = None
 
     @model_validator(mode="after")
@@ -59,13 +59,6 @@ class NodeGpus(Output):
     @classmethod
     def of(cls, gpus: Iterable[Gpu]) -> list[Self]:
         return [cls(node=node, indices=sorted(indices)) for node, indices in by_node(gpus).items()]
-
-
-class GpuSet(Input):
-    """All that a tenant is to have. A selector with no `group` is in none. Without `hosts`, those are left alone."""
-
-    gpus: list[Selector]
-    hosts: Hosts = None
 
 
 class Amount(Input):
@@ -129,6 +122,18 @@ class TenantPatch(Input):
 
 class NewTenant(TenantPatch):
     name: Name
+
+
+class GpuSet(Input):
+    """All that a tenant is to have. A selector with no `group` is in none. Without `hosts`, those are left alone."""
+
+    gpus: list[Selector]
+    hosts: Hosts = None
+    fields: TenantPatch | None = Field(
+        None,
+        description="Fields of the tenant to change in the same operation, whose kind is then `update`.",
+        exclude_if=lambda fields: fields is None,
+    )
 
 
 class TenantPartition(Output):

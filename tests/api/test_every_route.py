@@ -52,6 +52,8 @@ MAY_CALL = {
         GET /adoption
         GET /capacity
         GET /capacity/plan
+        GET /declaration
+        POST /declaration/plan
         GET /maintenance
         GET /maintenance/windows
         GET /maintenance/windows/{id}

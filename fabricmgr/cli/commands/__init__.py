@@ -24,6 +24,7 @@ WORDS = {
     "onboarding": ("adopt", "doctor", "site"),
     "reservations": ("capacity", "reservation"),
     "site": ("site", "trust"),
+    "tenantfiles": ("apply", "diff", "export"),
     "tenants": ("tenant",),
     "tokens": ("sign-in", "token", "whoami"),
     "topology": ("topology",),

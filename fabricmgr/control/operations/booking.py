@@ -148,6 +148,9 @@ async def commit(tx: Tx, plan: Plan, actor: str) -> list[NewEvent]:
     news = await reserved.commit(tx, tenant, plan.change, plan.joining, actor)
     if plan.has_repairs and gpus_change:
         news = [*news, *await repairing.commit(tx, tenant, plan.change, plan.after, plan.joining, plan.leaving, actor)]
+    if plan.change.patch:
+        detail = f"{tenant.name}'s {', '.join(plan.change.patch)} changed."
+        news = [*news, NewEvent("tenant.updated", detail, tenant_id=tenant.id, actor=actor)]
     if not plan.change.delete:
         return list(news)
     await tenants.delete(tx, tenant.id)

@@ -93,8 +93,9 @@ def release(caller: Caller, tenant: str, request: Resize, abandon: Sequence[str]
 
 
 def set_gpus(tenant: str, request: GpuSet, abandon: Sequence[str] | None = None) -> Change:
-    change = Change("set", tenant, add=request.gpus or (), only=True, abandon=abandon or ())
-    return replace(change, add_hosts=request.hosts or (), only_hosts=request.hosts is not None)
+    patch = request.fields.model_dump(exclude_unset=True) if request.fields else {}
+    change = Change("update" if patch else "set", tenant, add=request.gpus or (), only=True, abandon=abandon or ())
+    return replace(change, patch=patch, add_hosts=request.hosts or (), only_hosts=request.hosts is not None)
 
 
 def replace_tray(tenant: str, request: Replacement, abandon: Sequence[str] | None = None) -> Change:

@@ -52,14 +52,14 @@ async def grow_by_racks(tx: Tx, tenant: TenantRecord, number: int, work: Sequenc
 
 async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = None) -> list[Selector]:
     """Choose GPUs to release, on racks that can be written to if possible."""
-    own, down = await _holdings(tx, tenant)
+    own, down = await holdings(tx, tenant.id)
     own = [gpu for gpu in own if group is None or gpu.group.lower() == group.lower()]
     async with _refusals(tx):
         return Selector.of(placement.choose_release(own, count, down))
 
 
 async def shrink_by_racks(tx: Tx, tenant: TenantRecord, number: int) -> list[Selector]:
-    own, down = await _holdings(tx, tenant)
+    own, down = await holdings(tx, tenant.id)
     sizes = await space.rack_sizes(tx, {gpu.rack_id for gpu in own})
     async with _refusals(tx):
         return Selector.of(placement.choose_racks_to_release(own, sizes, number, down))
@@ -113,8 +113,8 @@ async def _on_trays(
     return [Selector(node=node, indices=indices) for node, indices in chosen.items()]
 
 
-async def _holdings(db: Queries, tenant: TenantRecord) -> tuple[list[Gpu], set[int]]:
+async def holdings(db: Queries, tenant_id: int) -> tuple[list[Gpu], set[int]]:
     """The tenant's GPUs, and those of its racks that cannot be written to."""
-    own = [gpu for gpu in await allocations.gpus_near(db, tenant.id) if gpu.belongs_to(tenant.id)]
+    own = [gpu for gpu in await allocations.gpus_near(db, tenant_id) if gpu.belongs_to(tenant_id)]
     racks = await devices.with_subnets(db, {gpu.rack_id for gpu in own})
     return own, {rack.id for rack in racks.values() if rack.state != "ready" or rack.paused is not None}

@@ -82,6 +82,8 @@ async def plan(
     site = await tenants.policies(tx, tenant.id)
     if site.running:
         raise Rejected("tenant_busy", f"Operation {site.running} is changing {tenant.name}. Retry when it has ended.")
+    if "gpu_limit" in change.patch:
+        tenant = replace(tenant, gpu_limit=change.patch["gpu_limit"])
     advice: list[str] = []
     work = await windows.work_within(tx, coming.HORIZON) if site.has_windows else ()
     add, remove = await _choose(tx, tenant, change, actor, advice, work)

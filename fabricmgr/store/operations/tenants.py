@@ -20,6 +20,7 @@ _NAMED = "lower(name) = lower(:name) AND deleted_at IS NULL"
 # The tenant that has the name `:tenant`, or else had it last. So a new tenant inherits no history with its name.
 LATEST_NAMED = "(SELECT id FROM tenants WHERE lower(name) = lower(:tenant) ORDER BY deleted_at DESC, id DESC LIMIT 1)"
 EVER_NAMED = "ANY(ARRAY(SELECT id FROM tenants WHERE lower(name) = lower(:tenant)))"
+_PATCHING = "state = 'running' AND kind IN ('policy', 'update')"
 _SITE_LOCKED = f"(SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)) IS NOT NULL"
 _LOCK_ID = f"SELECT FROM tenants WHERE {_SITE_LOCKED} AND id = :id FOR NO KEY UPDATE"
 
@@ -93,7 +94,7 @@ async def policies(db: Queries, tenant_id: int) -> Policies:
 
 async def running_patch(db: Queries, tenant_id: int) -> UUID | None:
     """The running operation that will set some of the tenant's fields as it commits, if there is one."""
-    sql = "SELECT id FROM operations WHERE tenant_id = :tenant AND state = 'running' AND kind = 'policy'"
+    sql = f"SELECT id FROM operations WHERE tenant_id = :tenant AND {_PATCHING}"
     operation: UUID | None = await db.value(sql, tenant=tenant_id)
     return operation
 
@@ -123,7 +124,7 @@ async def following_site_policy(db: Queries) -> Sequence[TenantRecord]:
         f"""SELECT {_RECORD} FROM tenants t WHERE deleted_at IS NULL
             AND EXISTS (SELECT FROM allocations WHERE tenant_id = t.id)
             AND (pkey_policy IS NULL
-                OR EXISTS (SELECT FROM operations WHERE tenant_id = t.id AND state = 'running' AND kind = 'policy'))
+                OR EXISTS (SELECT FROM operations WHERE tenant_id = t.id AND {_PATCHING}))
         ORDER BY id""",
     )
 

@@ -227,9 +227,9 @@ async def _choose(
     if change.shrink:
         return (), await placement.shrink(tx, tenant, change.shrink, change.group)
     if change.repair:
-        return await repairing.choose(tx, tenant, change.repair, joining=change.kind == "allocate")
+        return await repairing.choose(tx, tenant, change.repair, work, joining=change.kind == "allocate")
     if change.replacement:
-        return await replacement.choose(tx, tenant, change.replacement, actor)
+        return await replacement.choose(tx, tenant, change.replacement, actor, work)
     return change.add, change.remove
 
 

@@ -10,6 +10,7 @@ from fabricmgr.domain import repairs as rules
 from fabricmgr.domain.errors import Rejected
 from fabricmgr.domain.inventory import Gpu, TenantRecord
 from fabricmgr.domain.repairs import MustWait
+from fabricmgr.domain.windows import Work
 from fabricmgr.models.maintenance import Uncordon
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
@@ -22,7 +23,7 @@ from fabricmgr.store.site import maintenance
 
 
 async def choose(
-    tx: Tx, tenant: TenantRecord, repair_id: int, *, joining: bool
+    tx: Tx, tenant: TenantRecord, repair_id: int, work: Sequence[Work], *, joining: bool
 ) -> tuple[list[Selector], list[Selector]]:
     """The spare's GPUs to add, or after the grace the failed tray's to remove. Raises `MustWait`.
 
@@ -43,7 +44,7 @@ async def choose(
         return [], Selector.of(gpu for gpu in failed if gpu.retiring)
     await locks.take(tx, locks.Lock.PLACEMENT)  # so that no two repairs take the hour's last turn
     rules.check_spare_may_join(await repairs.circumstances(tx, repair.id))
-    if not (spare := await replacement.spare_in_rack(tx, tenant, failed)):
+    if not (spare := await replacement.spare_in_rack(tx, tenant, failed, work)):
         raise MustWait("no_spare", f"A free, healthy tray in {repair.rack}. `fabricmgr replace` can use another rack.")
     await repairs.start(tx, repair.id)
     return replacement.in_groups_of(failed, spare), []

@@ -6,6 +6,7 @@ from fabricmgr.control.operations.selectors import named_gpus
 from fabricmgr.domain import placement
 from fabricmgr.domain.errors import Contended, Rejected, some
 from fabricmgr.domain.inventory import Gpu, TenantRecord
+from fabricmgr.domain.windows import Work, sparing
 from fabricmgr.models.maintenance import Replacement, Uncordon
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store import locks
@@ -16,7 +17,7 @@ from fabricmgr.store.site import devices, maintenance
 
 
 async def choose(
-    tx: Tx, tenant: TenantRecord, request: Replacement, actor: str
+    tx: Tx, tenant: TenantRecord, request: Replacement, actor: str, work: Sequence[Work]
 ) -> tuple[list[Selector], list[Selector]]:
     """The GPUs to add and to remove. The failed tray is cordoned now, and stays so whatever follows."""
     tray = [Selector(node=request.node)]
@@ -31,7 +32,7 @@ async def choose(
     indices = [gpu.index for gpu in failed]
     leaving = [Selector(node=request.node, indices=indices)]
     if not request.spare:
-        return in_groups_of(failed, await _choose_spare(tx, tenant, failed)), leaving
+        return in_groups_of(failed, await _choose_spare(tx, tenant, failed, work)), leaving
     spare = [Selector(node=request.spare, indices=indices)]
     if own := [str(gpu) for gpu in await named_gpus(tx, spare) if gpu.belongs_to(tenant.id)]:
         raise Rejected("gpu_unavailable", f"{tenant.name} already has {some(own)}. Choose a spare that is free.")
@@ -45,23 +46,24 @@ def in_groups_of(failed: Sequence[Gpu], spare: Sequence[Selector]) -> list[Selec
     return [Selector(node=node, indices=[index], group=gpu.group) for (node, index), gpu in pairs]
 
 
-async def spare_in_rack(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
+async def spare_in_rack(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu], work: Sequence[Work]) -> list[Selector]:
     """Choose a spare in the failed tray's NVLink domain, if it has one, under the placement lock. Hot ones go first."""
     await space.recount(tx)
     trays = await space.for_repair(tx, failed[0].rack_id, tenant.id)
     roomy = [(tray, hot) for tray, hot in trays if len(tray.usable) >= len(failed) and tray.node != failed[0].node]
     if not roomy:
         return []
+    awaiting_work = {each.node for each in work}
     # Part of a tray is best replaced from one that is already broken into.
-    tray, _ = min(roomy, key=lambda each: (len(each[0].usable), not each[1]))
+    tray, _ = min(roomy, key=lambda each: (each[0].node in awaiting_work, len(each[0].usable), not each[1]))
     return [Selector(node=tray.node, indices=sorted(tray.usable)[: len(failed)])]
 
 
-async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> list[Selector]:
+async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu], work: Sequence[Work]) -> list[Selector]:
     """Choose a spare. Prefer the failed tray's rack, which keeps the NVLink domain; then another of the tenant's
     racks; then the fullest rack that has room. Other racks keep their hot spares.
     """
-    if at_home := await spare_in_rack(tx, tenant, failed):
+    if at_home := await spare_in_rack(tx, tenant, failed, work):
         return at_home
     racks, record = await space.racks(tx, tenant.id), await devices.get(tx, failed[0].rack_id)
     home = next(rack for rack in racks if record and rack.name == record.name)
@@ -73,8 +75,9 @@ async def _choose_spare(tx: Tx, tenant: TenantRecord, failed: Sequence[Gpu]) -> 
         raise Rejected("no_capacity", f"No free tray can stand in for {failed[0].node}. Free one, or name a spare.")
     rack = min(roomy, key=lambda rack: (not rack.own, rack.free_trays, rack.name))
     trays = await space.trays(tx, [rack.name], tenant.id)
+    offered = sparing(trays[rack.name], work, len(failed), rack.tray_gpus)
     try:
-        chosen = placement.choose_gpus(trays[rack.name], len(failed), rack.tray_gpus)
+        chosen = placement.choose_gpus(offered, len(failed), rack.tray_gpus)
     except placement.NoCapacity as error:  # a request by name came between the count and the list
         raise Contended("no_capacity", str(error)) from None
     return [Selector(node=node, indices=indices) for node, indices in chosen.items()]

@@ -133,6 +133,9 @@ async def test_placement_avoids_what_is_about_to_be_worked_on(api):
     assert "r01-n01 from" in (await placed(**gpus("r01-n01")))[1][0]
 
     ok(await api.allocate("gold", *(f"r02-n{tray:02}" for tray in range(1, 10))))
+    await plan(api, **gpus("r02-n10"))
+    swap = ok(await api.post("/tenants/gold/replace?dry_run=true", json={"node": "r02-n01"}))
+    assert swap["added"][0]["node"] == "r02-n11"
     assert len({node[:3] for node in (await placed(count=72))[0]}) == 1  # It is not split to avoid the work.
     request = {"tenant": "blue", "count": 40, "ends_at": hence(days=5)}
     booked = ok(await api.post("/reservations?dry_run=true", json=request))

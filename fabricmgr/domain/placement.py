@@ -151,7 +151,7 @@ def choose_release(own: Sequence[Gpu], count: int, down: Set[int] = frozenset())
         # Odd counts come off split trays, and even ones off whole trays, so that no more are split than must be.
         suits = (len(tray) < full) == bool(count % full)
         faulty = any(map(_is_faulty, tray))
-        return rack not in down, suits, faulty, -rack_sizes[rack], rack, natural_order(tray[0].node)
+        return rack not in down, suits, tray[0].retiring, faulty, -rack_sizes[rack], rack, natural_order(tray[0].node)
 
     leaving: list[Gpu] = []
     for tray in sorted(trays.values(), key=keenness, reverse=True):

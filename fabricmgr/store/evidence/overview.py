@@ -72,7 +72,7 @@ async def share(db: Queries, tenant_id: int) -> list[TenantNode]:
     return await db.all(
         TenantNode,
         f"""SELECT r.name AS rack, n.name AS node, array_agg(g.index ORDER BY g.index) AS indices,
-            coalesce(array_agg(g.index) FILTER (WHERE {HEALTH} <> 'healthy'), '{{}}') AS unhealthy,
+            coalesce(array_agg(g.index ORDER BY g.index) FILTER (WHERE {HEALTH} <> 'healthy'), '{{}}') AS unhealthy,
             (SELECT count(*) FROM gpus WHERE node_id = n.id) AS size, nullif(a.group_name, '') AS "group"
         FROM allocations a JOIN gpus g ON g.id = a.gpu_id JOIN nodes n ON n.id = g.node_id
             JOIN devices r ON r.id = n.rack_id

@@ -40,7 +40,10 @@ async def test_a_spare_joins_the_group_pkey_and_services_and_the_failed_tray_lea
     told = ok(await api.get("/events/history", params={"type": "tray"}, headers=own))["items"]
     assert [each["type"] for each in told] == ["tray.replaced", "tray.failed"]
     assert told[0]["detail"].startswith("r00-n18 has joined in place of r00-n02, which leaves at 20")
+    # Another faulty tray, which has no spare, would otherwise be the first to go.
+    ok(await api.post("/cordon", json={"gpus": [{"node": "r01-n01"}], "reason": "suspect"}))
     ok(await api.post("/tenants/blue/release", json={"count": 4}, headers=own))
+    ok(await api.post("/uncordon", json={"gpus": [{"node": "r01-n01"}]}))
     await until_repair(api, "r00-n02", state="done")
     assert await nvlink(sim, "rack00") == [["r00-n01", "r00-n18"], ["r00-n03"]]
     # The failed tray awaits a wipe, and the limit still leaves it out.

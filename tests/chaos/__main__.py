@@ -30,6 +30,7 @@ def chaos(
     *,
     operations: int = 1000,
     seed: int | None = None,
+    seconds: float | None = None,
     racks: int = 6,
     slowdown: float = 1,
     opensm: bool = False,
@@ -47,6 +48,9 @@ def chaos(
         How many to run. Refused requests do not count.
     seed
         Repeats the choices of an earlier run, though not its timing.
+    seconds
+        Stop the faults and judge after this long, even with operations or faults still to come. Not for disasters
+        or repairs.
     racks
         Fewer make tenants meet more often.
     slowdown
@@ -70,6 +74,10 @@ def chaos(
     site = site_on_opensm(folder, racks) if opensm else Simulator(racks, shared_pkeys=[STORAGE] * offerings)
     options = {"seed": seed, "operations": operations, "slowdown": slowdown}
     options["patch"] = BREAKS[sabotage][0] if sabotage else None
+    if seconds:
+        if disasters or repairs:
+            sys.exit("--seconds does not go with --disasters or --repairs. Ask for fewer --operations.")
+        options["limit_s"] = seconds
     with Replicated() if disasters else Cluster(None, durable=False) as cluster, site as sim:
         if disasters:
             report = uvloop.run(run_disasters(sim, cluster, folder, **options))

@@ -41,17 +41,18 @@ class Booker(Client):
         return [node for rack in racks for node in [node for node, _ in rack if node not in taken][-1:]]
 
     async def _follow(self, path):
-        shortened = False
+        shortened, left_s = False, self._rng.uniform(0.5, 2)
         while (found := (await self._insist("GET", path)).json())["state"] in ("booked", "active"):
             if not shortened:
-                shortened = await self._shorten(path)
+                # A busy server may get to the request only after that end has passed.
+                shortened, left_s = await self._shorten(path, left_s), min(left_s + 0.5, 8)
             await asyncio.sleep(0.2)
         return found
 
-    async def _shorten(self, path):
+    async def _shorten(self, path, left_s):
         try:
             url = f"{self._balancer.pick()}/api/v1{path}"
-            return (await self._http.patch(url, json={"ends_at": soon(self._rng.uniform(0.5, 2))})).is_success
+            return (await self._http.patch(url, json={"ends_at": soon(left_s)})).is_success
         except httpx.TransportError:
             return False
 

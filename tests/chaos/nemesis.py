@@ -36,7 +36,7 @@ class Nemesis:
             (1, self._quirks()),
             (1, self._edits()),
             (5, self._process_faults()),
-            (15, self._database_faults()),
+            (25, self._database_faults()),
         ]
 
     def add_deck(self, pause, deck):
@@ -112,6 +112,12 @@ class Nemesis:
             "device: slow": self._behaves(self._device, write_latency_s=(0.1, 0)),
             "device: slow and serial": self._behaves(
                 self._device, write_latency_s=(0.2, 0), serial_writes=(True, False)
+            ),
+            "UFM: serial, with a queue past the deadline": self._behaves(
+                _subnet,
+                longest_s=2 * self._timeout_s,
+                write_latency_s=(self._timeout_s / 4, 0),
+                serial_writes=(True, False),
             ),
             "device: reads lag": self._behaves(self._device, read_lag_s=(0.15, 0)),
             "UFM: ignores a new PKey's QoS": self._behaves(_subnet, qos_on_add=("ignore", "honour")),

@@ -1,6 +1,7 @@
 """A run in which tenants have groups, hosts, storage, and their own QoS and SHARP, under all the usual faults."""
 
 import asyncio
+import math
 import random
 import time
 from collections import defaultdict
@@ -9,10 +10,10 @@ from functools import partial
 
 from tests.chaos import checker
 from tests.chaos.clients import MOST_GPUS, Client, Request
-from tests.chaos.ledger import Finding, Ledger
+from tests.chaos.ledger import Ledger
 from tests.chaos.nemesis import SUBNET, Nemesis
 from tests.chaos.reach import SETTINGS, Reach, units
-from tests.chaos.run import STALL_S, TIMINGS, Balancer, Report, collect, keep_evidence
+from tests.chaos.run import TIMINGS, Balancer, Report, collect, keep_evidence, logged, until_enough
 from tests.support.api import Api
 from tests.support.black_hole import BlackHole
 from tests.support.offerings import STORAGE, members, with_offerings
@@ -132,7 +133,19 @@ def storage_edits(sim, site, servers):
     return {f"edit: {name}": partial(edit, change) for name, change in edits.items()}
 
 
-async def run(sim, database_url, folder, *, seed, operations, cluster=None, patch=None, patience_s=30, slowdown=1):
+async def run(
+    sim,
+    database_url,
+    folder,
+    *,
+    seed,
+    operations,
+    cluster=None,
+    patch=None,
+    patience_s=30,
+    slowdown=1,
+    limit_s=math.inf,
+):
     """Go on until there have been that many operations and every fault has fired. With no `cluster`, none does."""
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
@@ -160,13 +173,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
                 )
             if cluster:
                 tasks.create_task(nemesis.run(stop))
-            done, progress_at = 0, time.monotonic()
-            while done < operations or (cluster and nemesis.unfired()):
-                await asyncio.sleep(0.5)
-                await collect(sim, writes)
-                if len(ledger.operations) > done:
-                    done, progress_at = len(ledger.operations), time.monotonic()
-                assert time.monotonic() < progress_at + STALL_S, f"no operation has ended for {STALL_S} s"
+            await until_enough(sim, ledger, writes, operations, nemesis.unfired if cluster else list, limit_s)
             stop.set()
 
         api, reach = (
@@ -180,7 +187,5 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
         reach.play(writes.values())
         findings = findings or reach.astray(await sim.state())
         findings += await checker.forgotten(api, ledger)
-        findings += [
-            Finding("exception logged", str(line)) for r in replicas for line in r.lines() if "exception" in line
-        ]
+        findings += logged(replicas)
         return Report(reach.findings + ledger.findings + findings, ledger, nemesis.fired, reach.counts)

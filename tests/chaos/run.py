@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import time
 from collections import Counter
@@ -37,7 +38,8 @@ TIMINGS = {
     "steady_s": 3,
 }
 CLIENTS = 10
-STALL_S = 60
+STALL_S = 90
+PROGRESS_EVERY_S = 30
 
 
 class Balancer:
@@ -78,6 +80,7 @@ async def run(
     parking=False,
     patience_s=30,
     slowdown=1,
+    limit_s=math.inf,
 ):
     """Goes on until there have been that many operations and every fault has fired. With no `cluster`, none does.
 
@@ -121,15 +124,12 @@ async def run(
                 tasks.create_task(nemesis.run(stop))
             if watcher:
                 tasks.create_task(watcher.run(stop, await stack.enter_async_context(Api(replicas[0].url)), balancer))
-            done, progress_at = 0, time.monotonic()
-            while done < operations or (cluster and nemesis.unfired()) or (watcher and not watcher.has_seen_enough):
-                await asyncio.sleep(0.5)
-                await collect(sim, writes)
-                if len(ledger.operations) > done:
-                    if len(ledger.operations) // 500 > done // 500:
-                        print(f"{len(ledger.operations):,} operations", flush=True)
-                    done, progress_at = len(ledger.operations), time.monotonic()
-                assert time.monotonic() < progress_at + STALL_S, f"no operation has ended for {STALL_S} s"
+
+            def awaited():
+                unseen = ["a look at the ports' tables"] if watcher and not watcher.has_seen_enough else []
+                return unseen + (nemesis.unfired() if cluster else [])
+
+            await until_enough(sim, ledger, writes, operations, awaited, limit_s)
             stop.set()
 
         api = await stack.enter_async_context(Api(replicas[0].url))
@@ -144,16 +144,42 @@ async def run(
             replay.counts += truth.counts
         findings += await checker.forgotten(api, ledger)
         findings += await answers.misrecorded(replicas, nemesis.diary)
-        findings += [
-            Finding("exception logged", f"{replica.log.name}: {line['event']}: {line['exception'][-400:]}")
-            for replica in replicas
-            for line in replica.lines()
-            if "exception" in line
-        ]
+        findings += logged(replicas)
         if watcher:
             findings += watcher.findings
             replay.counts += watcher.counts
         return Report(replay.findings + ledger.findings + findings, ledger, nemesis.fired, replay.counts)
+
+
+async def until_enough(sim, ledger, writes, operations, awaited, limit_s):
+    """Wait for that many operations and for all that `awaited()` names, or else until the time limit.
+
+    A third of that many must have succeeded, since undoing everything would keep tenants apart too.
+    """
+    began = progress_at = told_at = time.monotonic()
+    succeeded = 0
+    while len(ledger.operations) < operations or succeeded < operations / 3 or awaited():
+        await asyncio.sleep(0.5)
+        await collect(sim, writes)
+        now = time.monotonic()
+        if ledger.outcomes["succeeded"] > succeeded:
+            succeeded, progress_at = ledger.outcomes["succeeded"], now
+        assert now < progress_at + STALL_S, f"no operation has succeeded for {STALL_S} s"
+        if now > min(told_at + PROGRESS_EVERY_S, began + limit_s):
+            told_at, lacking = now, f". Yet to come: {'; '.join(awaited())}" if awaited() else ""
+            print(f"{now - began:.0f} s, {len(ledger.operations):,} operations{lacking}", flush=True)
+        if now > began + limit_s:
+            return
+
+
+def logged(replicas):
+    """The tracebacks in the replicas' logs."""
+    return [
+        Finding("exception logged", f"{replica.log.name}: {line['event']}: {line['exception'][-400:]}")
+        for replica in replicas
+        for line in replica.lines()
+        if "exception" in line
+    ]
 
 
 async def collect(sim, writes):

@@ -19,6 +19,7 @@ class Planner:
 
     def __init__(self, sim, http, balancer):
         self._racks, self._http, self._balancer = sim.site["racks"], http, balancer
+        self._answer_s = 0  # A window whose end has passed on arrival is refused, so a slow server gets longer ones.
 
     def deck(self):
         return {
@@ -28,10 +29,12 @@ class Planner:
 
     async def _plan(self, rng, **target):
         start = datetime.now(UTC) + timedelta(seconds=rng.uniform(0, 0.5))
-        end = start + timedelta(seconds=rng.uniform(0.2, 0.8))
+        end = start + timedelta(seconds=rng.uniform(0.2, 0.8) + self._answer_s)
         body = target | {"starts_at": start.isoformat(), "ends_at": end.isoformat(), "reason": "chaos"}
         with suppress(httpx.TransportError):
-            if (await self._http.post(f"{self._balancer.pick()}/api/v1{WINDOWS}", json=body)).is_success:
+            reply = await self._http.post(f"{self._balancer.pick()}/api/v1{WINDOWS}", json=body)
+            self._answer_s = min(reply.elapsed.total_seconds(), 5)
+            if reply.is_success:
                 await asyncio.sleep((end - datetime.now(UTC)).total_seconds())
                 return str(target)
         return None

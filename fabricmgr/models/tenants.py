@@ -180,6 +180,7 @@ class Tenant(Output):
         default=[],
         description="Those of its `gpus` that have failed, and whose spare has joined. No limit counts them.",
     )
+    warnings: list[str] = Field(default=[], description="Only in the answer to a `PATCH` that ran as an operation.")
 
 
 class Step(Output):

@@ -198,7 +198,7 @@ async def test_a_tenant_is_told_its_own_people_and_what_was_written_for_it(api):
 
 async def test_each_field_is_shown_to_a_tenant_or_withheld_by_choice(api):
     """When this fails for a new field, name it in `tenant_view`, or here if it is the operator's."""
-    withheld = {"Gpu": {"obstacle", "parked"}, "Step": {"parked"}}
+    withheld = {"Gpu": {"obstacle", "parked"}, "Step": {"parked"}, "Tenant": {"warnings"}}
     ok(await api.allocate("blue", "r00-n01"))
     copies = {}
 

@@ -24,6 +24,7 @@ async def test_groups_hosts_and_services_from_the_command_line(run, aim, cloud, 
         "rate_gbps=2.5,service_level=2",
         "off",
     ]
+    assert "only after they restart" in (await run("tenant update red --qos service_level=3")).err
     await run("release red --count 4 --group serve --hosts login2")
     assert await nvlink(sim, "rack00") == [["r00-n01", "r00-n03"], ["r00-n05"]]
     listed = await run("hosts")
@@ -47,6 +48,8 @@ async def test_groups_hosts_and_services_from_the_command_line(run, aim, cloud, 
     for line, words in {
         "allocate red --hosts login1:0": "has no GPUs",
         "allocate red --hosts login1 --group a": "a host has none",
+        "allocate red login1": "login1: a host has no GPUs",
+        "release red --count 12 --group train": "red has 8 GPUs in the group train",
         "set red --group r00-n01": "NAME=HOSTLIST",
         "set red --group a=": "empty",
         "set red r00-n01 --group a=r00-n01": "r00-n01",

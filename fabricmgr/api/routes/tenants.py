@@ -40,10 +40,12 @@ async def get_tenant(request: Call, name: FromPath[str]) -> Response[Tenant]:
 async def update_tenant(
     request: Call, name: FromPath[str], data: JSONBody[TenantPatch], if_match: IfMatch = None
 ) -> Response[Tenant]:
-    """Change the fields given. A new `pkey_policy` runs as an operation, since it can make or remove a PKey."""
+    """Change the fields given. A new `pkey_policy`, `services`, `qos` or `sharp` runs as an operation."""
     operation = await tenancy.update(request.plane.fencing, request.caller, name, data, if_match)
     outcome = operation and replies.answer(request, operation)
     tenant = await tenancy.get(request.plane.replica, request.caller, name)
+    if operation:
+        tenant = tenant.model_copy(update={"warnings": operation.warnings})
     if outcome and outcome.status_code == 202:
         return Response(tenant, status_code=202, headers=outcome.headers)
     return Response(tenant, headers={"ETag": tenant.etag})

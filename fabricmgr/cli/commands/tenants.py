@@ -113,7 +113,10 @@ def update(
             now = client.tenant(name)
             kept = {key: value for key, value in now.labels.items() if key not in remove_label}
             fields["labels"], etag = kept | _pairs("--label", label), now.etag
-        _show(client.update_tenant(name, if_match=etag, **fields), json)
+        changed = client.update_tenant(name, if_match=etag, **fields)
+    _show(changed, json)
+    for warning in () if json else changed.warnings:
+        output.warn(warning)
 
 
 @tenant.command

@@ -11,6 +11,7 @@ from fabricmgr.domain.placement import BadCount, NoCapacity, RackSpace
 from fabricmgr.domain.reservations import spelt
 from fabricmgr.domain.windows import Work
 from fabricmgr.models.tenants import Selector
+from fabricmgr.models.words import counted
 from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx
 from fabricmgr.store.operations import allocations, reservations, space
@@ -54,6 +55,10 @@ async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = N
     """Choose GPUs to release, on racks that can be written to if possible."""
     own, down = await holdings(tx, tenant.id)
     own = [gpu for gpu in own if group is None or gpu.group.lower() == group.lower()]
+    if group is not None and count > len(own):
+        where = f"in the group {group}" if group else "outside its groups"
+        detail = f"{tenant.name} has {counted(len(own), 'GPU')} {where}, so it cannot release {count}."
+        raise Rejected("invalid_request", ForAnyone(detail))
     async with _refusals(tx):
         return Selector.of(placement.choose_release(own, count, down))
 
@@ -82,7 +87,7 @@ async def _refusals(db: Queries) -> AsyncIterator[None]:
         if (why := await maintenance.site_paused(db)) is not None:
             raise Rejected("paused", f"Writes to the site are paused ({why}). Resume them first.") from None
         idle, first = await reservations.idle(db)
-        booked = f" {idle} more are idle but booked, from {spelt(first)}." if first else ""
+        booked = f" {idle} more GPUs are idle but booked, from {spelt(first)}." if first else ""
         raise Rejected("no_capacity", ForAnyone(f"{error}{booked}")) from None
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fabricmgr.control.operations import hosting, placement, repairing, replacement, reserved, rewiring, unparking
 from fabricmgr.control.operations.changes import ON_DEVICES, Change, NewPorts
 from fabricmgr.control.operations.hosting import HostChange
+from fabricmgr.control.operations.selectors import unknown_nodes
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.domain import eligibility, imex, offerings
 from fabricmgr.domain import windows as coming
@@ -240,7 +241,7 @@ async def _resolve(db: Queries, selectors: Sequence[Selector], known: Sequence[G
     if strange := [selector.node for selector in selectors if selector.node.lower() not in nodes]:
         racks = await allocations.racks_of(db, strange)
         if unknown := [node for node in strange if node.lower() not in racks]:
-            raise Rejected("unknown_node", f"The site has no node called {some(unknown)}.")
+            raise await unknown_nodes(db, unknown)
         records = await devices.with_subnets(db, set(racks.values()))
         eligibility.check_writable(records[rack] for rack in racks.values())
         raise Rejected("unknown_gpu", f"The controller lists no GPUs for {some(strange)}. Check its tray number.")

@@ -7,14 +7,22 @@ from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import Gpu
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store.database import Queries
-from fabricmgr.store.operations import allocations
+from fabricmgr.store.operations import allocations, hosts
 from fabricmgr.store.site import nodes
 
 
 async def check_nodes(db: Queries, selectors: Sequence[Selector]) -> None:
     known = await allocations.racks_of(db, [each.node for each in selectors])
     if unknown := [each.node for each in selectors if each.node.lower() not in known]:
-        raise Rejected("unknown_node", f"The site has no node called {some(unknown)}.")
+        raise await unknown_nodes(db, unknown)
+
+
+async def unknown_nodes(db: Queries, names: Sequence[str]) -> Rejected:
+    """The refusal for names that no rack has. It points out any that is a host's."""
+    if found := [host.node for host in await hosts.near(db, None, names)]:
+        detail = f"{some(found)}: a host has no GPUs. It can only be allocated, released or wiped, under `hosts`."
+        return Rejected("unknown_node", detail)
+    return Rejected("unknown_node", f"The site has no node called {some(names)}.")
 
 
 async def named_gpus(db: Queries, selectors: Sequence[Selector]) -> list[Gpu]:

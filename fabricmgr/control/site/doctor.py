@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -23,6 +23,7 @@ from fabricmgr.domain.devices import (
     DefaultPKey,
     DeviceError,
     DeviceReader,
+    Partition,
     RackSurvey,
     SubnetSurvey,
 )
@@ -33,6 +34,7 @@ from fabricmgr.domain.witness import TableReading
 from fabricmgr.models.onboarding import Check, Diagnosis, Status
 from fabricmgr.models.site import Qos, Rack, Site, Subnet
 from fabricmgr.models.sitediff import address
+from fabricmgr.models.words import counted
 from fabricmgr.settings import Settings, SettingsError
 from fabricmgr.store.fencing import partitions
 from fabricmgr.store.operations import tenants as tenant_records
@@ -118,7 +120,7 @@ async def examine(replica: Replica, document: Site | None = None) -> Diagnosis:
                 survey = await (
                     _rack(replica.settings, device, chart)
                     if isinstance(device, Rack)
-                    else _subnet(replica.settings, device, pkeys.get(device.name, {}), chart)
+                    else _subnet(replica.settings, device, pkeys.get(device.name, {}), site, chart)
                 )
             except DeviceError as error:
                 check, fix = _UNREADABLE[error.cause]
@@ -229,7 +231,7 @@ async def _rack(settings: Settings, rack: Rack, chart: _Chart) -> RackSurvey:
 
 
 async def _subnet(
-    settings: Settings, subnet: Subnet, tenants: Mapping[int, TenantRecord], chart: _Chart
+    settings: Settings, subnet: Subnet, tenants: Mapping[int, TenantRecord], site: Site, chart: _Chart
 ) -> SubnetSurvey:
     """`tenants` gives the tenant of each of our PKeys there."""
     manager = _MANAGERS.get(urlsplit(subnet.url).scheme, _ANOTHER)
@@ -244,6 +246,8 @@ async def _subnet(
         await _stream(settings, driver, chart)
         _default_pkey(chart, manager, default)
         await _qos(driver, subnet, tenants, chart)
+        if subnet.services:
+            _services(subnet, (await driver.partitions()).partitions, site, chart)
         try:
             _keys(chart, manager, await driver.hardening())
         except DeviceError as error:
@@ -307,6 +311,21 @@ async def _qos(driver: DeviceReader, subnet: Subnet, tenants: Mapping[int, Tenan
         chart.found("qos", "warning", detail, fix)
     if not alike:
         chart.ok("qos", f"Every tenant's PKey has {usual}{', or its own' * any(t.qos for t in tenants.values())}.")
+
+
+def _services(subnet: Subnet, pkeys: Iterable[Partition], site: Site, chart: _Chart) -> None:
+    """Look for each service's servers. With a mistyped PKey every write succeeds, and tenants reach nothing."""
+    nodes = [node for rack in site.racks for node in rack.nodes]
+    ours = {guid for node in nodes for ports in (*(node.hcas or ()), node.service_ports) for guid in ports}
+    ours |= {guid for host in site.hosts for guid in (*host.ports, *host.service_ports)}
+    servers = {pkey.number: pkey.members - pkey.limited - ours for pkey in pkeys}
+    for service in subnet.services:
+        what = f"The PKey of {service.name}, {service.pkey},"
+        if found := servers.get(int(service.pkey, 16)):
+            chart.ok("services", f"{what} has {counted(len(found), 'server port')}.")
+        else:
+            fix = "Correct the `pkey`, or make the servers full members of it. They must not be listed under `hosts`."
+            chart.found("services", "warning", f"{what} has no server, so its tenants reach nothing.", fix)
 
 
 def _default_pkey(chart: _Chart, manager: _Manager, default: DefaultPKey) -> None:

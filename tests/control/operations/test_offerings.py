@@ -1,6 +1,8 @@
 """Groups, services, hosts, and a tenant's QoS and SHARP, judged from the devices' side."""
 
 import re
+from functools import partial
+from itertools import product
 
 import pytest
 
@@ -85,19 +87,19 @@ async def test_a_failure_of_any_write_restores_the_devices(cloud, sim, scenario)
     for kind in ("refuse", "apply_then_fail", *(() if scenario == "tuning" else ("fail", "partial"))):
         for index in range(writes):
             fault = await sim.fault(None, kind, skip=index)
-            reply = await until_passes(lambda: _not_busy(cloud.request(method, f"/tenants/blue{path}", json=body)))
+            reply = await until_passes(partial(_sent, cloud, method, f"/tenants/blue{path}", body))
             operation = problem(reply, 502, "device_failed")["operation"]
             assert (await fault.fired(), operation["state"]) == (1, "rolled_back"), (kind, index)
             assert (await sim.state(), await record()) == (before, blue), (kind, index)
 
     since = await fabric.last_write(sim)
-    ok(await until_passes(lambda: _not_busy(cloud.request(method, f"/tenants/blue{path}", json=body))))
+    ok(await until_passes(partial(_sent, cloud, method, f"/tenants/blue{path}", body)))
     assert len(await sim.writes(since=since)) == writes  # so each of them was failed above
     await assert_clean(cloud)
 
 
-async def _not_busy(request):
-    reply = await request
+async def _sent(api, method, path, body):
+    reply = await api.request(method, path, json=body)
     assert reply.status_code != 409, reply.text
     return reply
 
@@ -165,6 +167,36 @@ async def test_our_ports_in_a_service_are_repaired_and_its_servers_left_alone(cl
         await assert_clean(cloud)
 
     await until_passes(repaired)
+
+
+async def test_the_doctor_finds_a_service_that_has_no_server(cloud, sim):
+    async def statuses():
+        return [each["status"] for each in (await cloud.read("/doctor"))["checks"] if each["check"] == "services"]
+
+    ok(await cloud.allocate("blue", "r00-n01"))
+    assert await statuses() == ["ok"]
+    await sim.add_ports("compute", STORAGE, guids=list(cloud.servers), membership="limited")
+    await sim.add_ports("compute", STORAGE, guids=sorted(ports_of(cloud.site, "login1")), membership="full")
+    assert await statuses() == ["warning"]
+
+
+@pytest.mark.slow
+async def test_a_failure_of_any_write_leaves_a_tenant_without_its_whole_rack_or_new_service(cloud, sim):
+    ok(await cloud.patch("/tenants/gold", json={"services": []}))
+    ok(await cloud.allocate("gold", "r02-n01"))
+    for method, path, body, writes in [
+        ("patch", "/tenants/gold", {"services": ["storage"]}, 1),
+        ("post", "/tenants/blue/allocate", {"racks": 2, "group": "a"}, 4),
+    ]:
+        before = await sim.state()
+        for kind, index in product(("refuse", "apply_then_fail"), range(writes)):
+            fault = await sim.fault(None, kind, skip=index)
+            problem(await until_passes(partial(_sent, cloud, method, path, body)), 502, "device_failed")
+            assert (await fault.fired(), await sim.state()) == (1, before), (kind, index)
+        since = await fabric.last_write(sim)
+        ok(await until_passes(partial(_sent, cloud, method, path, body)))
+        assert len(await sim.writes(since=since)) == writes  # so each of them was failed above
+    await assert_clean(cloud)
 
 
 async def test_a_free_tray_in_a_pkey_that_is_shared_by_hand_is_flagged_and_left(api, sim):
@@ -249,6 +281,7 @@ async def test_an_older_ufm_is_not_asked_for_sharp(api, sim):
     ok(await api.patch("/tenants/blue", json={"sharp": True}))
     told = ok(await api.allocate("blue", "r00-n01", "r01-n01"))["warnings"]
     assert any("SHARP is left as it is on compute" in each for each in told)
+    assert "SHARP is left as it is" in ok(await api.patch("/tenants/blue", json={"sharp": False}))["warnings"][0]
     assert [write["call"] for write in await sim.writes("compute")] == ["add"]
 
 

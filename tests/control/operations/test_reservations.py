@@ -26,7 +26,7 @@ async def test_a_booked_tray_is_sold_only_for_a_period_that_does_not_overlap(api
     assert f"(reservation {booked['id']}). They are all free for as long from {day(20)}" in detail
     detail = problem(await api.post("/tenants/gold/allocate", json={"count": 216}), 409, "no_capacity")["detail"]
     assert "most that would fit is 208" in detail
-    assert f"8 more are idle but booked, from {day(10)}" in detail
+    assert f"8 more GPUs are idle but booked, from {day(10)}" in detail
     detail = problem(await reserve(api, "gold", day(15), day(16), racks=3), 409, "no_capacity")["detail"]
     assert f"It would fit from {day(20)}" in detail
 

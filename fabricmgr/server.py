@@ -21,7 +21,7 @@ from fabricmgr.api.app import create_app
 from fabricmgr.api.ones import app as ones
 from fabricmgr.api.ones.operations import start_delivering
 from fabricmgr.api.requestlog import logged
-from fabricmgr.api.sockets import Doorway
+from fabricmgr.api.sockets import Doorway, hanging_up_at_shutdown
 from fabricmgr.api.visits import shared_fairly
 from fabricmgr.control.identity import tokens
 from fabricmgr.control.plane import Plane, running
@@ -171,7 +171,7 @@ class _Http(uvicorn.Server):
 async def _serving(plane: Plane, service: Service, listener: socket.socket) -> AsyncIterator[str]:
     app = await asyncio.to_thread(_application, plane, service)  # which is slow, and must not hold up the heartbeat
     config = uvicorn.Config(
-        logged(shared_fairly(app), plane.access_log, plane.settings.region),
+        hanging_up_at_shutdown(logged(shared_fairly(app), plane.access_log, plane.settings.region)),
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -12,6 +12,7 @@ from typing import Any
 
 import structlog
 import uvicorn
+from litestar.types import ASGIApp, Receive, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fabricmgr.control.replica.tasks import Tasks
@@ -168,6 +169,24 @@ class Line(HttpToolsProtocol):
             # Any byte stops uvicorn's own timer, and only a whole head stops this one.
             self._patience = self.loop.call_later(self.timeout_keep_alive + FIRST_REQUEST_S, self.transport.close)
         super().on_response_complete()
+
+
+def hanging_up_at_shutdown(app: ASGIApp) -> ASGIApp:
+    """Close the connection of a request that a shutdown can wait for no longer.
+
+    uvicorn would answer 500. But the change may have been made, and a lost connection tells clients to find out.
+    """
+
+    async def handle(scope: Any, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except asyncio.CancelledError:
+            log.warning("request cut off by the shutdown", method=scope["method"], path=scope["path"])
+            scope["line"].cut()
+            while (await receive())["type"] != "http.disconnect":
+                await asyncio.sleep(0)
+
+    return handle
 
 
 def _is_too_large(url: bytes, headers: list[tuple[bytes, bytes]]) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import signal
 
 import asyncpg
+import httpx
 import pytest
 
 from fabricmgr.store.cluster import Cluster
@@ -132,6 +133,32 @@ async def test_sigterm_lets_running_operations_end(launch, sim):
     api = (await launch("serve")).api
     assert (await api.read(f"/operations/{unwatched['id']}"))["state"] == "succeeded"
     assert (await fabric.fences(sim)).keys() == {("rack01", "blue"), ("rack02", "gold")}
+
+
+async def test_a_shutdown_that_can_wait_no_longer_answers_202_or_hangs_up(launch, sim, database_url):
+    server = await launch("serve", device_timeout_s=3, lease_ttl_s=60)
+    await server.api.set_up(sim.site)
+    gate = await sim.fault("rack00", "gate_before")
+    running = asyncio.create_task(server.api.allocate("blue", "r00-n01"))
+    await gate.wait_held()
+    holder = await asyncpg.connect(database_url)
+    await holder.execute("BEGIN; LOCK tenants, operations IN EXCLUSIVE MODE")
+    unbooked = asyncio.create_task(server.api.allocate("gold", "r01-n01"))
+    await gate.release()
+    blocked = """SELECT FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event_type = 'Lock' AND query ~ 'lower.name'"""
+    await eventually(lambda: query(database_url, blocked))
+    server.signal(signal.SIGTERM)
+
+    operation = ok(await running, 202)
+    with pytest.raises(httpx.TransportError):
+        await unbooked
+    await holder.close()
+    assert await server.ended() == 0
+    assert [line for line in server.lines() if "exception" in line] == []
+    api = (await launch("serve")).api
+    assert (await api.read(f"/operations/{operation['id']}"))["state"] == "succeeded"
+    assert (await fabric.fences(sim)).keys() == {("rack00", "blue")}
 
 
 async def test_the_private_cluster_survives_a_kill(launch, sim, tmp_path):

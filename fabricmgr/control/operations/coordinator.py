@@ -1,6 +1,7 @@
 """Take a request for a change: recognise a repeat, reserve what it needs, and start its saga."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,7 +15,6 @@ from fabricmgr.control.fencing.claims import Claim, Fencing
 from fabricmgr.control.operations import booking, idempotency, planning
 from fabricmgr.control.operations.changes import Change
 from fabricmgr.control.operations.saga import Saga
-from fabricmgr.control.replica.lease import Lease
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
 from fabricmgr.domain.access import Caller
@@ -67,13 +67,16 @@ async def submit(fencing: Fencing, caller: Caller, change: Change, options: Opti
             return tenant_view.operation(caller, reserved)
         accepted = None if options.wait else reserved.operation.model_copy(deep=True)
         running = fencing.replica.work.start(_run(reserved, claims.pop_all()))
-    return tenant_view.operation(caller, accepted or await _outcome(fencing.replica.lease, reserved, running))
+    return tenant_view.operation(caller, accepted or await _outcome(fencing.replica, reserved, running))
 
 
-async def _outcome(lease: Lease, saga: Saga, running: asyncio.Task[Operation]) -> Operation:
-    """Wait for the saga, but not for a database that is away. The caller is then told that it is still running."""
+async def _outcome(replica: Replica, saga: Saga, running: asyncio.Task[Operation]) -> Operation:
+    """Wait for the saga, or say that it is still running if the database is away or a shutdown would cut us off."""
+    leave_at = math.inf
     while not running.done():
-        if lease.unrenewed_s > _LONGEST_OUTAGE_S:
+        if replica.stopping.is_set():
+            leave_at = min(leave_at, time.monotonic() + 3 * replica.settings.device_timeout_s)
+        if replica.lease.unrenewed_s > _LONGEST_OUTAGE_S or time.monotonic() > leave_at:
             return saga.operation.model_copy(update={"state": "running", "ended_at": None}, deep=True)
         await asyncio.wait([running], timeout=1)
     return running.result()

@@ -142,9 +142,11 @@ class Pool:
                 # An answer may be on its way, so a statement is given up only at the second look.
                 earlier, suspects = suspects, {each: at for each, at in overdue.items() if each.backend not in working}
                 dead = [each for each, at in suspects.items() if earlier.get(each) == at]
-            if dead := [each for each in dead if each.asked_at == overdue[each]]:
+            waiting = {each for each, at in overdue.items() if each.asked_at == at}
+            if waiting.intersection(dead):
                 self._report("connections went silent without closing, and were dropped")
-                self.abandon(dead)
+                # One that waits for a lock looks alive until it has it, and then keeps it from the next in the queue.
+                self.abandon(waiting)
 
     async def _working(self, backends: Collection[Backend]) -> set[Backend]:
         connection = await self._connect()

@@ -78,6 +78,20 @@ async def test_dead_connections_are_dropped_together_and_their_locks_freed(proxy
     assert await ask(database, "UPDATE site SET revision = revision + 1 RETURNING revision") == 1
 
 
+async def test_a_dead_connection_that_waits_for_a_lock_goes_with_the_others(proxy, connect, database_url):
+    database, holder = connect(proxy.url()), await asyncpg.connect(database_url)
+    await holder.execute("SELECT pg_advisory_lock(1)")
+    queued = asyncio.create_task(ask(database, "SELECT pg_advisory_lock(1)"))
+    await eventually(lambda: holder.fetchval("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND objid = 1)"))
+    with pytest.raises(DatabaseUnavailable):
+        async with asyncio.timeout(PATIENCE_S), database.transaction():
+            proxy.swallow()
+            proxy.heal()
+    with pytest.raises(DatabaseUnavailable):
+        await queued
+    await holder.close()
+
+
 async def test_a_slow_statement_and_a_slow_caller_are_left_alone(connect, database_url):
     database = connect(database_url)
     async with database.transaction() as tx:

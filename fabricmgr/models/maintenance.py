@@ -58,7 +58,7 @@ class Resume(Input):
 class Replacement(Input):
     node: HostName = Field(description="The tray to take out.")
     spare: HostName | None = Field(None, description="Left out, a free tray is chosen, in the same rack if possible.")
-    reason: Reason = "failed, and replaced"
+    reason: Reason = "failed"  # The cordon stays even if the replacement rolls back.
 
 
 class Wipe(Input):

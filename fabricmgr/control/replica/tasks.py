@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import structlog
 
-from fabricmgr.store.database import DatabaseUnavailable
+from fabricmgr.store.database import Collision, DatabaseUnavailable
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -45,6 +45,8 @@ async def attempt(job: Callable[[], Awaitable[T]]) -> T | None:
     """Run a background job. What it raises is logged, and gives None."""
     try:
         return await job()
+    except Collision:
+        log.warning("background job collided with another change")
     except DatabaseUnavailable as error:
         log.warning("database unavailable", cause=error.cause)
     except Exception:

@@ -4,7 +4,9 @@ import asyncio
 
 import asyncpg
 import pytest
+from structlog.testing import capture_logs
 
+from fabricmgr.control.replica.tasks import attempt
 from fabricmgr.domain.errors import Rejected
 from tests.support.api import eventually, gpus, ok
 
@@ -57,3 +59,8 @@ async def test_a_deadlock_is_not_called_an_outage(api):
 
     ends = await asyncio.gather(lock("blue", "gold"), lock("gold", "blue"), return_exceptions=True)
     assert [each.code for each in ends if isinstance(each, Rejected)] == ["collision"]
+    with capture_logs() as logs:
+        await asyncio.gather(attempt(lambda: lock("blue", "gold")), attempt(lambda: lock("gold", "blue")))
+    assert [each["event"] for each in logs if each["log_level"] == "warning"] == [
+        "background job collided with another change"
+    ]

@@ -77,6 +77,9 @@ async def test_a_replacement_leaves_a_full_rack_or_fails_whole(api, sim):
     fault = await sim.fault("compute", "refuse")
     problem(await api.post("/tenants/blue/replace", json={"node": "r00-n01"}), 502, "device_failed")
     assert (await fault.fired(), await sim.state()) == (1, before)
+    assert [(each["node"], each["reason"]) for each in (await api.read("/maintenance"))["cordons"]] == [
+        ("r00-n01", "failed")  # It must not say that the tray was replaced.
+    ]
     await api.until_nothing_is_held()
     ok(await api.post("/tenants/blue/replace", json={"node": "r00-n01"}))
     blue = await api.read("/tenants/blue")

@@ -1,4 +1,4 @@
-"""A run in which tenants have groups, hosts, storage, and their own QoS and SHARP, under all the usual faults."""
+"""A run in which tenants have whole racks, groups, hosts, storage, QoS and SHARP, under all the usual faults."""
 
 import asyncio
 import math
@@ -12,7 +12,7 @@ from tests.chaos import checker
 from tests.chaos.clients import MOST_GPUS, Client, Request
 from tests.chaos.ledger import Ledger
 from tests.chaos.nemesis import SUBNET, Nemesis
-from tests.chaos.reach import SETTINGS, Reach, units
+from tests.chaos.reach import SETTINGS, USES_STORAGE, Reach, units
 from tests.chaos.run import TIMINGS, Balancer, Report, collect, keep_evidence, logged, until_enough
 from tests.support.api import Api
 from tests.support.black_hole import BlackHole
@@ -99,6 +99,19 @@ class Buyer(Client):
         return await self._unknown_operation(), reply.json().get("code") if reply else "no server or database"
 
 
+class RackBuyer(Buyer):
+    """A client that takes a whole rack and gives it back. Its site has the only rack that can be whole."""
+
+    def _choose(self):
+        path, facts = f"/tenants/{self._tenant}", frozenset({USES_STORAGE})
+        if not self._gpus:
+            return Request("PATCH", path, facts, {"services": ["storage"]})
+        if units(self._gpus):
+            return Request("POST", f"{path}/release", facts, {"racks": 1})
+        group, (rack,) = self._rng.choice(GROUPS), self._racks.values()
+        return Request("POST", f"{path}/allocate", facts | {(gpu, group) for gpu in rack}, {"racks": 1, "group": group})
+
+
 def _without(facts, keys):
     return {key: value for key, value in facts.items() if key not in keys}
 
@@ -150,6 +163,9 @@ async def run(
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
     site, servers = with_offerings(sim.site)
+    for rack in site["racks"][1:-1]:  # The last is short of trays already.
+        del rack["nodes"][-1]
+    whole, shared = site | {"racks": site["racks"][:1]}, site | {"racks": site["racks"][1:]}
     await sim.configure(SUBNET, ufm_version="6.24.0-1")
     await sim.create_pkey(SUBNET, STORAGE, guids=servers, name="storage", membership="full", index0=False)
     async with AsyncExitStack() as stack:
@@ -166,11 +182,11 @@ async def run(
         stack.callback(keep_evidence, folder, nemesis, writes)
 
         async with asyncio.TaskGroup() as tasks:
-            for number in range(CLIENTS):
+            for number in range(CLIENTS + 1):
                 rng, http = random.Random(f"{seed}/{number}"), await stack.enter_async_context(Api(replicas[0].url))
-                tasks.create_task(
-                    Buyer(f"t{number}", rng, site, http, balancer, ledger, uses_storage=number % 3).run(stop)
-                )
+                kind, share = (Buyer, shared) if number < CLIENTS else (RackBuyer, whole)
+                client = kind(f"t{number}", rng, share, http, balancer, ledger, uses_storage=number % 3)
+                tasks.create_task(client.run(stop))
             if cluster:
                 tasks.create_task(nemesis.run(stop))
             await until_enough(sim, ledger, writes, operations, nemesis.unfired if cluster else list, limit_s)
@@ -188,4 +204,7 @@ async def run(
         findings = findings or reach.astray(await sim.state())
         findings += await checker.forgotten(api, ledger)
         findings += logged(replicas)
+        reach.counts["whole racks given"] = sum(
+            len(write["gpus"]) == 72 for write in writes.values() if write["call"] == "create"
+        )
         return Report(reach.findings + ledger.findings + findings, ledger, nemesis.fired, reach.counts)

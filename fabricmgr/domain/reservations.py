@@ -137,6 +137,14 @@ def why_not(trays: Sequence[CalendarTray], tenant_id: int, period: Period, *, ha
     return f"{found}. Choose other trays, or start now, which hands them over once they are released."
 
 
+def why_not_longer(trays: Sequence[CalendarTray], period: Period) -> str | None:
+    """What keeps a reservation of these trays from being extended to this period, and how long it can last."""
+    if not (following := [each for tray in trays for each in tray.clashes(period)[:1]]):
+        return None
+    latest = spelt(min(each.start for each in following))
+    return f"{grouped((each.node, str(each)) for each in following)}. This one can end at {latest} at the latest."
+
+
 def doubts(trays: Sequence[CalendarTray], tenant_id: int, period: Period, at_end: AtEnd) -> Iterator[str]:
     """What may yet keep a reservation of these trays, or the one after it, from starting on time."""
     others = [each for tray in trays for each in tray.bookings if each.tenant_id != tenant_id]

@@ -14,7 +14,7 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.nemesis import SUBNET, Nemesis
 from tests.chaos.reach import SETTINGS, USES_STORAGE, Reach, units
 from tests.chaos.run import TIMINGS, Balancer, Report, collect, keep_evidence, logged, until_enough
-from tests.support.api import Api
+from tests.support.api import Api, ok
 from tests.support.black_hole import BlackHole
 from tests.support.offerings import STORAGE, members, with_offerings
 from tests.support.processes import Process
@@ -163,8 +163,6 @@ async def run(
     ledger, writes, stop = Ledger(), {}, asyncio.Event()
     timings = {name: seconds * slowdown for name, seconds in TIMINGS.items()}
     site, servers = with_offerings(sim.site)
-    for rack in site["racks"][1:-1]:  # The last is short of trays already.
-        del rack["nodes"][-1]
     whole, shared = site | {"racks": site["racks"][:1]}, site | {"racks": site["racks"][1:]}
     await sim.configure(SUBNET, ufm_version="6.24.0-1")
     await sim.create_pkey(SUBNET, STORAGE, guids=servers, name="storage", membership="full", index0=False)
@@ -175,7 +173,10 @@ async def run(
         for replica in replicas:
             await stack.enter_async_context(replica)
         async with Api(replicas[0].url) as api:
-            await api.set_up(site, tenants=())
+            await api.set_up(site, tenants=("steady",))
+            trays = [rack["nodes"][-1]["name"] for rack in shared["racks"]]  # so that none of those is ever whole
+            ledger.note("steady", frozenset(((tray, index), "") for tray in trays for index in range(4)))
+            ledger.operations[ok(await api.allocate("steady", *trays))["id"]] = "succeeded"
         balancer = Balancer(replicas)
         nemesis = Nemesis(seed, sim, cluster, balancer, timings, proxy)
         nemesis.add_deck(2, storage_edits(sim, site, servers))

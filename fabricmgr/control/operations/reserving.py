@@ -222,6 +222,8 @@ async def update(
         warnings: list[str] = []
         if asked != (found.starts_at, found.ends_at):
             period = _remaining(asked, found.now, new_start=moved)
+            if not moved and (why := rules.why_not_longer(trays, period)):
+                raise Rejected("gpu_unavailable", why)
             _check(trays, found.tenant_id, period, hand_over=period.start == found.now)
             await reservations.book(tx, found.id, [tray.id for tray in trays], period)
         if asked.end > found.now:

@@ -57,9 +57,8 @@ async def test_a_reservation_is_extended_only_where_nothing_follows_it(api):
     first = ok(await reserve(api, "blue", day(0), day(5), "r00-n01"))
     second = ok(await reserve(api, "gold", day(7), day(9), "r00-n01"))
     path = f"/reservations/{first['id']}"
-    assert (
-        "booked for gold" in problem(await api.patch(path, json={"ends_at": day(8)}), 409, "gpu_unavailable")["detail"]
-    )
+    refusal = problem(await api.patch(path, json={"ends_at": day(8)}), 409, "gpu_unavailable")["detail"]
+    assert "booked for gold" in refusal and f"can end at {day(7)} at the latest" in refusal
     ok(await api.patch(path, json={"ends_at": day(7)}, params={"dry_run": True}))
     assert (await api.read(path))["etag"] == first["etag"]
     ok(await api.patch(path, json={"ends_at": day(7)}, headers={"If-Match": first["etag"]}))

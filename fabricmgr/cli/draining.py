@@ -21,8 +21,11 @@ class SlurmNode(NamedTuple):
 
     @property
     def may_drain(self) -> bool:
-        """Any other reason is an administrator's or a health check's, and a drain would overwrite it."""
-        return not self.drained and self.reason in ("", _SILENT)
+        """Any other reason is an administrator's or a health check's, and a drain would overwrite it.
+
+        Ours can outlive its drain: if slurm.conf sets a node's State, a reconfigure keeps only the reason.
+        """
+        return not self.drained and self.reason in ("", _SILENT, *_OURS)
 
     @property
     def may_resume(self) -> bool:

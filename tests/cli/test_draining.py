@@ -11,6 +11,7 @@ from fabricmgr.cli.draining import REASON, read_nodes
         ("DOWN+NOT_RESPONDING", "Not responding", True, False),
         ("DOWN", "new DIMMs [soon]", False, False),
         ("IDLE+DRAIN", "fabricmgr: my own note", False, False),
+        ("IDLE+NOT_RESPONDING", REASON, True, False),
         ("MIXED+DRAIN", REASON, False, True),
         ("DOWN+DRAIN+NOT_RESPONDING", f"{REASON} : Not responding", False, True),
         ("IDLE+DRAIN", f"{REASON} : Prolog error", False, False),

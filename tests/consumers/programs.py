@@ -59,7 +59,8 @@ class Slurm:
         self.load([], "topology.conf", "")
         return re.search(r"\d+\.\d+\.\d+", self._unshared('chroot "$1" /usr/sbin/slurmctld -V').stdout)[0]
 
-    def load(self, nodes, file_name, text):
+    def load(self, nodes, file_name, text, state="IDLE"):
+        """IDLE nodes take jobs without a slurmd. Only UNKNOWN ones, the default, keep a drain over a reconfigure."""
         for old in self.folder.glob("topology.*"):
             old.unlink()
         (self.folder / file_name).write_text(text)
@@ -74,7 +75,8 @@ class Slurm:
             "SelectType=select/cons_tres",
             "SlurmdTimeout=0",
             f"TopologyPlugin=topology/{'block' if 'BlockName' in text else 'tree'}",
-            *(f"NodeName={node} NodeAddr=127.0.0.1 Port={20001 + i} CPUs=1 State=IDLE" for i, node in enumerate(nodes)),
+            f"NodeName=DEFAULT CPUs=1 State={state}",
+            *(f"NodeName={node} NodeAddr=127.0.0.1 Port={20001 + i}" for i, node in enumerate(nodes)),
             "PartitionName=all Nodes=ALL Default=YES",
         ]
         (self.folder / "slurm.conf").write_text("\n".join(settings) + "\n")
@@ -192,6 +194,17 @@ def kube_apiserver(folder):
         stack.enter_context(running([KUBERNETES / "kube-apiserver", *server.split()], folder))
         wait_until(lambda: cluster.kubectl("get --raw /readyz", check=False) == "ok", timeout_s=120)
         yield cluster
+
+
+def alertmanager_launcher(folder):
+    """Debian's build reads its templates only from /usr/share, so it runs in a mount namespace that has them there."""
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    script = 'mount --bind "$0/../share" /usr/share && exec "$0/prometheus-alertmanager" "$@"'
+    command = shlex.join(["unshare", "--mount", *as_root, "sh", "-c", script, str(PROMETHEUS)])
+    launcher = folder / "alertmanager"
+    launcher.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    launcher.chmod(0o755)
+    return launcher
 
 
 def ibnetdiscover(fabric, folder, *options):

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 
 import pytest
 
@@ -23,19 +24,21 @@ async def until(read, expected):
     await until_passes(reached)
 
 
+def drains(scontrol):
+    return dict(re.findall(r"NodeName=(\S+) .*State=\S*DRAIN.* Reason=(.*?) \[", scontrol("show nodes --oneliner")))
+
+
 @pytest.mark.parametrize("suite", SUITES)
 async def test_slurm_drains_it_and_leaves_an_administrators_drain_alone(api, suite, tmp_path):
     slurm = Slurm(suite, tmp_path)
     token = ok(await api.post("/tokens", json={"name": "slurm", "role": "tenant", "tenant": "blue"}))["token"]
     ok(await api.allocate("blue", *TRAYS[:4]))
-    slurm.load(TRAYS, "topology.conf", (await api.get("/tenants/blue/topology", params={"format": "slurm-block"})).text)
+    blocks = await api.get("/tenants/blue/topology", params={"format": "slurm-block"})
+    slurm.load(TRAYS, "topology.conf", blocks.text, state="UNKNOWN")
     line = ["topology", "blue", "--format", "slurm-block", "--output", tmp_path / "topology.conf", "--drain"]
 
-    def drained():
-        found = re.findall(r"NodeName=(\S+) .*State=\S*DRAIN.* Reason=(.*?) \[", scontrol("show nodes --oneliner"))
-        return dict(found)
-
     with slurm.running() as (scontrol, environment):
+        drained = partial(drains, scontrol)
         scontrol("update NodeName=r00-n02 State=DRAIN Reason=firmware")
         for node in TRAYS[:3]:
             ok(await report(api, node))
@@ -59,6 +62,21 @@ async def test_slurm_drains_it_and_leaves_an_administrators_drain_alone(api, sui
         ok(await report(api, "r00-n04", healthy=True))
         assert await finished(api, *line, token=token, environment=environment) == (0, "")
         assert drained() == theirs | {"r00-n04": OURS}  # It is well, but no longer the tenant's.
+
+
+async def test_a_drain_that_slurm_drops_at_a_reconfigure_is_made_again(api, tmp_path):
+    slurm = Slurm(SUITES[-1], tmp_path)
+    ok(await api.allocate("blue", TRAYS[0]))
+    ok(await report(api, TRAYS[0]))
+    slurm.load(TRAYS[:1], "topology.conf", f"BlockName=rack00 Nodes={TRAYS[0]}\nBlockSizes=1\n", state="IDLE")
+    line = ["topology", "blue", "--format", "slurm-block", "--output", tmp_path / "topology.conf", "--drain"]
+    with slurm.running() as (scontrol, environment):
+        scontrol(f"update NodeName={TRAYS[0]} State=DRAIN Reason='{OURS}'")
+        scontrol("reconfigure")
+        await until(partial(drains, scontrol), {})
+        assert OURS in scontrol("show nodes")
+        assert await finished(api, *line, environment=environment) == (0, "")
+        assert drains(scontrol) == {TRAYS[0]: OURS}
 
 
 async def test_kubernetes_taints_it_and_keeps_every_other_taint(api, sim, tmp_path):

@@ -1,6 +1,7 @@
 """`export`, `diff` and `apply`, judged from the devices."""
 
 import asyncio
+import io
 
 import pytest
 import yaml
@@ -57,6 +58,7 @@ async def test_every_field_is_applied_and_exported_and_an_export_changes_nothing
     path, before = file(blue=blue), await history(api)
     shown = await run("diff", path, status=3)
     assert "create blue" in shown.out and "r00-n[01-03]" in shown.out and "left alone: gold" in shown.err
+    assert "into group Train: r00-n01:0-3 r00-n02:0-1\n" in shown.out and "warning: blue: Split trays" in shown.err
     assert (await history(api), await sim.partitions("rack00")) == (before, [])
 
     await run("apply", path)
@@ -100,6 +102,9 @@ async def test_a_swap_releases_first_and_a_failure_is_finished_by_applying_again
     await cli("apply --yes", path)
     assert await nvlink(sim, "rack00") == [["r00-n01", "r00-n04"], ["r00-n02", "r00-n03"]]
     assert (await api.read("/tenants/blue"))["gpu_limit"] == 12
+    changes = await api.items("/events/history", type="tenant.updated")
+    assert [each["tenant"] for each in changes] == ["blue"] * 2  # the first limit, and this; none for the failure
+    assert (await api.items("/operations", tenant="blue"))[0]["kind"] == "update"
     await cli("diff", path)
     await assert_clean(api)
 
@@ -182,6 +187,20 @@ async def test_counts_and_racks_are_totals_and_give_way_to_names(cli, api, sim, 
     assert len(await api.items("/tenants")) == 4
     assert await apply(blue={"racks": 0}, gold={"count": 0}) == {"blue": 0, "gold": 0}
     assert [await sim.partitions(rack) for rack in ("rack00", "rack01", "rack02")] == [[], [], []]
+
+
+@slow
+async def test_prune_deletes_most_tenants_only_for_a_file_that_is_whole(cli, api, sim, file, monkeypatch):
+    await cli("apply", file(**{name: {} for name in "abc"}, gold={"gpus": "r00-n01"}))
+    cut = "tenants:\n- name: blue\n"
+    assert "delete 4 of the site's 5 tenants" in (await cli("apply --prune --yes", file(cut), status=1)).error
+
+    for answer, status, left in (("n", 1, 5), ("y", 0, 1)):
+        terminal = io.StringIO(answer)
+        terminal.isatty = lambda: True
+        monkeypatch.setattr("sys.stdin", terminal)
+        assert "Go on?" in (await cli("apply --prune", file(cut + "# end of tenants\n"), status=status)).err
+        assert (len(await api.items("/tenants")), len(await sim.partitions("rack00"))) == (left, status)
 
 
 @slow

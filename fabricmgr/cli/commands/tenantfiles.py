@@ -1,5 +1,6 @@
 """Tenants in a file."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from json import dumps
 from pathlib import Path
@@ -14,6 +15,7 @@ from fabricmgr.client import ApiError, Client, ClientError, InvalidInput, hostli
 from fabricmgr.client.tenantfile import TenantFile
 from fabricmgr.domain.errors import some
 from fabricmgr.models.declarations import DeclarationPlan, PlannedStep
+from fabricmgr.models.tenants import NodeGpus
 from fabricmgr.models.words import counted
 
 DIFFERS = 3
@@ -71,7 +73,8 @@ def apply(file: File, /, *, prune: Prune = False, yes: Yes = False, json: Json =
         except KeyboardInterrupt:
             output.note("The server will finish or undo the step under way. Apply the file again to finish.")
             raise
-    left = [step for step in plan.steps if step not in done]
+    taken = {(step.action, step.tenant) for step in done}
+    left = [step for step in plan.steps if (step.action, step.tenant) not in taken]
     if json:
         problem = failure.problem if isinstance(failure, ApiError) else None
         output.print_json({"done": done, "left": left, "problem": problem})
@@ -103,8 +106,12 @@ def _checked_plan(client: Client, path: Path, *, prune: bool) -> DeclarationPlan
         _check_few_are_deleted(path, file, plan)
     if plan.undeclared and not prune:
         output.note(f"Not in the file, and left alone: {some(plan.undeclared)}.")
-    for warning in dict.fromkeys(warning for step in plan.steps for warning in step.warnings):
-        output.warn(warning)
+    warned: dict[str, list[str]] = defaultdict(list)
+    for step in plan.steps:
+        for warning in step.warnings:
+            warned[warning].append(step.tenant)
+    for warning, tenants in warned.items():
+        output.warn(f"{some(dict.fromkeys(tenants))}: {warning}")
     return plan
 
 
@@ -127,8 +134,21 @@ def _show(plan: DeclarationPlan) -> None:
             former = f"{dumps(step.former[name], ensure_ascii=False)} -> " if name in step.former else ""
             output.say(Text("  ~ ", "yellow"), f"{name}: {former}{dumps(value, ensure_ascii=False)}")
         changes.show_movements(step)
+        for group, gpus in _groups_joined(step).items():
+            output.say(f"    into {f'group {group}' if group else 'no group'}: ", hostlist.fold_gpus(gpus))
     if not plan.steps:
         output.say("Nothing differs.")
+
+
+def _groups_joined(step: PlannedStep) -> dict[str, list[NodeGpus]]:
+    """Where the GPUs that change their group go, and the new ones that have one."""
+    added, moved = ({each.node: set(each.indices) for each in side} for side in (step.added, step.moved))
+    groups: dict[str, list[NodeGpus]] = defaultdict(list)
+    for each in step.holdings.gpus if step.holdings else ():
+        joining = moved.get(each.node, set()).union(added.get(each.node, ()) if each.group else ())
+        if indices := joining.intersection(each.indices or joining):
+            groups[each.group or ""].append(NodeGpus(node=each.node, indices=sorted(indices)))
+    return groups
 
 
 def _title(step: PlannedStep) -> str:

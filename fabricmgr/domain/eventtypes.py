@@ -8,8 +8,8 @@ FAMILIES = {
     "device": "health polled ready trusted unavailable",
     "drift": "controller_unhealthy default_pkey_unknown free_in_shared_pkey service_stray "
     "leftover_member missing_member no_master_sm partition_missing "
-    "partitions_file_damaged partitions_file_invalid port_conflict port_table_differs port_unread standby_differs "
-    "unknown_sm witness_unreachable write_unseen wrong_flags",
+    "partitions_file_damaged partitions_file_invalid port_conflict port_table_differs port_unknown port_unread "
+    "standby_differs unknown_sm witness_unreachable write_unseen wrong_flags",
     "gpu": "health replaced",
     "incident": "ended",
     "maintenance": "cordoned paused resumed uncordoned wiped",

@@ -26,7 +26,7 @@ async def test_unknown_values_are_named_and_history_stays_findable(api, sim):
             assert "'nope'" in problem(await api.get(path, params={name: "nope"}), *refusal)["detail"]
     for path in ("/events", "/events/history"):
         for query, way_out in {
-            "type=operations": "operation, partition",
+            "type=operations": "operation, parking, partition",
             "type=operation.failed": "operation.rolled_back",
             "severity=warn": "severity",
         }.items():

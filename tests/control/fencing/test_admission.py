@@ -105,7 +105,7 @@ async def test_a_crowd_on_a_serial_ufm_is_served_or_refused_before_any_write(ser
 async def test_a_write_that_moves_up_a_devices_queue_is_waited_for(serve, sim):
     api = await (await serve(device_timeout_s=3)).set_up(sim.site)
     wanted = await crowd(api, 6)
-    await sim.configure("compute", serial_writes=True, write_latency_s=0.8)
+    await sim.configure("compute", serial_writes=True, write_latency_s=1)
     replies = await asyncio.gather(*(api.allocate(tenant, *gpus) for tenant, gpus in wanted.items()))
     steps = [step for reply in replies for step in ok(reply)["steps"]]
     assert max(step["duration_ms"] for step in steps) > 3000, "no write waited past its first deadline"

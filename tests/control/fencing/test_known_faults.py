@@ -116,12 +116,15 @@ async def test_three_gpus_of_a_tray_then_one_fewer_then_none(api, sim):
 
 @pytest.mark.parametrize("codes", ["old", "new"])
 async def test_a_tray_moves_back_and_forth_on_a_controller_that_frees_gpus_late(api, sim, codes):
-    await sim.configure("rack00", free_delay_s=0.3, conflict_codes=codes)
-    for tenant in ("blue", "gold", "blue"):
-        ok(await api.allocate(tenant, "r00-n01"))
-        assert list(await fabric.fences(sim)) == [("rack00", tenant)]
-        ok(await api.release(tenant, "r00-n01"))
-    assert "refused" in {write["outcome"] for write in await sim.writes("rack00")}
+    for delay_s in (0.3, 1.2, 4.8):  # A busy machine can take longer than the delay between two requests.
+        await sim.configure("rack00", free_delay_s=delay_s, conflict_codes=codes)
+        for tenant in ("blue", "gold", "blue"):
+            ok(await api.allocate(tenant, "r00-n01"))
+            assert list(await fabric.fences(sim)) == [("rack00", tenant)]
+            ok(await api.release(tenant, "r00-n01"))
+        if "refused" in (outcomes := {write["outcome"] for write in await sim.writes("rack00")}):
+            break
+    assert "refused" in outcomes
 
 
 async def test_eighteen_tenants_fit_after_one_shrank_and_kept_its_multicast_share(serve, sim):

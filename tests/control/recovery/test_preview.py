@@ -74,7 +74,7 @@ async def test_a_restore_holds_what_may_be_unwiped_and_keeps_later_cordons_and_p
     assert len(later["cordons"]) == 3
     assert (kept["cordons"], kept["paused_devices"]) == (later["cordons"], later["paused_devices"])
     found = await api.read("/recovery")
-    assert found["tenants"] == [] and "cordons and pauses" in found["unknown"][0]
+    assert found["tenants"] == [] and "cordons, pauses and windows" in found["unknown"][0]
     site["racks"][0]["nodes"][4] = await sim.swap_tray("r00-n05")
     await api.set_up(site, tenants=())  # A held tray does not keep the site file from being applied again.
 

@@ -25,7 +25,7 @@ def with_subnet(sim, **fields):
 )
 async def test_a_witness_that_cannot_be_one_is_refused(serve, sim, fields, cause):
     refusal = await (await serve()).put("/site?dry_run=true", json=with_subnet(sim, **fields))
-    assert cause in str(problem(refusal, 422, "invalid_request"))
+    assert cause in str(problem(refusal, 400, "invalid_request"))
 
 
 async def test_only_a_witness_without_tls_gets_a_warning(serve, sim):

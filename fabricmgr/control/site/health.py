@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+import structlog
+
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import REPAIRS
 from fabricmgr.domain.access import Caller
@@ -21,6 +23,8 @@ from fabricmgr.store.paging import Paging
 from fabricmgr.store.replica import replicas
 from fabricmgr.store.site import health, site
 from fabricmgr.store.site.health import NodeRef
+
+log = structlog.get_logger()
 
 
 async def report(replica: Replica, caller: Caller, said: HealthReport) -> NodeHealth:
@@ -83,6 +87,8 @@ async def take_alerts(replica: Replica, caller: Caller, notification: Notificati
             else:
                 taken.ignored.append(alert.reason())
         await record(tx, verdicts, replica.settings.steady_s, caller)
+    if taken.ignored:  # Alertmanager shows our answer to nobody.
+        log.warning("alerts name no node", alerts=len(taken.ignored), first=taken.ignored[0])
     return taken
 
 

@@ -1,4 +1,5 @@
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.api import eventually, ok, problem
 from tests.support.repairing import report, until_health, until_repair
@@ -61,7 +62,10 @@ async def test_alertmanager_marks_a_node_until_its_last_alert_resolves(api):
         return ok(await api.post("/node-health/alertmanager", json=alerts(*each)))
 
     one, other = {"Hostname": "r00-n01.example.net", "gpu": "0"}, {"instance": "r00-n01:9400"}
-    taken = await send(("firing", one), ("firing", other), ("firing", {"node": "db1", "instance": "r00-n02:9100"}))
+    no_tray = {"node": "db1", "instance": "r00-n02:9100"}
+    with capture_logs() as logged:
+        taken = await send(("firing", one), ("firing", other), ("firing", no_tray))
+    assert [line["first"] for line in logged if line["event"] == "alerts name no node"] == ["Xid"]
     assert (taken["unhealthy"], taken["ignored"]) == (["r00-n01", "r00-n01"], ["Xid"])
     await send(("resolved", one), ("firing", other))
     assert [each["node"] for each in await api.items("/node-health", troubled=True)] == ["r00-n01"]

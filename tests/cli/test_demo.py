@@ -56,6 +56,7 @@ def test_the_tour_leaves_a_site_to_explore(tmp_path):
         with Client(url, token) as client:
             assert sorted(rack.state for rack in client.racks()) == ["ready"] * 7 + ["unavailable"]
             assert len([tenant for tenant in client.tenants() if tenant.gpu_count]) == 6
+            assert client.capacity().spare_trays == 2
         assert "rack06  SSSS SSSS SS+S" in said
         link = re.search(rf"^  ({url}/\S+)", said, re.MULTILINE)[1]
         assert httpx.get(link, trust_env=False).status_code < 400

@@ -20,7 +20,14 @@ TENANTS = {
     "research": ("Shared experiments", "r05-n[11-14] r05-n15:0-1"),
     "speech": ("Speech synthesis", "r06-n[01-06]"),
 }
-SUGGESTIONS = ("racks", "tenant show atlas", "allocate research --count 16 --dry-run", "audit", "events --follow")
+SUGGESTIONS = (
+    "racks",
+    "tenant show atlas",
+    "allocate research --count 16 --dry-run",
+    "audit",
+    "repairs",
+    "events --follow",
+)
 
 
 def populate(stage: Stage) -> None:
@@ -28,7 +35,7 @@ def populate(stage: Stage) -> None:
     heading(
         "A site to explore", f"Now {RACKS} racks and more tenants. {SICK_RACK} has lost a GPU, then its controller."
     )
-    stage.manage(RACKS)
+    stage.manage(RACKS, with_spare=2)
     client.allocate("blue", "r00-n01:3 r00-n[02-10]")
     client.allocate("gold", "r01-n[02-06]")
     for name, (description, gpus) in TENANTS.items():

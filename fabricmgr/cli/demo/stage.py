@@ -81,10 +81,12 @@ class Stage:
         except httpx.HTTPError as error:
             raise Failed(f"The simulator failed at `{call}`: {error}") from None
 
-    def manage(self, racks: int, spare_trays: int = 0) -> list[str]:
-        """Bring that many of the simulator's racks under management, and name them."""
+    def manage(self, racks: int, with_spare: int = 0) -> list[str]:
+        """Bring that many of the simulator's racks under management, and name them. The first few keep a hot spare."""
         site = Site.model_validate(self.sim("site"))
-        site.racks, site.spare_trays = site.racks[:racks], spare_trays
+        site.racks = site.racks[:racks]
+        for rack in site.racks[:with_spare]:
+            rack.spare_trays = 1
         self.apply(site)
         return [rack.name for rack in site.racks]
 

@@ -85,7 +85,7 @@ class Tour:
             "5/5  A GPU fails under Gold, and nobody is awake",
             "Each rack keeps a hot spare, and Gold has asked for automatic repair.",
         )
-        self._stage.manage(racks=2, spare_trays=1)
+        self._stage.manage(racks=2, with_spare=2)
         prompt("tenant update gold --repair auto")
         self._client.update_tenant("gold", repair="auto")
         self._narrator.run("allocate", self._client.allocate, "gold", "r00-n12")

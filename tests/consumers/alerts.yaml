@@ -110,3 +110,15 @@ tests:
         exp_samples:
           - {labels: '{alertname="FabricmgrCertificateExpiring", device="r0"}', value: 1}
           - {labels: '{alertname="FabricmgrServerCertificateExpiring"}', value: 1}
+
+  - name: a reservation that cannot start
+    interval: 5m
+    input_series:
+      - {series: 'fabricmgr_database_up', values: 1x12}
+      - {series: 'fabricmgr_reservations_overdue{instance="a", to="start"}', values: 1x12}
+      - {series: 'fabricmgr_reservations_overdue{instance="b", to="start"}', values: 1x12}
+      - {series: 'fabricmgr_reservations_overdue{instance="a", to="end"}', values: 0x12}
+    promql_expr_test:
+      - expr: count by (alertname, to) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="FabricmgrReservationOverdue", to="start"}', value: 1}]

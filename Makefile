@@ -45,6 +45,7 @@ test-consumers: ## Test against the real schedulers and deployment tools
 	scripts/install-consumers
 	scripts/install-deploy-tools
 	scripts/install-oidc-provider
+	scripts/install-client-generator
 	$(BIN)/pytest -m consumers $(ARGS)
 
 test-terraform: export PATH := $(CURDIR)/.tools/terraform/bin:$(PATH)
@@ -97,3 +98,4 @@ pins: ## Bring requirements/ in line with pyproject.toml; ARGS=--upgrade takes n
 	$(PIN) $(ARGS) pyproject.toml -o requirements/runtime.txt
 	$(PIN) $(ARGS) --group build -c requirements/runtime.txt -o requirements/build.txt
 	$(PIN) $(ARGS) --group dev -c requirements/runtime.txt -c requirements/build.txt -o requirements/dev.txt
+	$(PIN) $(ARGS) --group generator -o requirements/generator.txt

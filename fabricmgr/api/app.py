@@ -9,7 +9,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ControllerRouterHandler
 
 from fabricmgr.api import metrics, openapi, params, probes, problems, routes
-from fabricmgr.api.call import Call, guard
+from fabricmgr.api.call import Call, answer_options, guard
 from fabricmgr.control.identity.authentication import Gate
 from fabricmgr.control.plane import Plane
 from fabricmgr.discovery import import_all
@@ -29,6 +29,7 @@ def create_app(plane: Plane, beside: Sequence[ControllerRouterHandler] = (), *, 
         route_handlers=[versioned, *probes.HANDLERS, metrics.scrape, *beside],
         state=State({"plane": plane, "gate": Gate(plane.replica)}),
         guards=[guard],
+        before_request=answer_options,
         request_class=Call,
         request_max_body_size=MIB,
         exception_handlers={Exception: problems.respond},

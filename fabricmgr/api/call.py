@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
-from litestar import Request
+from litestar import Request, Response
 from litestar.connection import ASGIConnection
 from litestar.datastructures import FormMultiDict, State
 from litestar.enums import RequestEncodingType
-from litestar.handlers import BaseRouteHandler
+from litestar.handlers import BaseRouteHandler, HTTPRouteHandler
 from litestar.params import QueryParameter
 
 from fabricmgr.api import bodies
@@ -31,6 +31,14 @@ OPEN = {"open": True}
 
 def needs(right: Right) -> dict[str, Right]:
     return {"right": right}
+
+
+def right_for(handler: BaseRouteHandler) -> Right:
+    """The right that a route needs. Litestar adds an OPTIONS to every path, which only lists the path's methods."""
+    if isinstance(handler, HTTPRouteHandler) and handler.http_methods == {"OPTIONS"}:
+        return Right.READ_OWN
+    right: Right = handler.opt["right"]
+    return right
 
 
 class Call(Request[Caller, None, State]):
@@ -106,10 +114,18 @@ async def guard(
         token_of(connection), address_of(connection)
     )
     await take_turn(connection.scope, caller, handler)
-    caller.require(handler.opt["right"])
+    caller.require(right_for(handler))
     check_query(connection, handler)
     if asked := connection.query_params.getall("dry_run", []):  # Only a route that takes it gets this far.
         notes(connection.scope).dry_run = all(each.lower() in ("true", "1") for each in asked)
+
+
+async def answer_options(request: Request[Any, Any, Any]) -> Response[None] | None:
+    """Answer OPTIONS with every method of the path. Litestar's own answer has those of its first handler alone."""
+    if request.method != "OPTIONS":
+        return None
+    route = next(each for each in request.app.routes if each.path_format == request.scope["path_template"])
+    return Response(None, status_code=204, headers={"Allow": ", ".join(sorted(route.methods))})
 
 
 def check_url(connection: Connection) -> None:

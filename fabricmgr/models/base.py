@@ -122,8 +122,8 @@ def _in_utc(value: datetime) -> datetime:
 Name = Annotated[str, _name(63), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$", "maxLength": 63})]
 HostName = Annotated[str, _name(253), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$", "maxLength": 253})]
 Text = Annotated[str, Field(max_length=1000), AfterValidator(_text)]
-Guid = Annotated[str, BeforeValidator(_quoted), AfterValidator(_guid)]
-PKey = Annotated[str, BeforeValidator(_quoted), AfterValidator(_pkey)]
+Guid = Annotated[str, BeforeValidator(_quoted), AfterValidator(_guid), Field(examples=["0x0002c90300a1b2c3"])]
+PKey = Annotated[str, BeforeValidator(_quoted), AfterValidator(_pkey), Field(examples=["0x7000"])]
 Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 NOT_BOOL = BeforeValidator(_not_bool)
 Count = Annotated[int, Field(ge=0, le=1_000_000), NOT_BOOL]

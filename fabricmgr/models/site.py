@@ -29,7 +29,7 @@ def _address(value: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
-Address = Annotated[Text, AfterValidator(_address)]
+Address = Annotated[Text, AfterValidator(_address), Field(json_schema_extra={"format": "uri"})]
 CredentialsName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=63)]
 
 
@@ -51,7 +51,7 @@ def _is_empty(value: object) -> bool:
     return not value
 
 
-Mtu = Annotated[Count, _one_of(2, 4)]
+Mtu = Annotated[Count, _one_of(2, 4), Field(json_schema_extra={"enum": [2, 4]})]
 Rate = Annotated[float, _one_of(*devices.RATES_GBPS)]
 ServiceLevel = Annotated[Count, Field(le=15)]
 ServicePorts = Annotated[

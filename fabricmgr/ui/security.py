@@ -8,7 +8,7 @@ from litestar.connection import ASGIConnection
 from litestar.datastructures import Cookie
 from litestar.handlers import BaseRouteHandler
 
-from fabricmgr.api.call import Call
+from fabricmgr.api.call import Call, right_for
 from fabricmgr.api.visits import take_turn
 from fabricmgr.control.identity import sessions
 from fabricmgr.domain.audience import ForAnyone
@@ -38,7 +38,7 @@ async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
         raise Rejected("unauthenticated", ForAnyone("Sign in first."))
     request.scope["user"] = caller = await sessions.resume(request.plane.replica, secret)
     await take_turn(request.scope, caller, handler)
-    caller.require(handler.opt["right"])
+    caller.require(right_for(handler))
     if changing:
         sent = str((await request.form()).get("csrf", ""))
         if not hmac.compare_digest(sent.encode(), csrf_token(request).encode()):

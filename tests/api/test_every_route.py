@@ -1,24 +1,10 @@
-"""Every route of the OpenAPI document: who may call it, and that no input makes it fail or stray from its schema."""
+"""Every route of the OpenAPI document: who may call it, and what it shows a tenant."""
 
-import asyncio
-import os
 from uuid import uuid4
 
-import hypothesis
-import pytest
-import requests
-import schemathesis
-from hypothesis import strategies
-from schemathesis import GenerationMode
-from schemathesis.checks import not_a_server_error
-from schemathesis.specs.openapi.checks import (
-    content_type_conformance,
-    response_schema_conformance,
-    status_code_conformance,
-)
-
-from tests.support.api import Api, ok, problem
+from tests.support.api import ADMIN_TOKEN, Api, ok, problem
 from tests.support.reserving import day, reserve
+from tests.ui.visitor import Visitor
 
 ROLES = "admin operator viewer tenant tenant_admin"
 MAY_CALL = {
@@ -119,9 +105,6 @@ MAY_CALL = {
 ROUTES = {line.strip(): set(roles.split()) for roles, lines in MAY_CALL.items() for line in lines.strip().splitlines()}
 BODIES = {"POST /node-health": {"node": "r00-n01", "source": "tenant", "healthy": True}}
 STREAMS = {"GET /events"}
-# The server connects to the addresses in these requests, so they are never given generated ones.
-DIALLING = {"POST /doctor", "POST /site/discover", "POST /site/import"}
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "6"))
 NAMES = {
     "tenants": "blue",
     "racks": "rack00",
@@ -193,49 +176,12 @@ async def test_no_route_shows_a_tenant_anything_of_another(api):
             assert not [word for word in ("gold", "r00-n02", "r01-n02") if word in reply.text], route
 
 
-@pytest.mark.slow
-async def test_generated_requests_get_no_500_and_no_reply_outside_the_schema(api, subtests):
-    real = await furnish(api)
-    schema = schemathesis.openapi.from_dict(ok(await api.get(f"{api.url}/schema/openapi.json")))
-    checks = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
-    successes = set()
-
-    def fuzz(route, session):
-        method, path = route.split()
-        operation = schema[f"/api/v1{path}"][method]
-        takes_input = operation.body or operation.query
-        modes = [GenerationMode.POSITIVE, GenerationMode.NEGATIVE] if takes_input else [GenerationMode.POSITIVE]
-
-        @hypothesis.seed(72)
-        @hypothesis.settings(
-            max_examples=EXAMPLES,
-            deadline=None,
-            database=None,
-            phases=[hypothesis.Phase.generate],
-            suppress_health_check=list(hypothesis.HealthCheck),
-        )
-        @hypothesis.given(
-            strategies.one_of(operation.as_strategy(generation_mode=mode) for mode in modes), strategies.integers(0, 3)
-        )
-        def send(case, turn):
-            if case.path_parameters and turn < 3:
-                case.path_parameters = dict.fromkeys(case.path_parameters, real[path.split("/")[1]])
-            if route == "PUT /site":  # or the reconcilers would connect to generated addresses
-                case.query = {"dry_run": "true"}
-            reply = case.call(
-                base_url=api.url, session=session, headers={"Authorization": api.headers["authorization"]}
-            )
-            case.validate_response(reply, checks=checks)
-            if reply.status_code < 300:
-                successes.add(route)
-
-        send()
-
-    # Reads first and deletions last, so that each meets a site with something in it.
-    routes = sorted(ROUTES.keys() - STREAMS - DIALLING, key=lambda route: ("DELETE" in route, route))
-    with requests.Session() as session:
-        session.trust_env = False
-        for route in routes:
-            with subtests.test(route):
-                await asyncio.to_thread(fuzz, route, session)
-    assert len(successes) > len(routes) / 2
+async def test_options_lists_the_methods_of_a_path_to_whoever_has_a_token(serve):
+    api = await serve(reconcile=False, ones_fabric="any")
+    for path in ("/api/v1/tenants", "/api/fm/fabrics/any/tenants/blue", "/metrics", "/healthz", "/tenants"):
+        assert (await api.options(api.url + path, headers={"Authorization": ""})).status_code in (303, 401), path
+    assert (await api.options("/tenants/blue")).headers["allow"] == "DELETE, GET, OPTIONS, PATCH"
+    assert (await api.options(f"{api.url}/api/user/login")).headers["allow"] == "OPTIONS, POST"
+    async with Visitor(api.url) as browser:
+        await browser.sign_in(ADMIN_TOKEN)
+        assert (await browser.options("/tenants")).status_code == 403

@@ -11,7 +11,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from fabricmgr.api import problems
 from fabricmgr.api.app import MIB
-from fabricmgr.api.call import Call, Connection, guard
+from fabricmgr.api.call import Call, Connection, answer_options, guard
 from fabricmgr.api.ones import inventory, login, operations, tenants
 from fabricmgr.api.ones.wire import Fault, check_fabric
 
@@ -26,6 +26,7 @@ def in_front_of(app: Litestar) -> ASGIApp:
         route_handlers=[*login.HANDLERS, *(Router(base, route_handlers=routes) for base in ("/api/fm", "/"))],
         state=app.state,
         guards=[_guard],
+        before_request=answer_options,
         request_class=Call,
         request_max_body_size=MIB,
         exception_handlers={Exception: _respond},

@@ -29,7 +29,7 @@ Monthly = Annotated[bool, QueryParameter(description="A row for each calendar mo
 @get("/tenants/{name:str}/report", opt=needs(Right.READ_OWN), tags=TAGS)
 async def get_isolation_report(
     request: Call, name: FromPath[str], since: Start = None, until: Until = None, tenant_id: TenantId = None
-) -> IsolationReport | PeriodReport:
+) -> PeriodReport | IsolationReport:  # A generated client takes the first that fits, so the fuller one leads.
     """Read the tenant's devices now or, with any parameter, report on a past period. It names no other tenant."""
     return await _report(request, name, since, until, tenant_id)
 

@@ -17,6 +17,7 @@ from fabricmgr.models.tenants import Allocation, GpuSet, NewTenant, Operation, R
 
 TAGS = ["tenants"]
 ONE = "/tenants/{name:str}"
+UNFINISHED = {202: ResponseSpec(Tenant, generate_examples=False, description="`Location` names the running operation.")}
 
 
 @post("/tenants", opt=needs(Right.OPERATE), tags=TAGS)
@@ -36,7 +37,7 @@ async def get_tenant(request: Call, name: FromPath[str]) -> Response[Tenant]:
     return Response(tenant, headers={"ETag": tenant.etag})
 
 
-@patch(ONE, opt=needs(Right.OPERATE), tags=TAGS)
+@patch(ONE, opt=needs(Right.OPERATE), tags=TAGS, responses=CHANGE_RESPONSES | UNFINISHED)
 async def update_tenant(
     request: Call, name: FromPath[str], data: JSONBody[TenantPatch], if_match: IfMatch = None
 ) -> Response[Tenant]:

@@ -10,6 +10,7 @@ from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, HeaderParameter, QueryParameter, SkipValidation
 
 from fabricmgr.api.call import Call, needs
+from fabricmgr.api.openapi import GivesTopology, TakesFile
 from fabricmgr.api.visits import BULKY
 from fabricmgr.control.evidence import topology
 from fabricmgr.control.evidence.topology import Document
@@ -49,7 +50,14 @@ async def _rendering(
 RENDERING = {"rendering": Provide(_rendering)}
 
 
-@get("/tenants/{name:str}/topology", opt=needs(Right.READ_OWN), tags=TAGS, dependencies=RENDERING, responses=UNCHANGED)
+@get(
+    "/tenants/{name:str}/topology",
+    opt=needs(Right.READ_OWN),
+    tags=TAGS,
+    dependencies=RENDERING,
+    responses=UNCHANGED,
+    operation_class=GivesTopology,
+)
 async def get_tenant_topology(
     request: Call, name: FromPath[str], rendering: Rendering, format: FormatName = "graph", held: IfNoneMatch = ""
 ) -> Response[str]:
@@ -57,7 +65,14 @@ async def get_tenant_topology(
     return _file(await topology.render(request.plane.database, request.caller, name, format, rendering), held)
 
 
-@get("/topology", opt=needs(Right.READ_ALL), tags=TAGS, dependencies=RENDERING, responses=UNCHANGED)
+@get(
+    "/topology",
+    opt=needs(Right.READ_ALL),
+    tags=TAGS,
+    dependencies=RENDERING,
+    responses=UNCHANGED,
+    operation_class=GivesTopology,
+)
 async def get_site_topology(
     request: Call, rendering: Rendering, format: FormatName = "graph", held: IfNoneMatch = ""
 ) -> Response[str]:
@@ -72,7 +87,11 @@ async def get_switches(request: Call, name: FromPath[str]) -> SwitchFabric:
 
 
 @put(
-    f"{SUBNET}/ibnetdiscover", opt=needs(Right.ADMINISTER) | BULKY, tags=TAGS, request_max_body_size=MAX_DOCUMENT_BYTES
+    f"{SUBNET}/ibnetdiscover",
+    opt=needs(Right.ADMINISTER) | BULKY,
+    tags=TAGS,
+    request_max_body_size=MAX_DOCUMENT_BYTES,
+    operation_class=TakesFile,
 )
 async def upload_ibnetdiscover(request: Call, name: FromPath[str]) -> SwitchFabric:
     """Take the subnet's links from the body, which is ibnetdiscover's output, until UFM reports a change."""
@@ -91,6 +110,7 @@ async def get_cabling(request: Call, name: FromPath[str]) -> str:
     tags=TAGS,
     status_code=200,
     request_max_body_size=MAX_DOCUMENT_BYTES,
+    operation_class=TakesFile,
 )
 async def check_cabling(request: Call, name: FromPath[str]) -> CablingReport:
     """Compare the links with the body, which is a cabling plan in CSV. Changes nothing."""

@@ -146,6 +146,10 @@ def storage_edits(sim, site, servers):
     return {f"edit: {name}": partial(edit, change) for name, change in edits.items()}
 
 
+def _whole_racks(writes):
+    return sum(write["call"] == "create" and len(write["gpus"]) == 72 for write in writes.values())
+
+
 async def run(
     sim,
     database_url,
@@ -182,6 +186,9 @@ async def run(
         nemesis.add_deck(2, storage_edits(sim, site, servers))
         stack.callback(keep_evidence, folder, nemesis, writes)
 
+        def awaited():
+            return [*(nemesis.unfired() if cluster else ()), *(() if _whole_racks(writes) else ["a whole rack"])]
+
         async with asyncio.TaskGroup() as tasks:
             for number in range(CLIENTS + 1):
                 rng, http = random.Random(f"{seed}/{number}"), await stack.enter_async_context(Api(replicas[0].url))
@@ -190,7 +197,7 @@ async def run(
                 tasks.create_task(client.run(stop))
             if cluster:
                 tasks.create_task(nemesis.run(stop))
-            await until_enough(sim, ledger, writes, operations, nemesis.unfired if cluster else list, limit_s)
+            await until_enough(sim, ledger, writes, operations, awaited, limit_s)
             stop.set()
 
         api, reach = (
@@ -205,7 +212,5 @@ async def run(
         findings = findings or reach.astray(await sim.state())
         findings += await checker.forgotten(api, ledger)
         findings += logged(replicas)
-        reach.counts["whole racks given"] = sum(
-            len(write["gpus"]) == 72 for write in writes.values() if write["call"] == "create"
-        )
+        reach.counts["partitions of a whole rack"] = _whole_racks(writes)
         return Report(reach.findings + ledger.findings + findings, ledger, nemesis.fired, reach.counts)

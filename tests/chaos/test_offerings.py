@@ -29,7 +29,7 @@ async def test_a_short_run_with_groups_hosts_and_storage_meets_every_fault_and_c
     with Cluster(None, durable=False) as cluster:
         report = await run(site, cluster.url(), tmp_path, seed=1, operations=100, cluster=cluster)
     assert report.findings == []
-    assert report.counts["writes judged: storage"] and report.counts["whole racks given"]
+    assert report.counts["writes judged: storage"] and report.ledger.outcomes["succeeded"]
 
 
 @pytest.mark.slow

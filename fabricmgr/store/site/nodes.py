@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from fabricmgr.domain.inventory import Gpu, Port
 from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.operations import allocations, space
+from fabricmgr.store.recovery.doubt import RECOVERY
 
 
 async def any_listed(db: Queries, guids: Collection[str]) -> bool:
@@ -28,11 +29,17 @@ async def places_of(db: Queries, guids: Collection[str]) -> list[tuple[str, str,
 
 
 async def in_use(db: Queries, node: str, indices: Collection[int]) -> bool:
-    """Whether a tenant has any of these GPUs, or a partition may. Waiting for a wipe is neither."""
+    """Whether a tenant has any of these GPUs, or a partition may. Waiting for a wipe is neither.
+
+    In a recovery only a running operation's hold counts. The others cannot end until a side is taken, and a swapped
+    tray's ports must be known before that.
+    """
     return bool(
         await db.value(
-            """SELECT count(*) FROM nodes n JOIN gpus g ON g.node_id = n.id JOIN allocations a ON a.gpu_id = g.id
-            WHERE lower(n.name) = lower(:node) AND g.index = ANY(:indices) AND (a.committed OR a.held_by <> '{}')""",
+            f"""SELECT count(*) FROM nodes n JOIN gpus g ON g.node_id = n.id JOIN allocations a ON a.gpu_id = g.id
+            WHERE lower(n.name) = lower(:node) AND g.index = ANY(:indices) AND (a.committed OR a.held_by <> '{{}}' AND (
+                {RECOVERY} IS NULL
+                OR EXISTS (SELECT FROM operations WHERE tenant_id = a.tenant_id AND state = 'running')))""",
             node=node,
             indices=list(indices),
         )

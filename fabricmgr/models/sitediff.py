@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from pydantic import BaseModel
@@ -24,7 +24,7 @@ class Index:
     site: Site
     devices: Mapping[str, Device]
     nodes: Mapping[str, Placed]
-    hosts: Mapping[str, Host]
+    hosts: Mapping[str, Host] = field(default_factory=dict)
 
     @classmethod
     def of(cls, site: Site) -> "Index":
@@ -121,9 +121,9 @@ class SiteDiff:
 
 def _edits(subject: str, before: BaseModel, after: BaseModel) -> Iterator[SiteEdit]:
     """Fields are read one by one, since a dump leaves out the newer ones while they have their defaults."""
-    for field, new in after:
-        if field not in ("racks", "subnets", "hosts", "nodes") and (old := getattr(before, field)) != new:
-            yield SiteEdit(subject=subject, field=field, old=_spelt(old), new=_spelt(new))
+    for name, new in after:
+        if name not in ("racks", "subnets", "hosts", "nodes") and (old := getattr(before, name)) != new:
+            yield SiteEdit(subject=subject, field=name, old=_spelt(old), new=_spelt(new))
 
 
 def _spelt(value: object) -> str:

@@ -81,7 +81,7 @@ async def call(api, tmp_path, monkeypatch):
 
 async def test_every_operation_is_generated_and_can_be_called(api, sim, call):
     real = await furnish(api)
-    for chapter in (tenants, failures, site, plans, maintenance, files, events):
+    for chapter in (tenants, declarations, failures, site, plans, maintenance, files, events):
         await chapter(call, call.models, api=api, sim=sim)
 
     # The rest need no body. A route that is added later is called here, until it is given a place above.
@@ -118,6 +118,13 @@ async def tenants(call, m, *, api, **_):
     first = await call("list_tenants", limit=2)
     assert [each.name for each in (await call("list_tenants", cursor=first.next_)).items] == ["jade"]
     assert await call("delete_tenant", "jade", force=True) is None
+
+
+async def declarations(call, m, **_):
+    declaration = await call("export_declaration")
+    assert (await call("plan_declaration", body=declaration, prune=True)).steps == []
+    declaration.tenants.append(m.DeclaredTenant(name="new", count=4))
+    assert [each.action for each in (await call("plan_declaration", body=declaration)).steps] == ["create", "update"]
 
 
 async def failures(call, m, **_):

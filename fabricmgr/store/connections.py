@@ -13,8 +13,9 @@ from fabricmgr.store import address
 
 CONNECTION_ERRORS = OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 _HEAD_START_S = 0.25  # that each host has on the next
-_START_SESSION = """SELECT pid, backend_start, (SELECT count(set_config(name, value, false))
-        FROM unnest($1::text[], $2::text[]) setting(name, value))
+REPLICA_LOCK = 21  # Each session of a replica shares an advisory lock, which tells other replicas whose it is.
+_START_SESSION = f"""SELECT pid, backend_start, (SELECT count(set_config(name, value, false))
+        FROM unnest($1::text[], $2::text[]) setting(name, value)), pg_advisory_lock_shared({REPLICA_LOCK}, hashtext($3))
     FROM pg_stat_get_activity(pg_backend_pid())"""
 
 
@@ -48,7 +49,8 @@ class Connection(asyncpg.Connection):  # type: ignore[misc]
 
 
 class Connector:
-    def __init__(self, url: str, *, idle_timeout_s: float, timeout_s: float) -> None:
+    def __init__(self, url: str, *, idle_timeout_s: float, timeout_s: float, replica: str | None = None) -> None:
+        self.replica = replica
         self._address = address.parse(url)
         self._urls = list(self._address.urls)  # the host that last answered comes first
         self._timeout_s = timeout_s
@@ -69,8 +71,8 @@ class Connector:
         connection = await self._first_to_answer(deadline)
         try:
             async with asyncio.timeout_at(deadline):
-                [(pid, started_at, _)] = await connection.fetch(
-                    _START_SESSION, list(self._session), list(self._session.values())
+                [(pid, started_at, *_)] = await connection.fetch(
+                    _START_SESSION, list(self._session), list(self._session.values()), self.replica
                 )
                 for name in ("json", "jsonb"):
                     await connection.set_type_codec(name, schema="pg_catalog", encoder=str, decoder=from_json)

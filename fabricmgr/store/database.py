@@ -123,10 +123,14 @@ class Database:
         idle_timeout_s: float = 60,
         timeout_s: float = 120,
         report: Callable[[str], None] = lambda cause: None,
+        replica: str | None = None,
     ) -> None:
-        """`report` is told why the database is failing, each time that it does."""
+        """`report` is told why the database is failing, each time that it does.
+
+        `replica` is this process's name in the table of replicas, if it is one.
+        """
         self.url, self._report = url, report
-        self._connector = Connector(url, idle_timeout_s=idle_timeout_s, timeout_s=timeout_s)
+        self._connector = Connector(url, idle_timeout_s=idle_timeout_s, timeout_s=timeout_s, replica=replica)
         self._pool = Pool(self._connector, connections, report)
 
     async def connect(self) -> Connection:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
+from fabricmgr.store.connections import REPLICA_LOCK
 from fabricmgr.store.database import Tx
 
 
@@ -17,6 +18,7 @@ class Lock(IntEnum):
     RESERVATIONS = 8  # taken before the site lock, while trays are chosen for a period
     HEALTH = 12  # nodes' failures, and the repairs that they open
     PORTS = 20  # two subnets' surveys can concern the same port
+    REPLICA = REPLICA_LOCK  # the one lock that lasts for a session
 
 
 async def take(tx: Tx, lock: Lock, keys: Iterable[int] = (0,)) -> None:

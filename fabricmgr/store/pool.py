@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable
 
 import asyncpg
 
-from fabricmgr.store.connections import CONNECTION_ERRORS, Backend, Connection, Connector
+from fabricmgr.store.connections import CONNECTION_ERRORS, REPLICA_LOCK, Backend, Connection, Connector
 
 _OVERDUE_S = 2
 _LOOK_EVERY_S = 1
@@ -34,6 +34,14 @@ _END_STALLED = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     AND state = 'active' AND wait_event = 'ClientRead'
     AND state_change < now() - CAST(current_setting('idle_in_transaction_session_timeout') AS interval)
     AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')"""
+
+# A replica that vanishes leaves its sessions in the queues for locks, and each in turn would keep one until that limit.
+# So those of another replica that has no lease are ended together, if they wait for a lock or block somebody.
+_END_ORPHANED = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN pg_locks USING (pid)
+    WHERE (datname, usename, locktype) = (current_database(), current_user, 'advisory') AND classid = {REPLICA_LOCK}
+    AND objid NOT IN (SELECT hashtext(name) FROM replicas WHERE expires_at > now() UNION SELECT hashtext($1))
+    AND (wait_event_type = 'Lock' OR wait_event_type = 'Client'
+        AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock'))"""
 
 
 class Pool:
@@ -153,6 +161,8 @@ class Pool:
         try:
             async with asyncio.timeout(_LONGEST_QUESTION_S):
                 await connection.execute(_END_STALLED)
+                if self._connector.replica:
+                    await connection.execute(_END_ORPHANED, self._connector.replica)
             return {Backend(*row) for row in await _about(connection, _WORKING, backends)}
         finally:
             connection.terminate()

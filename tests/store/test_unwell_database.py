@@ -5,6 +5,7 @@ import secrets
 import subprocess
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import asyncpg
 import pytest
@@ -14,6 +15,7 @@ from fabricmgr.store import pool
 from fabricmgr.store.cluster import Cluster
 from fabricmgr.store.database import Database, DatabaseUnavailable
 from fabricmgr.store.migrate import migrate
+from fabricmgr.store.replica import replicas
 from tests.support import fabric
 from tests.support.api import eventually, ok, problem, until_passes
 from tests.support.black_hole import BlackHole
@@ -35,9 +37,9 @@ async def connect(monkeypatch):
     monkeypatch.setattr(pool, "_LOOK_EVERY_S", 0.2)
     async with AsyncExitStack() as stack:
 
-        def connect(url, idle_timeout_s=600):
+        def connect(url, idle_timeout_s=600, replica=None):
             causes = []
-            database = Database(url, report=causes.append, idle_timeout_s=idle_timeout_s)
+            database = Database(url, report=causes.append, idle_timeout_s=idle_timeout_s, replica=replica)
             database.causes = causes
             stack.push_async_callback(database.close)
             return database
@@ -90,6 +92,25 @@ async def test_a_dead_connection_that_waits_for_a_lock_goes_with_the_others(prox
     with pytest.raises(DatabaseUnavailable):
         await queued
     await holder.close()
+
+
+async def test_the_sessions_of_a_replica_without_a_lease_leave_a_locks_queue_together(connect, database_url):
+    other, own = connect(database_url, replica="other"), connect(database_url, replica="own")
+    async with own.statements() as db:
+        await replicas.join(db, uuid4(), "other", True, 600)
+    sessions, lock = [await other.connect() for _ in range(4)], "SELECT pg_advisory_xact_lock(1)"
+    await sessions[0].execute(f"BEGIN; {lock}")
+    queue = asyncio.gather(*(each.execute(f"BEGIN; {lock}") for each in sessions[1:3]), return_exceptions=True)
+    ours = asyncio.create_task(ask(own, lock))
+    await ask(own, "SELECT pg_sleep(1)")  # The pool has looked by now.
+    assert not ours.done() and not any(each.is_closed() for each in sessions)
+
+    await query(database_url, "UPDATE replicas SET expires_at = now()")
+    await ours
+    await queue
+    assert await sessions[3].fetchval("SELECT 1") == 1  # It was in nobody's way.
+    for each in sessions:
+        each.terminate()
 
 
 async def test_a_slow_statement_and_a_slow_caller_are_left_alone(connect, database_url):

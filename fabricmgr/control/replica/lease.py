@@ -20,6 +20,10 @@ from fabricmgr.store.replica import replicas
 log = structlog.get_logger()
 
 
+def own_name() -> str:
+    return f"{socket.gethostname()}/{os.getpid()}"
+
+
 class Lapsed(Exception):
     def __init__(self) -> None:
         super().__init__("the server lost touch with its database for longer than its lease")
@@ -58,7 +62,7 @@ class Lease:
                 if term.good_until:
                     log.warning("this replica was taken over, and starts afresh")
                 term = Term()
-                await replicas.join(db, term.id, f"{socket.gethostname()}/{os.getpid()}", self._reconciles, self._ttl_s)
+                await replicas.join(db, term.id, own_name(), self._reconciles, self._ttl_s)
         term.good_until = sent + self._ttl_s
         self.term = term
         self._renewed.set()

@@ -8,7 +8,7 @@ from functools import partial
 import structlog
 
 from fabricmgr.control.replica import takeover
-from fabricmgr.control.replica.lease import Lease
+from fabricmgr.control.replica.lease import Lease, own_name
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.signals import Signals
 from fabricmgr.control.replica.tasks import repeat
@@ -38,7 +38,11 @@ async def running(settings: Settings, database_url: str, *, reconciles: bool) ->
     """Join the other replicas. On the way out, operations and repairs end first, with the lease still being renewed."""
     ttl_s = settings.lease_ttl_s
     database = Database(
-        database_url, connections=settings.database_connections, idle_timeout_s=max(ttl_s, 2), report=_CauseLog()
+        database_url,
+        connections=settings.database_connections,
+        idle_timeout_s=max(ttl_s, 2),
+        report=_CauseLog(),
+        replica=own_name(),
     )
     # The heartbeat has a connection of its own: a busy replica must not look like a dead one.
     heartbeats = Database(database_url, connections=1, timeout_s=max(ttl_s / 3, 2))

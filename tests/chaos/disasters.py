@@ -13,7 +13,7 @@ from tests.chaos import checker
 from tests.chaos.clients import Client
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import WRITE_FAULTS, Nemesis
-from tests.chaos.run import TIMINGS, Balancer, Report, at_rest, collect
+from tests.chaos.run import TIMINGS, Balancer, Report, at_rest, collect, logged
 from tests.chaos.site_changes import Operator
 from tests.support import fabric
 from tests.support.api import Api, eventually, ok, until_passes
@@ -45,12 +45,12 @@ async def run(sim, cluster, folder, *, seed, operations, disasters=DISASTERS, pa
             await api.set_up(sim.site, tenants=())
         for loss, choice in disasters:
             await site.strike(loss, choice, max(operations // len(disasters) // 2, 2 * CLIENTS))
+            print(f"{len(site.ledger.operations):,} operations, after: {loss} {choice or ''}", flush=True)
             if site.ledger.findings:
                 break
         replay = checker.Replay(sim.site, site.ledger, timings["settle_s"])
         replay.play(site.writes.values(), await sim.violations())
-        logged = [Finding("exception logged", str(line)) for r in replicas for line in r.lines() if "exception" in line]
-        return Report(replay.findings + site.ledger.findings + logged, site.ledger, site.fired, replay.counts)
+        return Report(replay.findings + site.ledger.findings + logged(replicas), site.ledger, site.fired, replay.counts)
 
 
 class Site:

@@ -15,7 +15,7 @@ import httpx
 
 from tests.chaos.ledger import Finding, Ledger
 from tests.chaos.nemesis import Nemesis
-from tests.chaos.run import TIMINGS, Balancer, Report
+from tests.chaos.run import TIMINGS, Balancer, Report, logged
 from tests.support import fabric
 from tests.support.api import Api, gpus, ok, until_passes
 from tests.support.black_hole import BlackHole
@@ -63,12 +63,7 @@ async def run(sim, database_url, folder, *, seed, operations, cluster=None, patc
             if site.findings:
                 break
         site.findings += [Finding("tenants mixed", str(each)) for each in await sim.violations("client")]
-        site.findings += [
-            Finding("exception logged", f"{replica.log.name}: {line['event']}: {line['exception'][-400:]}")
-            for replica in replicas
-            for line in replica.lines()
-            if "exception" in line
-        ]
+        site.findings += logged(replicas)
         return Report(site.findings, site.ledger, weather.fired, site.counts)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import os
 import random
 import time
 from collections import Counter
@@ -40,6 +41,11 @@ TIMINGS = {
 CLIENTS = 10
 STALL_S = 90
 PROGRESS_EVERY_S = 30
+
+
+def slowdown_for_load():
+    """How far to stretch a test's deadlines, so that they do not run out merely because the machine is busy."""
+    return min(max(os.getloadavg()[0] / os.cpu_count() / 2, 1), 3)
 
 
 class Balancer:
@@ -127,7 +133,8 @@ async def run(
 
             def awaited():
                 unseen = ["a look at the ports' tables"] if watcher and not watcher.has_seen_enough else []
-                return unseen + (nemesis.unfired() if cluster else [])
+                unreserved = [] if ledger.outcomes["reservation ended"] else ["a reservation from start to end"]
+                return unseen + (nemesis.unfired() + unreserved if cluster else [])
 
             await until_enough(sim, ledger, writes, operations, awaited, limit_s)
             stop.set()
@@ -154,11 +161,11 @@ async def run(
 async def until_enough(sim, ledger, writes, operations, awaited, limit_s):
     """Wait for that many operations and for all that `awaited()` names, or else until the time limit.
 
-    A third of that many must have succeeded, since undoing everything would keep tenants apart too.
+    Two in five must have succeeded, since undoing everything would keep tenants apart too.
     """
     began = progress_at = told_at = time.monotonic()
     succeeded = 0
-    while len(ledger.operations) < operations or succeeded < operations / 3 or awaited():
+    while len(ledger.operations) < operations or succeeded < 0.4 * len(ledger.operations) or awaited():
         await asyncio.sleep(0.5)
         await collect(sim, writes)
         now = time.monotonic()

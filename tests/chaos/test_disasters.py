@@ -5,6 +5,7 @@ from tests.support.standby import Replicated
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 async def test_a_short_run_recovers_from_restores_and_failovers(three_racks, tmp_path):
     struck = [("caught up", None), ("behind", "fabric"), ("restore", "database"), ("behind", "force")]
     await three_racks.reset()

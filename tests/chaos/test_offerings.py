@@ -10,7 +10,10 @@ from fabricmgr_adapters.simulator import Simulator
 from tests.chaos.ledger import Ledger
 from tests.chaos.offerings import run
 from tests.chaos.reach import USES_STORAGE, Reach
+from tests.chaos.run import slowdown_for_load
 from tests.support.offerings import STORAGE
+
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture
@@ -27,7 +30,9 @@ def put_every_group_in_one_partition():
 @pytest.mark.slow
 async def test_a_short_run_with_groups_hosts_and_storage_meets_every_fault_and_converges(site, tmp_path):
     with Cluster(None, durable=False) as cluster:
-        report = await run(site, cluster.url(), tmp_path, seed=1, operations=100, cluster=cluster)
+        report = await run(
+            site, cluster.url(), tmp_path, seed=1, operations=100, cluster=cluster, slowdown=slowdown_for_load()
+        )
     assert report.findings == []
     assert report.counts["writes judged: storage"] and report.ledger.outcomes["succeeded"]
 

@@ -3,8 +3,9 @@ import pytest
 from fabricmgr.domain import repairs as rules
 from fabricmgr.store.cluster import Cluster
 from tests.chaos.repairs import run
+from tests.chaos.run import slowdown_for_load
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def ignore_the_limit():
@@ -19,7 +20,9 @@ async def test_no_storm_takes_more_than_the_hourly_limit_or_repairs_twice(three_
     await three_racks.reset()
     print(f"The logs are in {tmp_path}")
     with Cluster(None, durable=False) as cluster:
-        report = await run(three_racks, cluster.url(), tmp_path, seed=72, operations=200, cluster=cluster)
+        report = await run(
+            three_racks, cluster.url(), tmp_path, seed=72, operations=200, cluster=cluster, slowdown=slowdown_for_load()
+        )
     assert report.findings == []
     assert report.counts["trays taken"] and len(report.faults) > 10
 

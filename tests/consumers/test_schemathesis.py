@@ -15,8 +15,7 @@ pytestmark = pytest.mark.consumers
 
 ROOT = Path(__file__).parents[2]
 SEED = os.environ.get("FUZZ_SEED", "72")
-EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "8")
-PHASES = os.environ.get("FUZZ_PHASES", "fuzzing")
+EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "5")
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",
@@ -46,8 +45,9 @@ async def test_generated_requests_get_no_500_and_no_reply_outside_the_document(a
     address, calls = listener
     given = {"real": await furnish(api), "listener": address, "log": str(tmp_path / "log")}
     document = await save_document(api, tmp_path / "openapi.json")
+    # The event stream is left out, since it never ends.
     arguments = f"""run openapi.json --url {api.url} --seed {SEED} --max-examples {EXAMPLES} --no-shrink
-        --phases {PHASES} --checks {",".join(CHECKS)} --exclude-operation-id stream_events
+        --phases coverage,fuzzing --checks {",".join(CHECKS)} --exclude-operation-id stream_events
         --generation-with-security-parameters false --generation-database none --suppress-health-check all
         --max-redirects 0 --request-timeout 60 --warnings off --no-color"""
     run = await asyncio.create_subprocess_exec(

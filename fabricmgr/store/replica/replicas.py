@@ -78,7 +78,7 @@ async def take_share(db: Queries, replica: UUID) -> dict[int, int]:
     )
     if surplus < 0:
         await db.run(
-            """UPDATE devices SET replica_id = (SELECT id FROM replicas WHERE id = :id) WHERE id IN (
+            """UPDATE devices SET replica_id = (SELECT id FROM replicas WHERE id = :id FOR KEY SHARE) WHERE id IN (
                 SELECT id FROM devices WHERE replica_id IS NULL AND address IS NOT NULL
                 ORDER BY kind DESC, id LIMIT :count FOR NO KEY UPDATE SKIP LOCKED)""",
             id=replica,

@@ -1,6 +1,7 @@
 """Operators and reconcilers take their locks in one order."""
 
 import asyncio
+from uuid import uuid4
 
 import asyncpg
 import pytest
@@ -8,6 +9,7 @@ from structlog.testing import capture_logs
 
 from fabricmgr.control.replica.tasks import attempt
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.store.replica import replicas
 from tests.support.api import eventually, gpus, ok
 
 
@@ -64,3 +66,16 @@ async def test_a_deadlock_is_not_called_an_outage(api):
     assert [each["event"] for each in logs if each["log_level"] == "warning"] == [
         "background job collided with another change"
     ]
+
+
+async def test_a_replica_that_is_being_taken_over_takes_no_device(serve, sim, connect):
+    api, lapsed = await serve(reconcile=False), uuid4()
+    ok(await api.put("/site", json=sim.site))
+    holder, watcher = await connect(), await connect()
+    async with api.plane.database.statements() as db:
+        await replicas.join(db, lapsed, "lapsed", True, 600)
+        await holder.execute(f"BEGIN; DELETE FROM replicas WHERE id = '{lapsed}'")
+        taking = asyncio.create_task(replicas.take_share(db, lapsed))
+        await until_blocked_by(holder, watcher)
+        await holder.execute("COMMIT")
+        assert await taking == {}

@@ -115,8 +115,8 @@ class Nemesis:
             ),
             "UFM: serial, with a queue past the deadline": self._behaves(
                 _subnet,
-                longest_s=2 * self._timeout_s,
-                write_latency_s=(self._timeout_s / 4, 0),
+                longest_s=3 * self._timeout_s,
+                write_latency_s=(self._timeout_s / 10, 0),  # which is 6 s at the default deadline
                 serial_writes=(True, False),
             ),
             "device: reads lag": self._behaves(self._device, read_lag_s=(0.15, 0)),

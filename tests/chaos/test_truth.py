@@ -23,12 +23,21 @@ ROLLED_BACK = {
 }
 
 
-@pytest.mark.parametrize(("until", "rules"), [(11, []), (math.inf, ["said free", "said rolled back"])])
-async def test_a_partition_that_stays_contradicts_free_and_rolled_back(until, rules):
+@pytest.mark.parametrize(
+    ("since", "until", "rules"),
+    [
+        (10, 11, []),
+        (10, 15, ["said rolled back"]),
+        (10, math.inf, ["said free", "said rolled back"]),
+        (11.5, 15, []),  # The write was queued for so long that its caller may have left.
+        (11.5, math.inf, ["said free", "said rolled back"]),
+    ],
+)
+async def test_a_partition_that_stays_contradicts_free_and_rolled_back(since, until, rules):
     async def items(path, **_):
         return [ROLLED_BACK] if path == "/operations" else []
 
-    stay = Stay(GPU, "r1", "fm_blue_0123abcd", 10, True, {"time": 10, "fault": None}, until)
+    stay = Stay(GPU, "r1", "fm_blue_0123abcd", since, True, {"time": 10, "fault": None}, until)
     listener = SimpleNamespace(reading_s=4, statements=[Statement("free", {GPU}, {None: 20}, 21, 22)])
     truth = await Truth(SITE, [stay], Ledger(), listener, TIMINGS).judge(SimpleNamespace(items=items), [])
     assert [finding.rule for finding in truth.findings] == rules

@@ -79,7 +79,7 @@ class Truth:
                     yield f"{about}'s partition has lacked {gpu} since {since:.3f}"
 
     def _judge_rollbacks(self, operations):
-        """What an operation added must be gone. A write with a fault may land unseen, and gets until a reading."""
+        """What an operation added must be gone. A faulted or long-queued write may land unseen, and gets a reading."""
         asked = defaultdict(list)
         for operation in operations:
             for gpu in _added(operation):
@@ -90,7 +90,9 @@ class Truth:
             for gpu in _added(operation):
                 for stay in self._of_gpu[gpu]:
                     if stay.tenant == tenant and stay.answerable and began <= stay.write["time"] <= ended:
-                        prompt = not stay.write["fault"] and stay.since < ended
+                        prompt = not stay.write["fault"] and stay.since < min(
+                            ended, stay.write["time"] + self._settle_s
+                        )
                         due = ended + (self._settle_s if prompt else self._stale_s + self._reading_s)
                         if stay.until > due and not any(began < at <= due for at in asked[tenant, gpu]):
                             self._find("said rolled back", f"operation {operation['id']} at {ended:.3f}, though {stay}")

@@ -37,7 +37,7 @@ class Doorway:
         self._open: set[Line] = set()
         self._anonymous: dict[Line, None] = {}  # oldest first
         self._idle: dict[Line, None] = {}
-        self._handshakes = Tasks()
+        self._handshakes, self._reopening = Tasks(), Tasks()
         self._loop = asyncio.get_running_loop()
 
     def open(self) -> None:
@@ -49,7 +49,11 @@ class Doorway:
         """Take no more connections. The server ends those that it has."""
         self._loop.remove_reader(self._listener)
         self._listener.close()
-        await self._handshakes.cancel()
+        await self._reopening.cancel()
+        # A handshake is made to fail. If it were cancelled, uvloop could close the socket and never tell its `Line`.
+        for line in [each for each in self._open if not each.transport]:
+            line.cut()
+        await self._handshakes.finish()
 
     def _accept(self) -> None:
         for _ in range(_ACCEPTED_TOGETHER):
@@ -60,7 +64,7 @@ class Doorway:
             except OSError as error:
                 log.warning("connection not accepted", error=str(error))
                 self._loop.remove_reader(self._listener)
-                self._handshakes.start(self._open_again())
+                self._reopening.start(self._open_again())
                 return
             if self._make_room():
                 line = Line(self, accepted)

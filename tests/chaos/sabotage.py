@@ -24,8 +24,8 @@ def breaks(*rules):
 
 @breaks("tenants mixed")
 def leave_ports_behind():
-    def diff(*arguments):
-        writes = planner.diff(*arguments)
+    def diff(*arguments, **options):
+        writes = planner.diff(*arguments, **options)
         return [each for each in writes if each.verb in ("create", "add") or not min(each.members).startswith("0x")]
 
     converge.diff = reconciler.diff = diff

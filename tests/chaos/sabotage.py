@@ -34,9 +34,9 @@ def leave_ports_behind():
 
 @breaks("removed what is kept")
 def rebuild_to_grow():
-    def target(change, phase):
-        sound = sound_target(change, phase)
-        return replace(sound, members=change.after - change.before) if phase == "add" else sound
+    def target(change, stage):
+        sound = sound_target(change, stage)
+        return replace(sound, members=change.after - change.before) if stage is saga.Stage.ADD else sound
 
     sound_target, saga.PartitionChange.target = saga.PartitionChange.target, target
 

@@ -1,8 +1,9 @@
 """Keep one device's incidents, and log each tenant's entry into one and its end."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence, Set
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.domain.devices import Member
@@ -111,11 +112,12 @@ class Incidents:
 
 
 async def note_extra_members(
-    tx: Tx, device: DeviceRecord, fence: Fence, extra: Set[Member], by: Ending | None, **data: object
+    tx: Tx, device: DeviceRecord, fence: Fence, extra: Set[Member], by: Ending | None, began: float, **data: object
 ) -> list[NewEvent]:
     """Record a breach that an operation or a repair came upon. It may be gone before a reconciler can read it.
 
     `by` is given if the extra members have been removed. The reconciler's next reading ends the incident.
+    `device` is the record from when the work `began`, by the monotonic clock.
     """
     owners = {member: tenant.id for member, tenant in (await allocations.owners(tx, device, extra)).items()}
     # A GPU in another of its tenant's groups is no breach, nor is a free one beside a parked tray.
@@ -127,7 +129,10 @@ async def note_extra_members(
         frozenset(filter(None, (fence.tenant_id, *owners.values()))),
     )
     symptom, book = Symptom(key, detail, exposed, members, members | fence.members), await Incidents.of(tx, device)
-    await book.note(symptom, book.watch.observed_at, **data)
+    last_clean_at, began_at = book.watch.observed_at, book.watch.now - timedelta(seconds=time.monotonic() - began)
+    if last_clean_at and last_clean_at > began_at:  # That reading may be from after the members were removed.
+        last_clean_at = None if device.reading_age_s is None else began_at - timedelta(seconds=device.reading_age_s)
+    await book.note(symptom, last_clean_at, **data)
     await incidents.credit(tx, device.id, by, partition=fence.number)
     await gaps.set_review_due(tx, device.id)
     await replicas.notify(tx, [device_topic(device.id)])

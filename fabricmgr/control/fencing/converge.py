@@ -52,6 +52,7 @@ class Converger:
         self.device = calls.device
         self.fence = fence
         self.kind = calls.device.kind_of(fence.slot)
+        self.began = time.monotonic()
         self.tried = False  # a write may have reached the device
         self.written: list[Write] = []
         self.extra_members: set[Member] = set()

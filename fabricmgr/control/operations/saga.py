@@ -274,7 +274,9 @@ class Saga:
             if extra := change.converger.extra_members:
                 device, fence = change.converger.device, change.converger.fence
                 by: Ending | None = None if change.reached is None else "operation"
-                news += await note_extra_members(tx, device, fence, extra, by, operation=self.operation.id)
+                news += await note_extra_members(
+                    tx, device, fence, extra, by, change.converger.began, operation=self.operation.id
+                )
         return news
 
     async def _publish_progress(self, ended: asyncio.Event) -> None:

@@ -82,7 +82,9 @@ async def _note_breach(tx: Tx, converger: Converger, by: Ending | None) -> None:
     """Its own reading may have found extra members that the reconciler's lacked."""
     device, fence = converger.device, converger.fence
     if converger.extra_members:
-        await events.append(tx, await note_extra_members(tx, device, fence, converger.extra_members, by))
+        await events.append(
+            tx, await note_extra_members(tx, device, fence, converger.extra_members, by, converger.began)
+        )
     elif by:
         await incidents.credit(tx, device.id, by, partition=fence.number)
 

@@ -127,7 +127,7 @@ RECIPES = {
         "/repairs/report",
         {"node": "r00-n02", "reason": "Xid 79"},
         {"node": "r00-n99"},
-        "tray.failed",
+        "node.unhealthy",
     ),
     "site file": Recipe(
         "/site", "/site", {"file": lambda sim: file(_site(sim))}, {"file": file("racks: [")}, "site.applied"

@@ -58,7 +58,7 @@ async def test_an_edit_keeps_other_changes_and_outlasts_a_policy_that_fails(page
     )
     await button(page, "Save mine over theirs").click()
     fault = await sim.fault("compute", "refuse")
-    await button(page, "Save, with this policy").click()
+    await button(page, "Save, and change the fabric").click()
     await expect(page.get_by_text("everything was put back")).to_be_visible()
     blue = await api.read("/tenants/blue")
     assert await fault.fired() and (blue["description"], blue["gpu_limit"], blue["pkey_policy"]) == ("Mine", 64, None)

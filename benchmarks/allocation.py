@@ -39,7 +39,7 @@ async def bare(lab):
             await fleet.sim.latency(write_s=WRITE_S)
             bare_s, two_s, *sixteen_s = await medians(lab.scaled(15, 2), *samplers)
             await fleet.sim.latency()
-        yield ratio(f"Two-rack allocation against bare calls, among {fleet}", two_s, bare_s, 1.1)
+        yield ratio(f"Two-rack allocation against bare calls, among {fleet}", two_s, bare_s, 1.05)
         if sixteen_s:
             yield ratio(f"16 racks against 2, among {fleet}", *sixteen_s, two_s, 1.5)
 

@@ -52,7 +52,7 @@ class Pool:
         self._lent: set[Connection] = set()
         self._abandoned: deque[Backend] = deque(maxlen=4 * size)  # PostgreSQL may still hold their locks and places
         self._watcher: asyncio.Task[None] | None = None
-        self._silent_until = 0.0
+        self._silent_until = self._connected_at = 0.0
         self._closed = False
 
     async def take(self) -> Connection:
@@ -116,13 +116,15 @@ class Pool:
 
     async def _connect(self) -> Connection:
         # Without this, those who queue would each wait out the same silence in turn.
-        if time.monotonic() < self._silent_until:
+        if (began := time.monotonic()) < self._silent_until:
             raise TimeoutError("it is not answering")
         try:
             connection = await self._connector.connect()
         except TimeoutError:
-            self._silent_until = time.monotonic() + _FAIL_FAST_S
+            if self._connected_at < began:  # Otherwise the silence that swallowed this attempt is over.
+                self._silent_until = time.monotonic() + _FAIL_FAST_S
             raise
+        self._connected_at = time.monotonic()
         if abandoned := list(self._abandoned):
             self._abandoned.clear()
             try:

@@ -137,12 +137,13 @@ async def test_uploads_take_turns(capped):
     problem(await capped.put("/site", content=content + b" "), 413, "too_large")
 
 
-async def test_a_site_document(capped):
+async def test_a_site_document(capped, sim):
     def node(n):
         return {"name": f"n{n}", "hcas": [[f"0x{(n * 8 + gpu + 1):016x}"] for gpu in range(8)]}
 
-    racks = [{"name": f"g{g}", "nodes": [node(g * 64 + n) for n in range(64)]} for g in range(MAX_VALUES // 1349)]
-    reply = await meanwhile(capped, capped.put("/site?dry_run=true", json={"racks": racks}))
+    racks = [{"name": f"g{g}", "nodes": [node(g * 64 + n) for n in range(64)]} for g in range(MAX_VALUES // 1349 - 1)]
+    site = sim.site | {"racks": sim.site["racks"] + racks}  # The present racks stay, since one of them is in use.
+    reply = await meanwhile(capped, capped.put("/site?dry_run=true", json=site))
     assert sum(change.startswith("add rack") for change in ok(reply)["changes"]) == len(racks)
 
     def faulty(values):

@@ -47,7 +47,8 @@ async def test_the_released_database_and_its_backup_open_whole(release, today, s
     events = before.pop("events")
 
     columns = set(await query(upgraded, COLUMNS))
-    rows = await row_counts(upgraded, {table for table, _ in columns})
+    # `stale_space` only lists the racks to count again, and migrations add to it.
+    rows = await row_counts(upgraded, {table for table, _ in columns} - {"stale_space"})
     await today.python("-m", "fabricmgr", "migrate", database_url=upgraded)
     assert columns <= set(await query(upgraded, COLUMNS))
     assert await row_counts(upgraded, rows) == rows

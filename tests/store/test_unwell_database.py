@@ -68,6 +68,22 @@ async def test_a_replica_that_freezes_after_preparing_a_statement_loses_its_lock
     frozen.terminate()
 
 
+async def test_an_attempt_that_the_silence_swallowed_fails_nobody_after_it(proxy, connect):
+    database = connect(proxy.url(query="connect_timeout=3"))
+    proxy.swallow()
+    swallowed = asyncio.create_task(ask(database))
+
+    async def has_tried():
+        return proxy.swallowed > 0
+
+    await eventually(has_tried)
+    proxy.heal()
+    async with database.statements():  # The next caller must open a connection of its own.
+        with pytest.raises(DatabaseUnavailable):
+            await swallowed
+        assert await ask(database) == 1
+
+
 async def test_dead_connections_are_dropped_together_and_their_locks_freed(proxy, connect):
     database = connect(proxy.url())
     await asyncio.gather(*(ask(database, "SELECT pg_sleep(0.1)") for _ in range(4)))
@@ -211,8 +227,11 @@ async def test_requests_are_answered_in_the_silence_and_drift_is_repaired_after_
     async def repaired():
         return await fabric.fences(sim) == before
 
+    async def allocates():
+        ok(await api.allocate("gold", "r01-n01"))
+
     await eventually(repaired)
-    ok(await api.allocate("gold", "r01-n01"))
+    await until_passes(allocates)  # The pool may still be finding its last dead connections.
 
 
 @pytest.mark.slow

@@ -51,6 +51,8 @@ class Page(HTMLParser):
         elif tag in ("input", "select", "textarea") and self._form and has.get("type") != "hidden":
             self._form.fields.append(has.get("name"))
         leads_to = self._form.action if tag == "form" and self._form.method == "GET" else has.get("formaction")
+        if leads_to == "/incidents/report":  # This button needs its form's tenant.
+            leads_to += "?tenant=blue" * ("tenant" in self._form.fields)
         if target := has.get("href") if tag == "a" else leads_to:
             self.links.append(urljoin(self.url, target))
 

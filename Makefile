@@ -30,7 +30,7 @@ test: ## Run the tests; ARGS goes to pytest
 
 test-slow: ## Run the tests that take too long for every edit
 	@$(NEED) dev postgres
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m slow -n 2 --dist worksteal $(ARGS)
 
 test-browser: ## Test the web UI in Chromium
 	@$(NEED) dev postgres chromium

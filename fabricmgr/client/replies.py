@@ -6,7 +6,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import from_json
+from pydantic_core import ErrorDetails, from_json
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -19,10 +19,14 @@ def read_reply(model: type[M], content: str | bytes) -> M:
     try:
         return model.model_validate_json(content)
     except ValidationError as error:
-        if not all(each["type"] == "literal_error" and isinstance(each["input"], str) for each in error.errors()):
+        if not all(map(_is_new_value, error.errors())):
             raise
     reply: M = _build(model, from_json(content))
     return reply
+
+
+def _is_new_value(error: ErrorDetails) -> bool:
+    return error["type"] == "not_one_of" or (error["type"] == "literal_error" and isinstance(error["input"], str))
 
 
 def _build(hint: Any, value: Any) -> Any:

@@ -4,6 +4,7 @@ A driver makes one attempt per call. Retries, read-back and step deadlines belon
 above all from a failed write: whether it may still take effect. The error's class says so.
 """
 
+import math
 from collections.abc import AsyncGenerator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -201,6 +202,7 @@ class Polling:
     """A driver has begun to poll a device whose event stream is of no use, or has stopped."""
 
     reason: str | None  # None once the stream works again
+    every_s: float = math.inf
 
 
 class DeviceReader(Protocol):

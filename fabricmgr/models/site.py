@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 from fabricmgr.domain import devices
 from fabricmgr.domain.inventory import Mode, PKeyPolicy
@@ -36,7 +37,8 @@ CredentialsName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)
 def _one_of(*allowed: float) -> Any:
     def check(value: float) -> float:
         if value not in allowed:
-            raise ValueError(f"{value} is not one of {', '.join(map(str, allowed))}")
+            choices = {"value": value, "allowed": ", ".join(map(str, allowed))}
+            raise PydanticCustomError("not_one_of", "{value} is not one of {allowed}", choices)
         return value
 
     return AfterValidator(check)

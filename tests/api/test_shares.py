@@ -14,6 +14,8 @@ from fabricmgr.domain.access import Caller
 from tests.support.api import Api, eventually, ok, problem, until_passes
 from tests.ui.visitor import Visitor
 
+pytestmark = pytest.mark.slow
+
 
 class Stall:
     """Makes calls of a function wait until `go` is set, and counts them."""
@@ -89,7 +91,6 @@ async def test_a_tenant_past_its_share_gets_429_everywhere_and_others_are_served
         assert sorted(reply.status_code for reply in await asyncio.gather(*flood)) == [200] * 50 + [429]
 
 
-@pytest.mark.slow
 async def test_fifty_allocations_at_once_with_one_token_are_served(api):
     names, operator = [f"t{number}" for number in range(50)], await api.headers_for("operator")
     for name in names:

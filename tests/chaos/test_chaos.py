@@ -7,6 +7,7 @@ from tests.chaos.sabotage import BREAKS
 pytestmark = pytest.mark.timeout(900)
 
 
+@pytest.mark.slow
 async def test_a_short_run_meets_every_fault_and_converges(three_racks, tmp_path):
     await three_racks.reset()
     print(f"The logs are in {tmp_path}")

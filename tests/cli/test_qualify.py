@@ -15,6 +15,8 @@ from tests.support.api import ok, problem
 from tests.support.fabric import last_write
 from tests.support.qualify import Report, environment, site_file
 
+pytestmark = pytest.mark.slow
+
 DEFAULT = 32766
 M_KEY = "51a7ed01"  # the simulator's
 QUICK_TO_GIVE_UP = {"device_timeout_s": 5}
@@ -75,7 +77,6 @@ async def test_a_factory_fresh_rack_lends_its_trays_and_gets_them_back(qualify, 
     assert not [write for write in writes if write["target"] in ("0x7000", "0x7ffe", "0x7fff")]
 
 
-@pytest.mark.slow
 async def test_a_rack_that_takes_only_uids_passes_with_members_by_uid(qualify, sim):
     await sim.configure("rack00", locations="refuse", id_and_name="refuse")
     await sim.delete_partition("rack00", DEFAULT)
@@ -85,7 +86,6 @@ async def test_a_rack_that_takes_only_uids_passes_with_members_by_uid(qualify, s
     assert await sim.state() == before
 
 
-@pytest.mark.slow
 async def test_a_default_partition_of_uids_and_hgx_nodes(run, tmp_path, monkeypatch):
     login = {"nvlink_username": "admin", "nvlink_password": "a password of the rack"}
     async with Simulator(racks=1, hgx_nodes=2, default_partition="uid", free_delay_s=0.2, **login) as sim:
@@ -98,7 +98,6 @@ async def test_a_default_partition_of_uids_and_hgx_nodes(run, tmp_path, monkeypa
         assert await sim.state() == before
 
 
-@pytest.mark.slow
 async def test_a_read_that_times_out_gets_a_longer_timeout_advised(qualify, sim):
     await sim.configure("compute", read_latency_s=5)
     report = Report((await qualify(status=1, read_timeout_s=0.5)).out)
@@ -118,7 +117,6 @@ async def test_trays_in_a_partition_or_a_pkey_are_refused(qualify, sim):
     assert await sim.writes() == []
 
 
-@pytest.mark.slow
 async def test_a_controller_that_has_just_started_is_not_believed_to_be_empty(qualify, sim):
     await sim.delete_partition("rack00", DEFAULT)
     await sim.create_partition("rack00", "theirs", ["r00-n01"])
@@ -188,7 +186,6 @@ async def test_everything_is_put_back_after_a_write_fails(qualify, sim, kind):
     assert await sim.state() == before
 
 
-@pytest.mark.slow
 async def test_a_write_that_lands_after_its_failure_is_waited_for_and_undone(qualify, sim):
     before, late = await sim.state(), await sim.fault("compute", "late", call="add", delay_s=1)
     ran = await qualify(status=1, **QUICK_TO_GIVE_UP)
@@ -200,7 +197,6 @@ async def test_a_write_that_lands_after_its_failure_is_waited_for_and_undone(qua
     assert await sim.state() == before
 
 
-@pytest.mark.slow
 async def test_what_cannot_be_put_back_is_named_and_stays_cordoned_until_a_later_run(qualify, sim, api, aim, tmp_path):
     aim(api.url)
     before = await sim.state()
@@ -243,7 +239,6 @@ async def test_a_server_neither_sells_the_trays_nor_sees_a_breach(qualify, sim, 
     assert not [event for event in await api.items("/events/history") if event["type"].startswith("breach")]
 
 
-@pytest.mark.slow
 async def test_a_servers_records_and_pauses_are_obeyed(qualify, sim, api, aim):
     ok(await api.put("/site", json=sim.site | {"require_wipe": True}))
     ok(await api.allocate("blue", "r00-n01", "r00-n05"))
@@ -282,7 +277,6 @@ async def test_a_signal_ends_the_trials_and_a_second_does_not_end_the_putting_ba
     assert await sim.state() == before
 
 
-@pytest.mark.slow
 async def test_the_next_run_cleans_up_after_kill_9(program, qualify, sim, tmp_path):
     await sim.configure("compute", ufm_version="6.20.0")  # Its PKeys have no names to be known by.
     before = await sim.state()

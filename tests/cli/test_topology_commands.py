@@ -8,6 +8,8 @@ from fabricmgr.cli.delivery import Delivery, deliver
 from tests.support.api import eventually, ok
 from tests.support.command import running
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_watch_keeps_the_file_current_and_retries_its_command(api, tmp_path):
     token = ok(await api.post("/tokens", json={"name": "slurm", "role": "tenant", "tenant": "blue"}))

@@ -31,7 +31,7 @@ def reply(schema, definitions=None):
     if "anyOf" in schema:
         return reply(schema["anyOf"][0], definitions)
     if "enum" in schema or "const" in schema:
-        return NEW
+        return 8 if schema.get("type") == "integer" else NEW
     if schema.get("title") == "Site":  # Its racks and subnets have rules that a schema cannot state.
         return {"pkey_policy": NEW, "racks": [{"name": "row1", "mode": NEW}]}
     if "properties" in schema:
@@ -51,6 +51,11 @@ def test_every_enumerated_field_of_every_reply_takes_a_new_value_and_prints_it()
             assert read_reply(model, sent).model_dump_json(warnings="error").count(NEW) == sent.count(NEW), model
             tried.add(model.__name__)
     assert tried >= {"Audit", "Diagnosis", "IsolationReport", "Operation", "Rack", "Site", "Tenant"}
+
+
+def test_a_later_servers_mtu_and_rate_are_kept():
+    qos = {"mtu_kib": 8, "rate_gbps": 1600}
+    assert read_reply(Tenant, json.dumps(reply(Tenant.model_json_schema()) | {"qos": qos})).qos.model_dump() == qos
 
 
 def test_a_reply_with_any_other_fault_is_still_refused():

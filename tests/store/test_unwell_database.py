@@ -21,6 +21,8 @@ from tests.support.api import eventually, ok, problem, until_passes
 from tests.support.black_hole import BlackHole
 from tests.support.processes import query
 
+pytestmark = pytest.mark.slow
+
 PATIENCE_S = 60
 
 
@@ -190,7 +192,6 @@ async def test_readiness_asks_for_room_on_the_disk(connect, database_url):
     assert isinstance(raised.value.__cause__, asyncpg.ConfigurationLimitExceededError)
 
 
-@pytest.mark.slow
 async def test_a_full_disk_is_not_ready(connect, tmp_path):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", tmp_path], capture_output=True).returncode:
         pytest.skip("this account cannot mount a small disk")
@@ -209,7 +210,6 @@ async def test_a_full_disk_is_not_ready(connect, tmp_path):
         subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
-@pytest.mark.slow
 async def test_requests_are_answered_in_the_silence_and_drift_is_repaired_after_it(proxy, serve, sim):
     api = await (await serve(url=proxy.url(), lease_ttl_s=15)).set_up(sim.site)
     ok(await api.allocate("blue", "r00-n01"))
@@ -234,7 +234,6 @@ async def test_requests_are_answered_in_the_silence_and_drift_is_repaired_after_
     await until_passes(allocates)  # The pool may still be finding its last dead connections.
 
 
-@pytest.mark.slow
 async def test_a_change_that_the_silence_catches_midway_is_answered_and_then_ends(proxy, serve, sim):
     api = await (await serve(url=proxy.url(), lease_ttl_s=120, device_timeout_s=60)).set_up(sim.site)
     gate = await sim.fault("rack00", "gate_before")

@@ -5,11 +5,15 @@ import html
 import re
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from fabricmgr.models.maintenance import RESTORED
 from tests.support import fabric
 from tests.support.api import eventually, ok
 from tests.support.waiting import until_site_is_read
 from tests.ui.visitor import consent, filled, held, regions, words
+
+pytestmark = pytest.mark.slow
 
 BROWSER = {"Accept": "text/html,*/*"}
 

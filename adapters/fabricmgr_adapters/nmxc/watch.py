@@ -59,7 +59,7 @@ class Watch:
                 if change := await self._poll():
                     yield change
                 if starting:
-                    yield Polling(reason)
+                    yield Polling(reason, self._heartbeat_s)
                 poll_at = clock() + self._heartbeat_s
         finally:
             listening.cancel()

@@ -41,7 +41,8 @@ def _as_first_released(change: Change) -> str:
     elif change.shrink:
         chooser = f"Shrink(count={change.shrink})"
     elif asked := change.replacement:
-        chooser = f"_Spare(request=Replacement(node={asked.node!r}, spare={asked.spare!r}, reason={asked.reason!r}))"
+        reason = asked.reason if "reason" in asked.model_fields_set else "failed, and replaced"
+        chooser = f"_Spare(request=Replacement(node={asked.node!r}, spare={asked.spare!r}, reason={reason!r}))"
     text = (
         f"Change(kind={change.kind!r}, tenant={change.tenant.lower()!r}, "
         f"add={named(change.add, '[]' if change.kind == 'set' else '()')}, remove={named(change.remove, '()')}, "

@@ -5,6 +5,7 @@ ordinary running are all the same path.
 """
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Set
@@ -62,6 +63,7 @@ class Reconciler:
         self._troubles: dict[int, _Trouble] = {}
         self._failures = 0
         self._survey_at = 0.0
+        self._polled_every_s = math.inf
         self._mapper = cabling.Mapper(fencing.readers, device)
         self._tables = TableWatch(fencing, device) if has_witness(device) else None
 
@@ -88,7 +90,7 @@ class Reconciler:
             await self._pacer.turn()
         async with aclosing(self._readers.device(self._device).changes()) as changes:
             await anext(changes)  # listen before the first reading, so that no change falls between the two
-            self._reporter.polled = None
+            self._reporter.polled, self._polled_every_s = None, math.inf
             self._hardware_changed()
             jobs = [self._tables.run(alarm)] if self._tables else []
             tasks = list(map(asyncio.create_task, [*jobs, self._listen(changes, alarm), self._keep_true(alarm)]))
@@ -102,7 +104,7 @@ class Reconciler:
     async def _listen(self, changes: AsyncIterator[Change | Polling], alarm: asyncio.Event) -> None:
         async for change in changes:
             if isinstance(change, Polling):
-                self._reporter.polled = change.reason
+                self._reporter.polled, self._polled_every_s = change.reason, change.every_s
             elif change is Change.HARDWARE:
                 self._hardware_changed()
             alarm.set()
@@ -124,7 +126,8 @@ class Reconciler:
                 continue
             # A pass over a large subnet is costly, and every operation on it asks for another.
             rest_until = time.monotonic() + min(3 * (time.monotonic() - started), _LONGEST_REST_S[self._device.kind])
-            await nap(alarm, min(again_in_s, self._survey_at - time.monotonic()))
+            # Two polls look alike if somebody undoes a write of ours between them, so a polled rack is read each time.
+            await nap(alarm, min(again_in_s, self._polled_every_s, self._survey_at - time.monotonic()))
             await asyncio.sleep(max(_GATHER_S, rest_until - time.monotonic()))
             await asyncio.sleep(self._readers.operated_at(self._device) + _ECHO_S - time.monotonic())
 

@@ -107,6 +107,7 @@ async def _apply(
             if on_fabric is None:
                 raise _PortsReplaced(replaced)
             ports.check_none_set_back(replaced, on_fabric)
+        await site.lock_devices(tx, [*diff.removed_devices, *diff.put_devices, *_read_again(diff)])
         async with _keeping_marks(tx, succession):
             await _write(replica, tx, diff, ours, caller.name)
         if dry_run:
@@ -236,10 +237,14 @@ async def _keeping_marks(tx: Tx, succession: Succession) -> AsyncIterator[None]:
         await windows.mark(tx)  # Hardware that has come back during its window is under it again too.
 
 
+def _read_again(diff: SiteDiff) -> list[str]:
+    """The subnets that get a new revision, since new ports are only found by reading them again."""
+    return [subnet.name.lower() for subnet in diff.new.site.subnets if diff.put_nodes or offerings.new_guids(diff)]
+
+
 async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.OurPartition], actor: str) -> None:
     new = diff.new
-    # New ports are only found by reading the subnets again, which a new revision brings about.
-    reread = [subnet.name.lower() for subnet in new.site.subnets if diff.put_nodes or offerings.new_guids(diff)]
+    reread = _read_again(diff)
     await _release_parked(tx, diff.removed_devices)
     await site.delete_devices(tx, diff.removed_devices)
     ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])

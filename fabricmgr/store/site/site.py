@@ -24,6 +24,11 @@ async def keep(tx: Tx) -> None:
     await tx.run(f"SELECT pg_advisory_xact_lock_shared({Lock.SITE}, 0)")
 
 
+async def lock_devices(tx: Tx, names: Collection[str]) -> None:
+    """Wait for these devices' reconcilers to finish storing. They lock the device before its nodes, so we must too."""
+    await tx.run("SELECT FROM devices WHERE lower(name) = ANY(:names) ORDER BY id FOR NO KEY UPDATE", names=list(names))
+
+
 async def document(db: Queries) -> tuple[str, str]:
     """The document as JSON text, and its ETag."""
     row = (await db.rows(f"SELECT CAST(document AS text) AS document, {_ETAG} AS etag FROM site"))[0]

@@ -13,6 +13,8 @@ from tests.support.api import ADMIN_TOKEN, QUICK, Api, eventually, ok, problem, 
 from tests.support.processes import Process
 from tests.support.waiting import stop_for_restore
 
+pytestmark = pytest.mark.slow
+
 LONG_AGO = "2001-01-01T00:00Z"
 
 
@@ -203,7 +205,6 @@ async def test_the_time_with_every_server_down_is_unverified(api, serve):
     assert (await report(api, "blue", until=watched))["verdict"] == "isolated"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 async def test_the_time_in_which_the_only_server_was_dead_or_frozen_is_unverified(sim, database_url, tmp_path, blow):
     settings = QUICK | {"database_url": database_url, "ufm_token": sim.token, "lease_ttl_s": 3}

@@ -10,6 +10,8 @@ from fabricmgr_adapters.simulator import Simulator
 from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_create_that_is_applied_and_then_fails_is_recognised_and_removed(api, sim):
     fault = await sim.fault("rack00", "apply_then_fail", call="create")

@@ -5,6 +5,8 @@ import pytest
 from tests.support import fabric
 from tests.support.api import ok, problem
 
+pytestmark = pytest.mark.slow
+
 CHANGES = {
     "create": ("rack00", ("r01-n01",), ("r01-n01", "r00-n01")),
     "add": ("rack00", ("r00-n01",), ("r00-n01", "r00-n02")),

@@ -119,6 +119,17 @@ async def test_the_document_refuses_what_no_device_takes_and_shows_only_what_was
     assert ok(draft) and '"qos"' not in draft.text and '"members_by"' not in draft.text
 
 
+async def test_a_write_that_is_undone_between_two_polls_is_repaired(serve, sim):
+    await sim.configure("rack00", subscribe="not_supported")
+    api = await (await serve(heartbeat_s=2, resync_s=600)).set_up(sim.site)
+    await api.until_event("device.polled")
+    for tray in ("r00-n01", "r00-n02"):
+        ok(await api.set("blue", tray))
+        await sim.delete_partition("rack00", (await sim.partitions("rack00"))[0]["id"])
+        await fabric.until_true_to_database(api, sim)
+        ok(await api.set("blue"))
+
+
 async def test_a_polled_rack_serves_tenants_is_repaired_and_says_so(serve, sim):
     await sim.configure("rack00", subscribe="not_supported")
     api = await (await serve(heartbeat_s=1)).set_up(sim.site)

@@ -12,6 +12,8 @@ from tests.support.api import gpus, ok, problem, until_passes
 from tests.support.offerings import STORAGE, assert_clean, grouped, members, nvlink, ports_of, with_offerings
 from tests.support.offerings import cloud as cloud
 
+pytestmark = pytest.mark.slow
+
 
 def limited(api, *nodes):
     return api.servers | dict.fromkeys(ports_of(api.site, *nodes, service=True), "limited")
@@ -180,7 +182,6 @@ async def test_the_doctor_finds_a_service_that_has_no_server(cloud, sim):
     assert await statuses() == ["warning"]
 
 
-@pytest.mark.slow
 async def test_a_failure_of_any_write_leaves_a_tenant_without_its_whole_rack_or_new_service(cloud, sim):
     ok(await cloud.patch("/tenants/gold", json={"services": []}))
     ok(await cloud.allocate("gold", "r02-n01"))

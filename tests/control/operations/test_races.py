@@ -10,6 +10,8 @@ import pytest
 from tests.support import fabric
 from tests.support.api import ok
 
+pytestmark = pytest.mark.slow
+
 NODES = [f"r0{rack}-n0{tray}" for rack in range(3) for tray in (1, 2, 3)]
 
 

@@ -10,6 +10,8 @@ from tests.support import fabric
 from tests.support.api import eventually, ok, problem
 from tests.support.waiting import stop_for_restore, until_site_is_read
 
+pytestmark = pytest.mark.slow
+
 
 class Disaster:
     """Since the backup, blue and gold swapped trays, gold grew into a rack, red left and green arrived."""

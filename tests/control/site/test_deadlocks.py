@@ -48,6 +48,20 @@ async def test_an_uncordon_does_not_deadlock_with_a_reconciler_that_stores_the_s
     assert {gpu["health"] for gpu in await api.items("/gpus", node="r00-n01")} == {"missing"}
 
 
+async def test_a_site_change_takes_no_node_before_its_racks_reconciler_is_done(api, sim, connect):
+    ok(await api.post("/cordon", json=gpus("r00-n01") | {"reason": "ticket"}))
+    repaired = await sim.swap_tray("r00-n01")
+    holder, watcher = await connect(), await connect()
+    await holder.execute("BEGIN; SELECT FROM devices WHERE name = 'rack00' FOR NO KEY UPDATE")  # as a reconciler does
+    changing = asyncio.create_task(api.put("/nodes/r00-n01", json=repaired))
+    behind_it = """SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event_type = 'Lock' AND query ~ 'lower.name.'"""
+    await eventually(lambda: watcher.fetchval(behind_it))
+    assert await holder.execute("SELECT FROM nodes WHERE name = 'r00-n01' FOR NO KEY UPDATE NOWAIT") == "SELECT 1"
+    await holder.execute("ROLLBACK")
+    assert ok(await changing)["changes"]
+
+
 async def test_a_deadlock_is_not_called_an_outage(api):
     both = asyncio.Barrier(2)
 

@@ -4,8 +4,12 @@ import asyncio
 import copy
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support import fabric
 from tests.support.api import eventually, gpus, ok, problem, until_passes
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_patch_cannot_slip_in_while_a_change_of_policy_runs(api, sim):

@@ -53,7 +53,7 @@ TENANT = Terms(
     part=0.1,
     lanes={
         Lane.READ: Allowance(running=2, most=50, patience_s=10, dearest_s=0.5),
-        Lane.INSPECTION: Allowance(running=4, most=50, patience_s=30, dearest_s=0.25),
+        Lane.INSPECTION: Allowance(running=4, most=50, patience_s=30, dearest_s=2),
         Lane.CHANGE: Allowance(running=2, most=64, patience_s=60, dearest_s=0.05),
         Lane.UPLOAD: Allowance(running=1, most=4, patience_s=10, dearest_s=1),
         Lane.STREAM: Allowance(running=8, most=8, patience_s=1, dearest_s=0),
@@ -142,13 +142,13 @@ class Shares:
         return account
 
     async def _rest(self, account: _Account) -> None:
-        while (owed_s := account.spent_until - _BURST_S - time.monotonic()) > 0:
+        while (excess_s := account.spent_until - _BURST_S - time.monotonic()) > 0:
             lately = time.monotonic() - _LINGER_S
             others = (each for each in self._accounts.values() if each is not account)
             if not any(each.running or each.served_at > lately for each in others):
-                account.spent_until -= owed_s  # Time that nobody else wanted is free.
+                account.spent_until -= excess_s  # Time that nobody else wanted is free.
                 return
-            await asyncio.sleep(min(owed_s, _LINGER_S))
+            await asyncio.sleep(min(excess_s, _LINGER_S))
 
 
 def _charge(account: _Account, cost_s: float) -> None:

@@ -23,7 +23,10 @@ class Watch:
 
 async def watch_on(tx: Tx, device_id: int) -> Watch:
     """Lock a device's row, and say when it was last read."""
-    sql = "SELECT clock_timestamp() AS now, observed_at, unwatched_since FROM devices WHERE id = :id FOR NO KEY UPDATE"
+    # The clock is read outside the locking query, which would read it before it waits for the lock.
+    sql = """WITH locked AS MATERIALIZED (
+            SELECT observed_at, unwatched_since FROM devices WHERE id = :id FOR NO KEY UPDATE)
+        SELECT clock_timestamp() AS now, * FROM locked"""
     [watch] = await tx.all(Watch, sql, id=device_id)
     return watch
 

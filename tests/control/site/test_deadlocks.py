@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 
 from fabricmgr.control.replica.tasks import attempt
 from fabricmgr.domain.errors import Rejected
+from fabricmgr.store.events import gaps
 from fabricmgr.store.replica import replicas
 from tests.support.api import eventually, gpus, ok
 
@@ -60,6 +61,18 @@ async def test_a_site_change_takes_no_node_before_its_racks_reconciler_is_done(a
     assert await holder.execute("SELECT FROM nodes WHERE name = 'r00-n01' FOR NO KEY UPDATE NOWAIT") == "SELECT 1"
     await holder.execute("ROLLBACK")
     assert ok(await changing)["changes"]
+
+
+async def test_an_incidents_clock_is_read_after_the_wait_for_its_device(api, connect):
+    holder, watcher = await connect(), await connect()
+    await holder.execute("BEGIN")
+    rack = await holder.fetchval("SELECT id FROM devices WHERE name = 'rack00' FOR NO KEY UPDATE")
+    async with api.plane.database.transaction() as tx:
+        pid, watching = await tx.value("SELECT pg_backend_pid()"), asyncio.create_task(gaps.watch_on(tx, rack))
+        await eventually(lambda: watcher.fetchval("SELECT pg_blocking_pids($1)", pid))
+        freed_at = await holder.fetchval("SELECT clock_timestamp()")
+        await holder.execute("ROLLBACK")
+        assert (await watching).now > freed_at
 
 
 async def test_a_deadlock_is_not_called_an_outage(api):

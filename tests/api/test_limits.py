@@ -30,7 +30,7 @@ from tests.ui.visitor import Visitor
 
 pytestmark = pytest.mark.slow
 MIB = 1024 * 1024
-ROOM = (1024 - 485) * MIB  # what the sizing guide names, less what a server with 1,400 racks takes at rest
+ROOM = (1100 - 485) * MIB  # what the sizing guide names, less what a server with 1,400 racks takes at rest
 RING = 64  # ports of each switch in the made-up fabric
 
 

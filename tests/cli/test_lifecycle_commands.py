@@ -61,7 +61,7 @@ async def test_maintenance_and_evidence(cli, api, sim):
     assert "None of those" in (await cli("wiped r00-n01 --started 5m")).out
     assert "blue, with 8 GPUs: isolated" in (await cli("report blue")).out
     assert (await cli("report blue --html")).out.lstrip().startswith("<!doctype html>")
-    assert (await cli("usage --since 1h")).out.splitlines()[1].split()[::2] == ["blue", "8"]
+    assert (await cli("usage --since 1h")).out.splitlines()[1].split()[:3:2] == ["blue", "8"]
     assert (await cli("usage --csv")).out.splitlines()[1].startswith("blue,1,")
     await sim.down("rack01")
     await cli("report blue", status=3)

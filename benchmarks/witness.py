@@ -8,6 +8,7 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import cyclopts
 import uvloop
 
 from benchmarks.fleet import Fleet
@@ -91,3 +92,7 @@ async def _break(api, sim, *, ours):
     if not ours:
         await sim.write_partitions("".join(lines))
     return times_s
+
+
+if __name__ == "__main__":
+    cyclopts.run(bench)

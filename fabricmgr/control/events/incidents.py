@@ -1,6 +1,5 @@
 """Keep one device's incidents, and log each tenant's entry into one and its end."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence, Set
 from datetime import datetime, timedelta
@@ -129,7 +128,7 @@ async def note_extra_members(
         frozenset(filter(None, (fence.tenant_id, *owners.values()))),
     )
     symptom, book = Symptom(key, detail, exposed, members, members | fence.members), await Incidents.of(tx, device)
-    last_clean_at, began_at = book.watch.observed_at, book.watch.now - timedelta(seconds=time.monotonic() - began)
+    last_clean_at, began_at = book.watch.observed_at, book.watch.at(began)
     if last_clean_at and last_clean_at > began_at:  # That reading may be from after the members were removed.
         last_clean_at = None if device.reading_age_s is None else began_at - timedelta(seconds=device.reading_age_s)
     await book.note(symptom, last_clean_at, **data)

@@ -107,7 +107,7 @@ async def _apply(
             if on_fabric is None:
                 raise _PortsReplaced(replaced)
             ports.check_none_set_back(replaced, on_fabric)
-        await site.lock_devices(tx, [*diff.removed_devices, *diff.put_devices, *_read_again(diff)])
+        await site.lock_devices(tx, [*diff.removed_devices, *_revised(diff)])
         async with _keeping_marks(tx, succession):
             await _write(replica, tx, diff, ours, caller.name)
         if dry_run:
@@ -237,17 +237,17 @@ async def _keeping_marks(tx: Tx, succession: Succession) -> AsyncIterator[None]:
         await windows.mark(tx)  # Hardware that has come back during its window is under it again too.
 
 
-def _read_again(diff: SiteDiff) -> list[str]:
-    """The subnets that get a new revision, since new ports are only found by reading them again."""
-    return [subnet.name.lower() for subnet in diff.new.site.subnets if diff.put_nodes or offerings.new_guids(diff)]
+def _revised(diff: SiteDiff) -> list[str]:
+    """The devices that get a new revision. New ports give every subnet one, since only a new reading finds them."""
+    subnets = diff.new.site.subnets if diff.put_nodes or offerings.new_guids(diff) else ()
+    return list(dict.fromkeys([*(subnet.name.lower() for subnet in subnets), *diff.put_devices]))
 
 
 async def _write(replica: Replica, tx: Tx, diff: SiteDiff, ours: Sequence[site.OurPartition], actor: str) -> None:
     new = diff.new
-    reread = _read_again(diff)
     await _release_parked(tx, diff.removed_devices)
     await site.delete_devices(tx, diff.removed_devices)
-    ids = await site.put_devices(tx, [new.devices[name] for name in dict.fromkeys([*reread, *diff.put_devices])])
+    ids = await site.put_devices(tx, [new.devices[name] for name in _revised(diff)])
     await site.set_document(tx, new.site)
     await site.delete_nodes(tx, diff.removed_nodes)
     await health.forget_departed(tx, replica.settings.steady_s)

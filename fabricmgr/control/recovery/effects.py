@@ -23,12 +23,15 @@ def of_database_side(found: SiteSides, sides: TenantSides, withheld: Collection[
         device = pair.device
         absent = (pair.recorded - pair.seen) & sides.unlisted(device)
         gained = {each for each in pair.recorded - pair.seen - absent if (device.id, each) not in kept_out}
-        if not (gained or absent or pair.has_surplus):
+        if not (gained or absent or pair.has_surplus or pair.replaces):
             continue
         lost, action = pair.seen - pair.recorded, _action(pair, gains=bool(gained))
         gains, loses = found.gpus_at(device, gained), found.gpus_at(device, lost)
         unknown = sorted(lost.intersection(found.fabric.unknown_members(pair.sighting))) if pair.sighting else []
-        changes = "; ".join([*_changes(device, gains, loses, unknown, absent), *_host_changes(found, gained, lost)])
+        said = [*_changes(device, gains, loses, unknown, absent), *_host_changes(found, gained, lost)]
+        if pair.replaces:
+            said.append(f"it is recorded in place of {device.spell(pair.replaces.number)}")
+        changes = "; ".join(said)
         effects.append(
             Effect(
                 device=device.name,

@@ -50,8 +50,8 @@ async def _unpark(tx: Tx, sighting: Sighting) -> Fence | None:
 async def claim_removals(
     replica: Replica, tx: Tx, claim: Claim, found: SiteSides, tenants: Sequence[TenantSides]
 ) -> list[Job]:
-    """Claim those of their partitions that hold more than the database gives them."""
-    return await _claim(replica, tx, claim, found, tenants, lambda pair: pair.has_surplus)
+    """Claim those of their partitions that hold more than the database gives them, or that it knows as another."""
+    return await _claim(replica, tx, claim, found, tenants, lambda pair: pair.has_surplus or bool(pair.replaces))
 
 
 async def impose(database: Database, claim: Claim, jobs: Sequence[Job], *, adding: bool) -> str | None:
@@ -112,6 +112,9 @@ async def _claim(
 async def _records(tx: Tx, found: SiteSides, sides: TenantSides, pairs: Sequence[Pair]) -> list[Fence]:
     """Our record of each partition, made now for any that has none. GPUs that will be freed are held for a wipe."""
     ids, holder = {each.fence.id for each in pairs if each.fence}, sides.tenant.id if sides.tenant else None
+    for pair in pairs:
+        if pair.replaces and pair.sighting:
+            await records.move_record(tx, pair.replaces, pair.sighting)
     unrecorded = [each.sighting for each in pairs if each.sighting and not each.fence]
     if sides.tenant and (shares := [each for each in unrecorded if each.service]):
         ids.update(await records.open_shares(tx, sides.tenant, shares))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from fabricmgr.control.recovery import successors
 from fabricmgr.control.site.adoption import Reading, Scene
 from fabricmgr.domain.adoption import Sighting, stem, stem_of_tenant
 from fabricmgr.domain.devices import Member, Partition
@@ -34,6 +35,11 @@ class Pair:
     @property
     def seen(self) -> frozenset[Member]:
         return self.sighting.partition.members if self.sighting else frozenset()
+
+    @property
+    def replaces(self) -> Fence | None:
+        """The record, if it is of an earlier partition whose place this one has taken."""
+        return self.fence if self.sighting and not self.sighting.fence else None
 
     @property
     def has_surplus(self) -> bool:
@@ -127,7 +133,9 @@ class SiteSides:
         """The tenant's partitions on the devices that could be read."""
         devices, seen = self.fabric.devices, {each.fence.id: each for each in sides.group if each.fence}
         seen |= {each.id: self._share(each) for each in sides.fences if each.service}
-        pairs = [Pair(devices[each.device_id], each.number, each, seen.get(each.id)) for each in sides.fences]
+        seen |= successors.match(self.scene, sides.fences, sides.group)
+        numbers = {fence_id: each.partition.number for fence_id, each in seen.items()}
+        pairs = [Pair(devices[f.device_id], numbers.get(f.id, f.number), f, seen.get(f.id)) for f in sides.fences]
         paired = {each.sighting for each in pairs}
         pairs += [Pair(s.device, s.partition.number, s.fence, s) for s in sides.group if s not in paired]
         pairs += [Pair(s.device, s.partition.number, None, s) for s in self._unrecorded_shares(sides)]
@@ -158,6 +166,8 @@ class SiteSides:
             elif pair.sighting is None:
                 yield from [f"{pair} is gone"] if lacking else []
             else:
+                if pair.replaces:
+                    yield f"{pair} has taken the place of {pair.device.spell(pair.replaces.number)}"
                 if extra := pair.seen - pair.recorded:
                     yield f"{pair} has {len(extra)} more members"
                 if lacking:
@@ -183,7 +193,7 @@ class SiteSides:
         for sides in self.differing:
             for pair in (each for each in self.pairs(sides) if each.device.id in device_ids):
                 fence = pair.fence
-                extra = pair.seen - fence.tolerated if fence else pair.seen
+                extra = pair.seen - fence.tolerated if fence and not pair.replaces else pair.seen
                 if not (extra or (fence and not fence.unsettled_until and sides.lacking(pair))):
                     continue
                 if fence and fence.age_s < reading_age_s:

@@ -67,7 +67,10 @@ class Scene:
         """The tenants to which our records give any of these partitions' GPUs, hosts or numbers."""
         holders = {gpu.holder for gpu in self.fabric.tenant_gpus(group) if gpu.holder}
         holders |= {host.holder for host in self.fabric.hosts_in(group) if host.holder}
-        return holders | {self.numbers[key] for key in map(_number, group) if key in self.numbers}
+        return holders | set(filter(None, map(self.holder_of_number, group)))
+
+    def holder_of_number(self, sighting: Sighting) -> str | None:
+        return self.numbers.get(_number(sighting))
 
 
 def _number(sighting: Sighting) -> tuple[int | None, int]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from fabricmgr.domain.adoption import Sighting
-from fabricmgr.domain.inventory import Gpu, Host, PKeyPolicy, TenantRecord
+from fabricmgr.domain.inventory import Fence, Gpu, Host, PKeyPolicy, TenantRecord
 from fabricmgr.domain.planner import fence_name
 from fabricmgr.store.database import Queries, Tx, as_json
 from fabricmgr.store.operations import hosts as host_records
@@ -95,22 +95,14 @@ async def give(
 ) -> None:
     """Commit GPUs, hosts and partitions exactly as they were seen, so that a reconciler finds nothing to do."""
     if pkey := next((each for each in group if each.is_pkey), None):
-        keys = {"tenant": tenant.id, "number": pkey.partition.number}
         # A retired PKey is handed back to its tenant on demand, which must not bring up a second number.
         await tx.run(
-            f"DELETE FROM partitions WHERE {_OF_SUBNETS} AND (tenant_id = :tenant OR number = :number)", **keys
+            f"DELETE FROM partitions WHERE {_OF_SUBNETS} AND (tenant_id = :tenant OR number = :number)",
+            tenant=tenant.id,
+            number=pkey.partition.number,
         )
-        await tx.run("DELETE FROM pkeys WHERE tenant_id = :tenant OR number = :number", **keys)
-        name = pkey.lasting_name or fence_name(tenant.name)
-        await tx.run("INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, :name)", **keys, name=name)
-    # A parked tray's partition may have been deleted, and its number given to one of these.
-    await tx.run(
-        """UPDATE partitions SET members = '{}', retired_at = now(), unsettled_until = now()
-        WHERE parked <> '' AND retired_at IS NULL
-            AND (device_id, number) IN (SELECT * FROM unnest(CAST(:devices AS int[]), CAST(:numbers AS int[])))""",
-        devices=[each.device.id for each in group],
-        numbers=[each.partition.number for each in group],
-    )
+        await _book_pkey(tx, tenant.id, pkey.partition.number, _name(tenant.name, pkey))
+    await _retire_parked(tx, group)
     await tx.run(
         """INSERT INTO partitions (device_id, tenant_id, number, name, unnamed, adopted, multicast_limit,
             by_uid, qos, sharp, group_name, service, members, footprint, verified_at)
@@ -134,6 +126,29 @@ async def give(
         ids=[gpu.id for gpu in gpus],
         groups=[gpu.group for gpu in gpus],
         hosts=[host.id for host in hosts],
+    )
+
+
+async def move_record(tx: Tx, fence: Fence, successor: Sighting) -> None:
+    """Make a record that of the partition which has taken its place. The members that it calls for stay."""
+    partition, name = successor.partition, successor.lasting_name or fence.name
+    if successor.is_pkey and fence.tenant_id:
+        await _book_pkey(tx, fence.tenant_id, partition.number, name)
+    await _retire_parked(tx, [successor])
+    await tx.run(
+        """WITH gpu AS (UPDATE gpus SET external = false WHERE rack_id = :device AND location = ANY(:kept)),
+            port AS (UPDATE ports SET external = false WHERE subnet_id = :device AND guid = ANY(:kept))
+        UPDATE partitions SET number = :number, name = :name, unnamed = :unnamed, adopted = true,
+            multicast_limit = :multicast_limit, by_uid = :by_uid, changed_at = clock_timestamp()
+        WHERE id = :id""",
+        id=fence.id,
+        device=fence.device_id,
+        kept=list(fence.members & partition.members),
+        number=partition.number,
+        name=name,
+        unnamed=successor.lasting_name is None,
+        multicast_limit=partition.multicast_limit,
+        by_uid=partition.by_uid,
     )
 
 
@@ -176,6 +191,23 @@ async def hold_for_wipe(db: Queries, tenant_id: int, gpus: Collection[Gpu], host
         tenant=tenant_id,
         ids=[gpu.id for gpu in gpus],
         hosts=[host.id for host in hosts],
+    )
+
+
+async def _book_pkey(tx: Tx, tenant_id: int, number: int, name: str) -> None:
+    keys = {"tenant": tenant_id, "number": number}
+    await tx.run("DELETE FROM pkeys WHERE tenant_id = :tenant OR number = :number", **keys)
+    await tx.run("INSERT INTO pkeys (number, tenant_id, name) VALUES (:number, :tenant, :name)", **keys, name=name)
+
+
+async def _retire_parked(tx: Tx, sightings: Sequence[Sighting]) -> None:
+    """A parked tray's partition may have been deleted, and its number given to one of these."""
+    await tx.run(
+        """UPDATE partitions SET members = '{}', retired_at = now(), unsettled_until = now()
+        WHERE parked <> '' AND retired_at IS NULL
+            AND (device_id, number) IN (SELECT * FROM unnest(CAST(:devices AS int[]), CAST(:numbers AS int[])))""",
+        devices=[each.device.id for each in sightings],
+        numbers=[each.partition.number for each in sightings],
     )
 
 

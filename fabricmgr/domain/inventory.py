@@ -87,6 +87,7 @@ class DeviceRecord:
     sharp: bool | None = None  # for a subnet's new PKeys
     sets_sharp: bool = False
     parks: bool = False  # It is a managed rack, and the site parks its free trays.
+    observed_at: datetime | None = None  # when its reconciler last read it
 
     @property
     def partitions(self) -> PartitionKind:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence, Set
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from fabricmgr.control.replica.signals import device_topic
 from fabricmgr.domain.devices import Member
@@ -33,12 +33,14 @@ class Incidents:
         watch = await gaps.watch_on(tx, device.id)
         return cls(tx, device, watch, await incidents.open_on(tx, device.id))
 
-    async def note(self, symptom: Symptom, previous_reading: datetime | None, **data: object) -> None:
+    async def note(
+        self, symptom: Symptom, previous_reading: datetime | None, given_up: Sequence[Whose] = (), **data: object
+    ) -> None:
         """Open the incident that a symptom shows, or add the members and tenants that are new to it."""
         tx, now, last_clean_at = self._tx, self.watch.now, self._last_clean(symptom, previous_reading)
         known = self.standing.get(symptom.key)
         incident = known or await incidents.begin(tx, self._device, symptom.key, symptom.detail, last_clean_at, now)
-        named = await incidents.whose(tx, self._device, symptom.within_reach)
+        named = [*await incidents.whose(tx, self._device, symptom.within_reach), *given_up]
         at_fault = _side(symptom.members, (each for each in named if each.member in symptom.members))
         if not symptom.members.issubset(incident.members):
             await incidents.add_members(tx, incident.id, at_fault)
@@ -122,16 +124,17 @@ async def note_extra_members(
     # A GPU in another of its tenant's groups is no breach, nor is a free one beside a parked tray.
     if not (members := frozenset(each for each in extra if owners.get(each) != fence.tenant_id)):
         return []
-    detail = f"The {device.spell(fence.number)} had {counted(len(members), 'member')} too many."
-    key, exposed = (
-        Key("extra_member", "breach", fence.number),
-        frozenset(filter(None, (fence.tenant_id, *owners.values()))),
-    )
-    symptom, book = Symptom(key, detail, exposed, members, members | fence.members), await Incidents.of(tx, device)
+    book = await Incidents.of(tx, device)
     last_clean_at, began_at = book.watch.observed_at, book.watch.at(began)
     if last_clean_at and last_clean_at > began_at:  # That reading may be from after the members were removed.
-        last_clean_at = None if device.reading_age_s is None else began_at - timedelta(seconds=device.reading_age_s)
-    await book.note(symptom, last_clean_at, **data)
+        last_clean_at = device.observed_at
+    given_up = await incidents.given_up_since(tx, device, members, began_at)
+    exposed = frozenset(filter(None, (fence.tenant_id, *owners.values(), *(each.tenant_id for each in given_up))))
+    key = Key("extra_member", "breach", fence.number)
+    detail = f"The {device.spell(fence.number)} had {counted(len(members), 'member')} too many."
+    await book.note(Symptom(key, detail, exposed, members, members | fence.members), last_clean_at, given_up, **data)
+    if standing := book.standing.get(key):  # It may be of a later breach, which a reconciler recorded first.
+        await incidents.backdate(tx, standing.id, exposed, last_clean_at)
     await incidents.credit(tx, device.id, by, partition=fence.number)
     await gaps.set_review_due(tx, device.id)
     await replicas.notify(tx, [device_topic(device.id)])

@@ -101,6 +101,18 @@ async def expose(
     )
 
 
+async def backdate(tx: Tx, incident_id: int, tenant_ids: Collection[int], last_clean_at: datetime | None) -> None:
+    """Say that an incident may have begun this early, for these tenants. None is earlier than any time."""
+    later = "last_clean_at > coalesce(CAST(:at AS timestamptz), '-infinity')"
+    await tx.run(
+        f"""WITH whole AS (UPDATE incidents SET last_clean_at = :at WHERE id = :id AND {later})
+        UPDATE exposures SET last_clean_at = :at WHERE incident_id = :id AND tenant_id = ANY(:tenants) AND {later}""",
+        id=incident_id,
+        tenants=list(tenant_ids),
+        at=last_clean_at,
+    )
+
+
 async def ever_exposed(db: Queries, incident_id: int) -> set[int]:
     return set(await db.values("SELECT tenant_id FROM exposures WHERE incident_id = :id", id=incident_id))
 
@@ -168,6 +180,23 @@ async def whose(db: Queries, device: DeviceRecord, members: Collection[Member]) 
     rows = await db.rows(sql, device=device.id, members=list(members))
     owners = {member: tenant.id for member, tenant in (await allocations.owners(db, device, members)).items()}
     return [Whose(row["member"], row["gpu"], owners.get(row["member"])) for row in rows]
+
+
+async def given_up_since(
+    db: Queries, device: DeviceRecord, members: Collection[Member], since: datetime
+) -> Sequence[Whose]:
+    """Each of these members that a tenant has released since then, with that tenant."""
+    return await db.all(
+        Whose,
+        f"""SELECT DISTINCT member, gpu, o.tenant_id FROM ({_PLACES}) m
+        JOIN operations o ON o.nodes @> ARRAY[lower(m.node)] AND o.state = 'succeeded' AND o.ended_at > :since
+        WHERE member = ANY(:members) AND (m.node = ANY(o.hosts_removed) OR EXISTS (
+            SELECT FROM jsonb_to_recordset(o.removed) r(node text, indices int[]), unnest(r.indices) i
+            WHERE m.gpu IN (r.node || ':' || i, r.node)))""",
+        device=device.id,
+        members=list(members),
+        since=since,
+    )
 
 
 async def tenants_since(db: Queries, device: DeviceRecord, since: datetime) -> set[int]:

@@ -21,7 +21,7 @@ PAUSED = why_paused("d")
 _DERIVED = {
     "paused": PAUSED,
     "parks": "d.kind = 'rack' AND d.mode = 'manage' AND (SELECT park_idle_trays FROM site)",
-    "reading_age_s": "CAST(extract(epoch FROM now() - d.observed_at) AS float8)",
+    "reading_age_s": "CAST(extract(epoch FROM clock_timestamp() - d.observed_at) AS float8)",
 }
 _COLUMNS = ", ".join(f"{_DERIVED.get(each.name, 'd.' + each.name)} AS {each.name}" for each in fields(DeviceRecord))
 _RECORD = f"SELECT {_COLUMNS} FROM devices d"

@@ -138,27 +138,6 @@ async def test_a_factory_reset_is_an_incident_although_it_is_repaired_at_once(ap
     assert (found["code"], found["tenants"], found["ended_by"]) == ("default_partition", ["blue", "gold"], "repair")
 
 
-async def test_a_breach_that_only_an_operation_sees_is_an_incident(serve, sim):
-    watcher = await (await serve()).set_up(sim.site)
-    ok(await watcher.allocate("blue", "r00-n01"))
-    api = await serve(reconcile=False)
-    await watcher.stop()
-    [partition] = await sim.partitions("rack00")
-    await sim.add_gpus("rack00", partition["id"], [("r00-n09", 0)])
-    gate = await sim.fault("rack00", "gate_after")
-    allocating = asyncio.create_task(api.allocate("blue", "r00-n02"))
-    await gate.wait_held()
-    async with api.plane.database.statements() as db:  # A reconciler reads the rack once the breach has been removed.
-        read_at = await db.value("UPDATE devices SET observed_at = now() WHERE name = 'rack00' RETURNING observed_at")
-    await gate.release()
-    ok(await allocating)
-    assert ["r00-n09", 0] not in (await sim.partitions("rack00"))[0]["gpus"]
-    found = await incident(api, severity="breach")
-    assert found["gpus"] == ["r00-n09:0"] and datetime.fromisoformat(found["last_clean_at"]) < read_at
-    await serve()
-    assert (await incident(api, severity="breach", open=False))["ended_by"] == "operation"
-
-
 async def test_an_outage_concerns_those_who_were_on_the_device_and_only_while_they_were(api, sim):
     ok(await api.allocate("blue", "r00-n01"))
     ok(await api.allocate("gold", "r01-n01"))

@@ -1,7 +1,8 @@
 """Trays booked for a period, like hotel rooms: which are free when, and what stands in the way."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -115,6 +116,30 @@ def later_periods(trays: Iterable[CalendarTray], period: Period) -> list[Period]
     """The periods of the same length that begin as a booking ends, since only then can there be more room."""
     ends = {each.end for tray in trays for each in tray.bookings if each.end > period.start}
     return [period.moved_to(end) for end in sorted(ends)]
+
+
+def when_to_reserve(
+    racks: Sequence[RackSpace], trays: Iterable[CalendarTray], now: datetime, fits: Callable[[list[RackSpace]], bool]
+) -> str | None:
+    """For a count that cannot be had for ever: the reservations in its way, and when it could be had instead."""
+    booked = [tray for tray in trays if tray.bookings]
+    bookings = [each for tray in booked for each in tray.bookings]
+
+    def first_that_fits(periods: Sequence[Period]) -> Period | None:
+        """Each of the periods lies within the one before it, so it has at least as much room."""
+        position = bisect_left(periods, True, key=lambda period: fits(room_for(racks, booked, period)))
+        return periods[position] if position < len(periods) else None
+
+    starts, ends = {each.start for each in bookings if each.start > now}, {each.end for each in bookings}
+    ways = []
+    if before := first_that_fits([Period(now, start) for start in sorted(starts, reverse=True)]):
+        ways.append(f"ends by {spelt(before.end)}")
+    if after := first_that_fits([Period(end) for end in sorted(ends) if end > now]):
+        ways.append(f"starts at {spelt(after.start)} or later")
+    if not ways:
+        return None
+    in_the_way = some(map(str, sorted({each.reservation for each in bookings})))
+    return f"Reservations: {in_the_way}. There is room for a reservation that {', or one that '.join(ways)}."
 
 
 def why_not(trays: Sequence[CalendarTray], tenant_id: int, period: Period, *, hand_over: bool) -> str | None:

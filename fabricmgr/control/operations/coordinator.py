@@ -14,6 +14,8 @@ import structlog
 from fabricmgr.control.fencing.claims import Claim, Fencing
 from fabricmgr.control.operations import booking, idempotency, planning
 from fabricmgr.control.operations.changes import Change
+from fabricmgr.control.operations.placement import NoRoomForEver
+from fabricmgr.control.operations.reserved import with_other_times
 from fabricmgr.control.operations.saga import Saga
 from fabricmgr.control.replica.process import Replica
 from fabricmgr.control.replica.retries import retried
@@ -61,6 +63,8 @@ async def submit(fencing: Fencing, caller: Caller, change: Change, options: Opti
                     return await _reserve(fencing.replica, caller, change, options, claim)
                 except _NoRoom as full:
                     await claim.wait_for_turns(full.devices, served_by)
+                except NoRoomForEver as refusal:  # Only an operator can reserve, or may know of others' reservations.
+                    raise refusal if caller.tenant else await with_other_times(fencing.database, refusal) from None
 
         reserved = await retried(reserve, Contended, until=time.monotonic() + _PATIENCE_S, longest_wait_s=0.25)
         if isinstance(reserved, Operation):

@@ -1,7 +1,7 @@
 """Choose GPUs for a request that gives only a count, or a number of racks."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from fabricmgr.domain import eligibility, placement, windows
 from fabricmgr.domain.audience import ForAnyone
@@ -16,6 +16,21 @@ from fabricmgr.store import locks
 from fabricmgr.store.database import Queries, Tx
 from fabricmgr.store.operations import allocations, reservations, space
 from fabricmgr.store.site import devices, maintenance
+
+
+class NoRoomForEver(Rejected):
+    """There is no room for an allocation, which has no end. There may be for a period."""
+
+    def __init__(self, detail: str, racks: Sequence[RackSpace], choose: windows.Chooser) -> None:
+        super().__init__("no_capacity", detail)
+        self.racks, self._choose = racks, choose
+
+    def fits(self, room: Sequence[RackSpace]) -> bool:
+        try:
+            self._choose(room)
+        except NoCapacity:
+            return False
+        return True
 
 
 async def set_spares_aside(tx: Tx) -> None:
@@ -36,8 +51,7 @@ async def grow(
     """Choose GPUs to add, and add to `advice` if fewer racks would do."""
     await _check_limit(tx, tenant, count)
     racks = await counted_racks(tx, tenant.id)
-    async with _refusals(tx):
-        shares = await _clear_of(work, tx, tenant, racks, lambda room: placement.choose_racks(room, count, segment))
+    shares = await _clear_of(work, tx, tenant, racks, lambda room: placement.choose_racks(room, count, segment))
     if len(shares) > 2 and (whole := placement.as_whole_racks(racks, count)) and whole < len(shares):
         advice.append(ForAnyone(f"This takes {len(shares)} racks. {whole} whole racks would do: ask for `racks`."))
     return await _on_trays(tx, tenant, racks, shares, work)
@@ -46,8 +60,7 @@ async def grow(
 async def grow_by_racks(tx: Tx, tenant: TenantRecord, number: int, work: Sequence[Work]) -> list[Selector]:
     racks = await counted_racks(tx, tenant.id)
     await _check_limit(tx, tenant, number * min((rack.trays * rack.tray_gpus for rack in racks), default=0))
-    async with _refusals(tx):
-        shares = await _clear_of(work, tx, tenant, racks, lambda room: placement.choose_whole_racks(room, number))
+    shares = await _clear_of(work, tx, tenant, racks, lambda room: placement.choose_whole_racks(room, number))
     return await _on_trays(tx, tenant, racks, shares, work)
 
 
@@ -59,14 +72,14 @@ async def shrink(tx: Tx, tenant: TenantRecord, count: int, group: str | None = N
         where = f"in the group {group}" if group else "outside its groups"
         detail = f"{tenant.name} has {counted(len(own), 'GPU')} {where}, so it cannot release {count}."
         raise Rejected("invalid_request", ForAnyone(detail))
-    async with _refusals(tx):
+    with _bad_counts():
         return Selector.of(placement.choose_release(own, count, down))
 
 
 async def shrink_by_racks(tx: Tx, tenant: TenantRecord, number: int) -> list[Selector]:
     own, down = await holdings(tx, tenant.id)
     sizes = await space.rack_sizes(tx, {gpu.rack_id for gpu in own})
-    async with _refusals(tx):
+    with _bad_counts():
         return Selector.of(placement.choose_racks_to_release(own, sizes, number, down))
 
 
@@ -77,25 +90,31 @@ async def _check_limit(db: Queries, tenant: TenantRecord, more: int) -> None:
         eligibility.check_quota(tenant, has + unwiped, has + more, unwiped)
 
 
-@asynccontextmanager
-async def _refusals(db: Queries) -> AsyncIterator[None]:
+@contextmanager
+def _bad_counts() -> Iterator[None]:
     try:
         yield
     except BadCount as error:
         raise Rejected("invalid_request", ForAnyone(str(error))) from None
+
+
+async def _choose(db: Queries, racks: Sequence[RackSpace], choose: windows.Chooser) -> dict[str, int]:
+    try:
+        with _bad_counts():
+            return choose(racks)
     except NoCapacity as error:
         if (why := await maintenance.site_paused(db)) is not None:
             raise Rejected("paused", f"Writes to the site are paused ({why}). Resume them first.") from None
         idle, first = await reservations.idle(db)
         booked = f" {idle} more GPUs are idle but booked, from {spelt(first)}." if first else ""
-        raise Rejected("no_capacity", ForAnyone(f"{error}{booked}")) from None
+        raise NoRoomForEver(ForAnyone(f"{error}{booked}"), racks, choose) from None
 
 
 async def _clear_of(
     work: Sequence[Work], db: Queries, tenant: TenantRecord, racks: Sequence[RackSpace], choose: windows.Chooser
 ) -> dict[str, int]:
     """Choose racks, and choose again if the first choice is about to be worked on."""
-    usual = choose(racks)
+    usual = await _choose(db, racks, choose)
     if not any(each.rack in usual for each in work):
         return usual
     size = {rack.name: rack.tray_gpus for rack in racks}

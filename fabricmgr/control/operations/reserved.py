@@ -1,16 +1,18 @@
 """How reservations bear on a change to a tenant. An allocation that meets no booked tray asks nothing here."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fabricmgr.control.operations.changes import Change
+from fabricmgr.control.operations.placement import NoRoomForEver
 from fabricmgr.domain.errors import Rejected, some
 from fabricmgr.domain.inventory import Gpu, TenantRecord
-from fabricmgr.domain.reservations import against_allocation, grouped, spelt
+from fabricmgr.domain.reservations import against_allocation, grouped, spelt, when_to_reserve
 from fabricmgr.models.tenants import Selector
 from fabricmgr.store.database import Database, Tx
 from fabricmgr.store.events.events import NewEvent
-from fabricmgr.store.operations import allocations, reservations
+from fabricmgr.store.operations import allocations, calendar, reservations
 
 
 async def choose(tx: Tx, tenant: TenantRecord, id_: int, revision: int) -> tuple[list[Selector], list[Selector]]:
@@ -47,6 +49,14 @@ async def admit(tx: Tx, tenant: TenantRecord, joining: Sequence[Gpu]) -> Sequenc
             f"Choose other GPUs, or reserve these {before}from {spelt(last)}.",
         )
     return [replace(gpu, obstacle=None) if gpu.obstacle == "reserved" else gpu for gpu in joining]
+
+
+async def with_other_times(database: Database, refusal: NoRoomForEver) -> Rejected:
+    """Add when the count would fit. That reads every booking, so it is done once the placement lock has been let go."""
+    async with database.statements() as db:
+        now, trays = await reservations.now(db), await calendar.trays(db, await reservations.booked_racks(db))
+    advice = await asyncio.to_thread(when_to_reserve, refusal.racks, trays, now, refusal.fits)
+    return Rejected(refusal.code, f"{refusal.detail} {advice}") if advice else refusal
 
 
 async def available(database: Database, tenant_id: int, gpus: Sequence[Gpu]) -> list[Gpu]:

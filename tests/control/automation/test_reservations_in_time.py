@@ -1,9 +1,13 @@
 """Reservations start and end by the database's clock, judged from the devices."""
 
+from datetime import datetime
+from itertools import product
+from math import inf
+
 import pytest
 
 from tests.support.api import eventually, ok, problem
-from tests.support.fabric import assert_true_to_database
+from tests.support.fabric import assert_true_to_database, last_write
 from tests.support.reserving import day, let_days_pass, reserve, soon, trays, until_reservation
 
 
@@ -112,3 +116,28 @@ async def test_a_tenant_that_has_renewed_keeps_its_trays_throughout(api, sim, da
     removed = [gpus["node"] for each in await api.items("/operations") for gpus in each["removed"]]
     assert (await fenced(sim), removed) == ({"blue": ["r00-n01"]}, ["r00-n02"])
     await eventually(lambda: api.items("/gpus", node="r00-n02", state="free"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["start", "end"])
+async def test_a_failure_of_any_write_is_undone_and_the_reservation_goes_on(api, sim, moment):
+    for number, (kind, index) in enumerate(product(("refuse", "apply_then_fail"), range(3)), 1):
+        tenant, nodes = f"t{number}", (f"r00-n{number:02}", f"r01-n{number:02}")
+        ok(await api.post("/tenants", json={"name": tenant}))
+        booked = ok(await reserve(api, tenant, day(1) if moment == "start" else None, day(2), *nodes, at_end="release"))
+        await until_reservation(api, booked, state="booked" if moment == "start" else "active")
+        since, fault = await last_write(sim), await sim.fault(None, kind, skip=index)
+        ok(await api.patch(f"/reservations/{booked['id']}", json={f"{moment}s_at": soon(0.5)}))
+        await until_reservation(api, booked, state="active" if moment == "start" else "ended")
+
+        again, failed, *_ = await api.items("/operations", tenant=tenant)
+        assert (await fault.fired(), failed["state"], again["state"]) == (1, "rolled_back", "succeeded"), (kind, index)
+        undone_at = datetime.fromisoformat(failed["ended_at"]).timestamp()
+        applied = [each for each in await sim.writes(since=since) if (each["applied_at"] or inf) <= undone_at]
+        made, deleted = (
+            sorted((each["device"], each["target"]) for each in applied if each["call"] in calls)
+            for calls in (("create", "add"), ("delete",))  # UFM makes a PKey by adding ports to it.
+        )
+        assert made == deleted and len(made) * 2 == len(applied) > 0, (kind, index)
+        assert len(await api.items("/events/history", tenant=tenant, type=f"reservation.{moment}ed")) == 1
+        await assert_true_to_database(api, sim)

@@ -27,6 +27,7 @@ async def test_a_booked_tray_is_sold_only_for_a_period_that_does_not_overlap(api
     detail = problem(await api.post("/tenants/gold/allocate", json={"count": 216}), 409, "no_capacity")["detail"]
     assert "most that would fit is 208" in detail
     assert f"8 more GPUs are idle but booked, from {day(10)}" in detail
+    assert f"a reservation that ends by {day(10)}, or one that starts at {day(20)} or later" in detail
     detail = problem(await reserve(api, "gold", day(15), day(16), racks=3), 409, "no_capacity")["detail"]
     assert f"It would fit from {day(20)}" in detail
 
@@ -166,3 +167,21 @@ async def test_no_sequence_of_reservations_and_allocations_promises_a_tray_twice
         holders = {(each["node"], tenant["name"]) for tenant in await api.items("/tenants") for each in tenant["gpus"]}
         assert not [each for each in promises for node, name in holders if each[0] == node and each[1] != name]
     assert {200, 201, 204, 409} <= statuses <= {200, 201, 204, 404, 409}
+
+
+async def test_a_count_that_bookings_block_is_told_the_longest_periods_that_fit(api):
+    async def refusal(headers=None, **body):
+        reply = await api.post("/tenants/gold/allocate", json=body, headers=headers)
+        return problem(reply, 409, "no_capacity")["detail"]
+
+    for rack, start, end in (("r00", 5, 30), ("r01", 10, 20), ("r02", 15, 25)):
+        ok(await reserve(api, "blue", day(start), day(end), f"{rack}-n01", at_end="release"))
+
+    for racks, until, since in ((1, 15, 20), (2, 10, 25), (3, 5, 30)):
+        assert f"ends by {day(until)}, or one that starts at {day(since)} or later" in await refusal(racks=racks)
+    assert "reservation" not in (await refusal(racks=4)).lower()
+    assert "reservation" not in (await refusal(await api.headers_for("tenant_admin", "gold"), racks=2)).lower()
+
+    problem(await reserve(api, "gold", day(0), day(11), racks=2), 409, "no_capacity")
+    ok(await reserve(api, "gold", day(0), day(10), racks=2, at_end="release"))
+    ok(await reserve(api, "gold", day(25), day(900), racks=2))

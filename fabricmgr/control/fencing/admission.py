@@ -65,12 +65,7 @@ class Admission:
 
     def take(self, device_ids: Collection[int], *, urgent: bool = False) -> list[Turn] | None:
         """A turn on each of these devices, if all have room now."""
-        if not all(self._has_room(each, urgent) for each in device_ids):
-            return None
-        turns = [Turn(each) for each in device_ids]
-        for turn in turns:
-            self._loads[turn.device_id].turns.add(turn)
-        return turns
+        return self._grant(device_ids) if all(self._has_room(each, urgent) for each in device_ids) else None
 
     async def wait(self, device_ids: Collection[int], until: float, *, urgent: bool = False) -> list[Turn]:
         """Wait for a turn on all of these devices at once, holding none meanwhile, so that a slow one delays no other.
@@ -113,6 +108,12 @@ class Admission:
             self._loads[turn.device_id].turns.discard(turn)
         self._hand_out()
 
+    def _grant(self, device_ids: Collection[int]) -> list[Turn]:
+        turns = [Turn(each) for each in device_ids]
+        for turn in turns:
+            self._loads[turn.device_id].turns.add(turn)
+        return turns
+
     def _has_room(self, device_id: int, urgent: bool) -> bool:
         load, now = self._loads[device_id], time.monotonic()
         load.turns -= {turn for turn in load.turns if turn.expires_at <= now}
@@ -130,10 +131,11 @@ class Admission:
         for waiter in self._waiting:
             if waiter.outcome.done():
                 continue
-            if turns := self.take(waiter.device_ids, urgent=waiter.urgent):
-                waiter.outcome.set_result(turns)
+            # We ask once, since the answer depends on the clock.
+            full = [each for each in waiter.device_ids if not self._has_room(each, waiter.urgent)]
+            if not full:
+                waiter.outcome.set_result(self._grant(waiter.device_ids))
                 continue
-            full = (each for each in waiter.device_ids if not self._has_room(each, waiter.urgent))
             wait_s, slowest = max(((ahead[each] + 1) * self._loads[each].service_s, each) for each in full)
             if now + wait_s >= waiter.until:
                 # A caller that comes back after half of the queue finds room in it, and the device is never idle.

@@ -1,7 +1,10 @@
 """A slow device gets no more writes than it can serve in time, and a quick one gets them all."""
 
 import asyncio
+import math
 import time
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,6 +50,17 @@ def test_a_write_without_an_answer_keeps_its_place_until_the_device_has_gone_pas
     assert admission.take([UFM]) is None
     answer(admission, later, took_s=0.01)
     assert len(fill(admission, UFM)) == 2
+
+
+async def test_a_waiter_gets_a_turn_that_runs_out_while_it_is_being_looked_at(monkeypatch):
+    for looks in range(1, 8):
+        admission = Admission(most_at_once=1, deadline_s=0.1)
+        [lost] = fill(admission, UFM)
+        admission.abandon(lost, lands_by=looks)
+        admission.give_back([lost])
+        clock = SimpleNamespace(monotonic=count().__next__)  # Each look at it finds that a second has passed.
+        monkeypatch.setattr("fabricmgr.control.fencing.admission.time", clock)
+        assert len(await admission.wait([UFM], until=math.inf)) == 1
 
 
 async def test_rollbacks_go_first_and_those_who_wait_hold_up_no_other_device():

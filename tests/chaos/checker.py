@@ -27,7 +27,7 @@ class Stay:
     answerable: bool  # whether we answer for its being there
     write: dict = field(repr=False)
     until: float = math.inf
-    removed_by_us: bool = False
+    our_removal: dict | None = field(default=None, repr=False)  # the write that ended it, if that was ours
 
     @property
     def tenant(self):
@@ -51,7 +51,7 @@ class Fence:
     def drop(self, members, write):
         for member in self.entries.keys() & members:
             stay = self.entries.pop(member)
-            stay.until, stay.removed_by_us = write["applied_at"], write["origin"] == "client"
+            stay.until, stay.our_removal = write["applied_at"], write if write["origin"] == "client" else None
 
 
 def answers_for(write, settle_s):

@@ -13,6 +13,7 @@ from tests.chaos.ledger import Finding
 from tests.chaos.statements import seconds
 
 _LOSES_MEMORY = ("replica: kill -9", "replica: SIGTERM", "PostgreSQL")
+_CUTS_CALLS = ("UFM: down", "controller: down", "controller: restarts")
 
 
 class Truth:
@@ -33,7 +34,7 @@ class Truth:
             self.counts[f"statements judged: {statement.word}"] += 1
             for contradiction in self._contradictions(statement):
                 self._find(f"said {statement.word}", f"at {statement.asked_at:.3f}, though {contradiction}")
-        self._judge_rollbacks(await api.items("/operations", limit=1000))
+        self._judge_rollbacks(await api.items("/operations", limit=1000), diary)
         await self._judge_incidents(api, diary)
         return self
 
@@ -78,8 +79,8 @@ class Truth:
                 ):
                     yield f"{about}'s partition has lacked {gpu} since {since:.3f}"
 
-    def _judge_rollbacks(self, operations):
-        """What an operation added must be gone. A faulted or long-queued write may land unseen, and gets a reading."""
+    def _judge_rollbacks(self, operations, diary):
+        """What an operation added must be gone. A write that had no answer may land unseen, and gets a reading."""
         asked = defaultdict(list)
         for operation in operations:
             for gpu in _added(operation):
@@ -90,9 +91,8 @@ class Truth:
             for gpu in _added(operation):
                 for stay in self._of_gpu[gpu]:
                     if stay.tenant == tenant and stay.answerable and began <= stay.write["time"] <= ended:
-                        prompt = not stay.write["fault"] and stay.since < min(
-                            ended, stay.write["time"] + self._settle_s
-                        )
+                        landed_in_time = stay.since < min(ended, stay.write["time"] + self._settle_s)
+                        prompt = landed_in_time and not (stay.write["fault"] or _was_cut_off(stay, diary))
                         due = ended + (self._settle_s if prompt else self._stale_s + self._reading_s)
                         if stay.until > due and not any(began < at <= due for at in asked[tenant, gpu]):
                             self._find("said rolled back", f"operation {operation['id']} at {ended:.3f}, though {stay}")
@@ -117,7 +117,7 @@ class Truth:
         """Spans in which the product surely read a breach: it removed it, or it cites two readings within it."""
         if stay.answerable:
             return
-        if stay.removed_by_us and (exposed := self._exposed(stay, stay.since, stay.until)):
+        if self._read_before_removal(stay) and (exposed := self._exposed(stay, stay.since, stay.until)):
             # An operation that comes upon a breach records it as it ends, and a crash can come between the two.
             crashes = (each for each in diary if each["fault"].startswith(_LOSES_MEMORY))
             if not any(each["from"] < stay.until + self._reading_s and stay.since < each["until"] for each in crashes):
@@ -127,6 +127,11 @@ class Truth:
             within = sorted(at for at in readings if stay.since + self._reading_s < at < stay.until)
             if within[1:] and (exposed := self._exposed(stay, within[0] - self._reading_s, within[1])):
                 yield within[0], within[1], exposed
+
+    def _read_before_removal(self, stay):
+        """A removal names the member. A deletion does not, and may follow a reading from before the breach."""
+        write = stay.our_removal
+        return write and (write["call"] != "delete" or write["time"] - stay.since > self._reading_s)
 
     def _records(self, incident, stay, exposed, since, until):
         return (
@@ -139,6 +144,12 @@ class Truth:
 
     def _find(self, rule, detail):
         self.findings.append(Finding(rule, detail))
+
+
+def _was_cut_off(stay, diary):
+    """Whether the device closed its connections while the write was in its queue."""
+    outages = (each for each in diary if each["where"] == stay.device and each["fault"].startswith(_CUTS_CALLS))
+    return any(each["from"] <= stay.since and stay.write["time"] <= each["until"] for each in outages)
 
 
 def _added(operation):

@@ -96,7 +96,10 @@ class Claim:
         taken_at, self._taken_at = self._taken_at, None
         if not taken_at:  # An earlier step may have changed what they show.
             self.ahead.drop()
-        return (taken_at or await self.persistently(extend)) + self._replica.settings.device_timeout_s
+        try:
+            return (taken_at or await self.persistently(extend)) + self._replica.settings.device_timeout_s
+        except DatabaseUnavailable:  # It has been away for longer than the lease.
+            raise Lapsed from None
 
     def converger(self, device: DeviceRecord, fence: Fence) -> Converger:
         return Converger(self._calls(device), fence, self._store_as_found, self._withhold)

@@ -176,7 +176,7 @@ class Saga:
         self._claim.give_back_turns(keeping=[change.converger.device.id for change in changes])
         try:
             deadline = await self._claim.next_step()
-        except (Lapsed, DatabaseUnavailable):
+        except Lapsed:
             self.operation.error = self.operation.error or Failure(code="interrupted", detail=f"Stopped: {Lapsed()}.")
             return
         # Each change catches its own failure, so that no write in flight is ever cancelled.

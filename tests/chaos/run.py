@@ -142,11 +142,14 @@ async def run(
         api = await stack.enter_async_context(Api(replicas[0].url))
         findings = await at_rest(api, sim, ledger, watcher, patience_s * slowdown)
         await collect(sim, writes)
-        replay = checker.Replay(sim.site, ledger, timings["settle_s"]).play(writes.values(), await sim.violations())
+        # Judging a long run takes many seconds, in which this loop must go on passing the replicas' queries along.
+        replay = checker.Replay(sim.site, ledger, timings["settle_s"])
+        await asyncio.to_thread(replay.play, writes.values(), await sim.violations())
         if not findings and replay.fences() != await fabric.fences(sim):
             findings.append(Finding("checker astray", "its replay of the writes does not end as the devices do"))
         if not watcher:
-            truth = await Truth(sim.site, replay.stays, ledger, listener, timings).judge(api, nemesis.diary)
+            truth = await asyncio.to_thread(Truth, sim.site, replay.stays, ledger, listener, timings)
+            await truth.judge(api, nemesis.diary)
             findings += truth.findings + operator.findings(nemesis.diary)
             replay.counts += truth.counts
         findings += await checker.forgotten(api, ledger)

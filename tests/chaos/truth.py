@@ -4,6 +4,7 @@ A statement cites a reading. It is false if the devices contradicted it from bef
 the answer arrived. A reading that is older than the product's own limit counts as one of that age.
 """
 
+import asyncio
 import math
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
@@ -30,13 +31,16 @@ class Truth:
             self._of_gpu[stay.gpu].append(stay)
 
     async def judge(self, api, diary):
+        await asyncio.to_thread(self._judge_statements)
+        await asyncio.to_thread(self._judge_rollbacks, await api.items("/operations", limit=1000), diary)
+        await self._judge_incidents(api, diary)
+        return self
+
+    def _judge_statements(self):
         for statement in self._listener.statements:
             self.counts[f"statements judged: {statement.word}"] += 1
             for contradiction in self._contradictions(statement):
                 self._find(f"said {statement.word}", f"at {statement.asked_at:.3f}, though {contradiction}")
-        self._judge_rollbacks(await api.items("/operations", limit=1000), diary)
-        await self._judge_incidents(api, diary)
-        return self
 
     def _swapped(self, stay):
         """Whose a port is, is in doubt while its tray is being swapped."""

@@ -45,6 +45,7 @@ class Reading:
     stale_after_s: float
     findings: Sequence[Finding]
     unwanted_default: int | None = None  # the factory default partition's number, while a managed rack has it
+    uncompared: bool = False  # The database has failed over, so this may be a reading from before lost commits.
 
     @property
     def recent(self) -> bool:
@@ -125,7 +126,7 @@ def _judge(reading: Reading, findings: Iterable[Finding], otherwise: Status) -> 
     found = _worst(_BY_SEVERITY[each.severity] for each in findings)
     # A breach that was only just seen is told even if the device has failed since, as when it refuses the repair.
     if reading.fresh or (reading.recent and found == "breached"):
-        return found or otherwise
+        return found or ("unverified" if reading.uncompared else otherwise)
     return "unverified"
 
 

@@ -73,6 +73,7 @@ async def standing(replica: Replica) -> Audit:
         subnets = await devices.with_subnets(db, ())
     findings = [finding for each in last for finding in each.findings]
     findings += [_unreadable(e.device, (), e.error or "it has no recent reading") for e in last if not e.fresh]
+    findings += [_uncompared(each.device) for each in last if each.fresh and each.uncompared]
     oldest = min((each.at for each in last if each.at), default=None)
     found = _audit(findings, oldest, [each.device for each in last], _unwitnessed(subnets.values()), [])
     found.verdict = status.of_site(last)
@@ -141,6 +142,11 @@ async def _unknown_ports(readers: Readers, subnet: DeviceRecord) -> Sequence[Mem
 
 def _unreadable(device: str, concerned: Sequence[TenantRef], why: str) -> Finding:
     return Finding.about(concerned, "unreadable", "unverified", device, f"It cannot be read: {why}")
+
+
+def _uncompared(device: str) -> Finding:
+    detail = "The database may have lost changes, and has yet to be compared with it."
+    return Finding.about((), "uncompared", "unverified", device, detail)
 
 
 def for_tenant(finding: Finding, tenant: TenantRef) -> Finding:

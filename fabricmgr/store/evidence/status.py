@@ -9,6 +9,7 @@ from fabricmgr.domain import status
 from fabricmgr.domain.devices import DEFAULT_PARTITION
 from fabricmgr.domain.status import Reading, Share, Status
 from fabricmgr.store.database import Queries, matching
+from fabricmgr.store.recovery.doubt import uncompared
 
 _READINGS = TypeAdapter(list[Reading])
 _SHARES = """SELECT s.tenant_id, d.name AS device, p.number, p.claim_id IS NOT NULL AS claimed,
@@ -34,6 +35,7 @@ async def readings(db: Queries, stale_after_s: float, devices: Collection[str] |
     names = None if devices is None else [name.lower() for name in devices]
     rows = await db.rows(
         f"""SELECT name AS device, kind, state, error, observed_at AS at, findings,
+            {uncompared("devices")} AS uncompared,
             CAST(extract(epoch FROM now() - observed_at) AS float8) AS age_s,
             CASE WHEN mode = 'manage' AND foreign_partitions @> '[{{"id": {DEFAULT_PARTITION}}}]'
                 THEN {DEFAULT_PARTITION} END AS unwanted_default

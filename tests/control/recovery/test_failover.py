@@ -52,6 +52,7 @@ async def test_a_standby_that_lacks_commits_holds_the_site_until_a_side_is_taken
     needed = await api.until_event("recovery.needed")
     assert needed["data"] == {"tenants": ["blue", "gold"]} and needed["id"] > last_event
     assert (await api.read("/audit"))["verdict"] != "isolated"
+    assert "verified" not in {each["status"] for each in (await api.devices()).values()}
     assert "fabricmgr_recovery_pending 1.0" in (await api.get(f"{api.url}/metrics")).text
     assert (await api.read("/recovery"))["recovery"] == "failover"
     problem(await api.post("/resume", json={}), 409, "undecided")
@@ -59,6 +60,7 @@ async def test_a_standby_that_lacks_commits_holds_the_site_until_a_side_is_taken
     ok(await api.post("/recovery", json={"side": "fabric", "tenants": ["blue", "gold"]}))
     assert ok(await api.post("/resume", json={}))["uncompared"] == []
     assert (await fabric.holdings(api), await sim.writes(since=since)) == (lost, [])
+    assert (await api.devices())["rack02"]["status"] == "verified"
     ok(await api.allocate("blue", "r01-n02"))
     await fabric.assert_true_to_database(api, sim)
 

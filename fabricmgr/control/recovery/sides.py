@@ -21,12 +21,18 @@ class Pair:
     """One partition, with our record of it, its device's reading of it, or both."""
 
     device: DeviceRecord
-    number: int
     fence: Fence | None
     sighting: Sighting | None
 
     def __str__(self) -> str:
         return f"{self.device.spell(self.number)} of {self.device.name}"
+
+    @property
+    def number(self) -> int:
+        """The device's number for it if it is there, and otherwise the record's."""
+        known = self.sighting.partition if self.sighting else self.fence
+        assert known
+        return known.number
 
     @property
     def recorded(self) -> frozenset[Member]:
@@ -134,11 +140,10 @@ class SiteSides:
         devices, seen = self.fabric.devices, {each.fence.id: each for each in sides.group if each.fence}
         seen |= {each.id: self._share(each) for each in sides.fences if each.service}
         seen |= successors.match(self.scene, sides.fences, sides.group)
-        numbers = {fence_id: each.partition.number for fence_id, each in seen.items()}
-        pairs = [Pair(devices[f.device_id], numbers.get(f.id, f.number), f, seen.get(f.id)) for f in sides.fences]
+        pairs = [Pair(devices[each.device_id], each, seen.get(each.id)) for each in sides.fences]
         paired = {each.sighting for each in pairs}
-        pairs += [Pair(s.device, s.partition.number, s.fence, s) for s in sides.group if s not in paired]
-        pairs += [Pair(s.device, s.partition.number, None, s) for s in self._unrecorded_shares(sides)]
+        pairs += [Pair(s.device, s.fence, s) for s in sides.group if s not in paired]
+        pairs += [Pair(s.device, None, s) for s in self._unrecorded_shares(sides)]
         return (each for each in pairs if each.device.id not in self.fabric.unreadable)
 
     def _share(self, fence: Fence) -> Sighting:
